@@ -1,0 +1,1 @@
+"""Drives the passes from source to cubin. Internal: use `mlsysc.compile`."""

@@ -1,0 +1,1 @@
+"""The `tile` and `pipe` dialects, and the values that their attributes carry."""

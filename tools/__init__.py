@@ -1,0 +1,1 @@
+"""The `mlsysc` and `mlsysc-opt` commands. Internal."""
