@@ -1,0 +1,45 @@
+"""Loads the dialects' native library, which registers them with every later `ir.Context`. Internal."""
+
+import ctypes
+import importlib.util
+from pathlib import Path
+
+from mlir import _mlir_libs, ir
+
+_spec = importlib.util.find_spec("mlsysc._generated.tile_ops")
+if _spec is None or _spec.origin is None:
+    raise ImportError("mlsysc's dialects are not built: install the package with pip")
+GENERATED = Path(_spec.origin).parent
+"""The folder of what TableGen made: the library, the op classes and the reference pages."""
+
+_library = ctypes.CDLL(str(GENERATED / "libmlsysc_dialects.so"))
+_library.mlsyscIsMemoryEffectFree.restype = ctypes.c_bool
+_library.mlsyscIsTriviallyDead.restype = ctypes.c_bool
+_library.mlsyscRegisterDialects.restype = None
+_open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _handle(wrapper: ir.DialectRegistry | ir.Operation, kind: str) -> ctypes.c_void_p:
+    return ctypes.c_void_p(_open_capsule(wrapper._CAPIPtr, f"mlir.ir.{kind}._CAPIPtr".encode()))
+
+
+_library.mlsyscRegisterDialects(_handle(_mlir_libs.get_dialect_registry(), "DialectRegistry"))
+
+
+def context() -> ir.Context:
+    """A new context with our dialects and upstream's."""
+    made = ir.Context()
+    made.enable_multithreading(False)  # Kernels are small, and threads would not survive a fork.
+    return made
+
+
+def is_pure(op: ir.OpView) -> bool:
+    """Whether `op`, with all that it contains, neither reads nor writes memory."""
+    return bool(_library.mlsyscIsMemoryEffectFree(_handle(op.operation, "Operation")))
+
+
+def is_dead(op: ir.OpView) -> bool:
+    """Whether `op` can be erased without changing the program."""
+    return bool(_library.mlsyscIsTriviallyDead(_handle(op.operation, "Operation")))

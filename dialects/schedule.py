@@ -1,0 +1,177 @@
+"""A schedule: one frozen set of choices, kept in the IR as text.
+
+The module's `mlsysc.schedule` attribute is what the user asked for. The same attribute on a kernel is
+what was chosen for that kernel.
+"""
+
+import difflib
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from mlir import ir
+
+from mlsysc.errors import CompileError
+
+ATTRIBUTE = "mlsysc.schedule"
+
+
+@dataclass(frozen=True)
+class Key:
+    """One thing that a schedule can choose. `default` is what holds while nothing has chosen."""
+
+    name: str
+    parse: Callable[[str], Any]
+    default: Any
+    doc: str
+
+
+KEYS: dict[str, Key] = {}
+
+
+def register_key(name: str, parse: Callable[[str], Any], default: Any, doc: str) -> None:
+    """Add a schedule key. `parse` raises `ValueError` with what it expected."""
+    if name in KEYS:
+        raise CompileError(f"error: the schedule key {name!r} is already registered")
+    KEYS[name] = Key(name, parse, default, doc)
+
+
+def integer(lowest: int, highest: int) -> Callable[[str], int]:
+    """A parser for a whole number in a range."""
+
+    def parse(text: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,10}", text) or not lowest <= int(text) <= highest:
+            raise ValueError(f"a whole number from {lowest} to {highest}")
+        return int(text)
+
+    return parse
+
+
+def switch(text: str) -> bool:
+    """A parser for 0 or 1."""
+    if text.lower() not in ("0", "1", "false", "true"):
+        raise ValueError("0 or 1")
+    return text.lower() in ("1", "true")
+
+
+def choice(*names: str) -> Callable[[str], str]:
+    """A parser for one of several words."""
+
+    def parse(text: str) -> str:
+        if text.lower() not in names:
+            raise ValueError(" or ".join(names))
+        return text.lower()
+
+    return parse
+
+
+def _extents(example: str, highest: int) -> Callable[[str], tuple[int, ...]]:
+    def parse(text: str) -> tuple[int, ...]:
+        parts = text.lower().split("x")
+        if len(parts) != example.count("x") + 1:
+            raise ValueError(f"sizes like {example}")
+        return tuple(map(integer(1, highest), parts))
+
+    return parse
+
+
+for _key in (
+    ("tile", _extents("128x256x64", 1024), None, "The M, N and K of a contraction's tile."),
+    ("stages", integer(1, 64), 1, "Slots in the rings that a loop's copies fill."),
+    ("copy", choice("sync", "async", "tma"), "sync", "What copies operands to shared memory."),
+    ("persistent", switch, False, "Launch only as many CTAs as fit, each looping over work items."),
+    ("ctas", integer(1, 2**31 - 1), None, "The most CTAs that a persistent kernel launches."),
+    ("raster", integer(1, 1024), 1, "Rows of work items taken together, so that they share operands in L2."),
+    ("warp_specialize", switch, False, "Give the copies to a warpgroup of their own."),
+    ("consumers", integer(1, 7), 1, "Warpgroups that compute."),
+    ("cluster", _extents("2x1", 8), (1, 1), "Neighbouring work items that share their copies by multicast."),
+    ("mma", choice("sync", "wgmma"), "wgmma", "The tensor-core instruction, where a dot's shape allows it."),
+    ("epilogue", choice("direct", "tma"), "direct", "Store from registers, or through shared memory by TMA."),
+):
+    register_key(*_key)
+
+
+def _format(value: Any) -> str:
+    if isinstance(value, tuple):
+        return "x".join(map(str, value))
+    return str(int(value)) if isinstance(value, bool) else str(value)
+
+
+class Schedule(Mapping[str, Any]):
+    """The keys that have been chosen. An attribute, as in `schedule.stages`, gives the default otherwise."""
+
+    def __init__(self, **chosen: Any) -> None:
+        self._chosen = {name: chosen[name] for name in KEYS if chosen.get(name) is not None}
+
+    @staticmethod
+    def parse(text: str) -> "Schedule":
+        """Read `KEY=VALUE,...`."""
+        chosen = {}
+        for item in filter(None, map(str.strip, text.split(","))):
+            name, _, value = (part.strip() for part in item.partition("="))
+            key = KEYS.get(name.replace("-", "_"))
+            if key is None:
+                nearest = difflib.get_close_matches(name, KEYS, n=1)
+                guess = f"did you mean {nearest[0]}? " if nearest else ""
+                raise CompileError(
+                    f"error: unknown schedule key {name!r}\nnote: {guess}The keys are {', '.join(KEYS)}"
+                )
+            try:
+                chosen[key.name] = key.parse(value)
+            except ValueError as expected:
+                raise CompileError(
+                    f"error: the schedule key {name} takes {expected}, not {value!r}"
+                ) from None
+        return Schedule(**chosen)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._chosen[name]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in KEYS:
+            raise AttributeError(f"no schedule key {name!r}")
+        return self._chosen.get(name, KEYS[name].default)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._chosen)
+
+    def __len__(self) -> int:
+        return len(self._chosen)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    def __or__(self, overrides: Mapping[str, Any]) -> "Schedule":
+        return Schedule(**{**self._chosen, **overrides})
+
+    def __str__(self) -> str:
+        return ",".join(f"{name}={_format(value)}" for name, value in self._chosen.items())
+
+    def __repr__(self) -> str:
+        return f"Schedule.parse({str(self)!r})"
+
+    def attach(self, op: ir.OpView | ir.Operation) -> None:
+        """Record this schedule on a kernel, or on a module as the user's request."""
+        op.attributes[ATTRIBUTE] = ir.StringAttr.get(str(self))
+
+
+def recorded_on(op: ir.OpView | ir.Operation) -> Schedule:
+    """The schedule on `op` itself, which is empty if it has none."""
+    if ATTRIBUTE not in op.attributes:
+        return Schedule()
+    text = op.attributes[ATTRIBUTE]
+    return Schedule.parse(text.value if isinstance(text, ir.StringAttr) else str(text))
+
+
+def schedule_of(op: ir.OpView | ir.Operation) -> Schedule:
+    """The schedule that holds at `op`: the user's request, overridden by what its kernel chose."""
+    parent = op.operation.parent
+    outer = Schedule() if parent is None else schedule_of(parent)
+    return outer | recorded_on(op) if ATTRIBUTE in op.attributes else outer
+
+
+def request_of(op: ir.OpView | ir.Operation) -> Schedule:
+    """What the user asked for in the module around `op`."""
+    parent = op.operation.parent
+    return recorded_on(op) if parent is None else request_of(parent)

@@ -1,0 +1,83 @@
+"""What each GPU can do. Passes ask for a capability or a limit, never for a name."""
+
+import difflib
+from dataclasses import dataclass
+
+from mlir import ir
+
+from mlsysc.errors import CompileError
+
+ATTRIBUTE = "mlsysc.target"
+KIB = 1024
+WARP_SIZE = 32
+WARPGROUP_WARPS = 4
+REGISTERS_PER_SM = 65536
+MAX_REGISTERS_PER_THREAD = 255
+
+
+@dataclass(frozen=True)
+class Target:
+    """One GPU architecture."""
+
+    name: str
+    shared_bytes: int
+    """The most shared memory that one CTA can have."""
+    sms: int
+    """The SMs of a typical card, for the heuristic. Launches use the real number."""
+    ptx_version: int
+    """The oldest PTX ISA, times ten, that has all that we emit for it."""
+    tma: bool = False
+    clusters: bool = False
+    wgmma: bool = False
+    stmatrix: bool = False
+    sets_registers: bool = False
+    dependent_launch: bool = False
+    suspends_on_barrier: bool = False
+    """Whether it has `mbarrier.try_wait`."""
+    fp8: bool = False
+
+
+_SINCE_HOPPER = {
+    "tma": True,
+    "stmatrix": True,
+    "dependent_launch": True,
+    "suspends_on_barrier": True,
+    "fp8": True,
+}
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("sm_80", 163 * KIB, 108, 80),
+        Target("sm_86", 99 * KIB, 82, 80),
+        Target("sm_89", 99 * KIB, 128, 84, fp8=True),
+        Target("sm_90a", 227 * KIB, 132, 83, clusters=True, wgmma=True, sets_registers=True, **_SINCE_HOPPER),
+        Target("sm_100a", 227 * KIB, 148, 86, clusters=True, sets_registers=True, **_SINCE_HOPPER),
+        Target("sm_120", 99 * KIB, 170, 87, **_SINCE_HOPPER),
+    )
+}
+DEFAULT_TARGET = "sm_90a"
+
+
+def find_target(name: str) -> Target:
+    """The target of this name, in any case and with or without its final `a`."""
+    for target in TARGETS.values():
+        if name.strip().lower().removesuffix("a") == target.name.removesuffix("a"):
+            return target
+    nearest = difflib.get_close_matches(name.lower(), TARGETS, n=1)
+    guess = f"did you mean {nearest[0]}? " if nearest else ""
+    raise CompileError(f"error: unknown target {name!r}\nnote: {guess}The targets are {', '.join(TARGETS)}")
+
+
+def targets_with(capability: str) -> str:
+    """The targets that have a capability, for an error message."""
+    return ", ".join(name for name, target in TARGETS.items() if getattr(target, capability))
+
+
+def target_of(op: ir.OpView | ir.Operation) -> Target:
+    """The target that the module around `op` is compiled for."""
+    holder: ir.Operation | None = op.operation
+    while holder is not None:
+        if ATTRIBUTE in holder.attributes:
+            return find_target(str(holder.attributes[ATTRIBUTE]).strip('"'))
+        holder = holder.parent
+    return TARGETS[DEFAULT_TARGET]

@@ -1,0 +1,291 @@
+#ifndef MLSYSC_TILE
+#define MLSYSC_TILE
+
+include "Types.td"
+
+def Tile_Dialect : Dialect {
+  let name = "tile";
+  let cppNamespace = "::mlsysc::tile";
+  let summary = "Kernels as grids of work items that compute on tile-sized tensors";
+  let description = [{
+    A program is a `func.func` on memrefs. Its top level runs on the host: it reads sizes
+    (`memref.dim`), checks them (`cf.assert`), allocates results and workspace (`memref.alloc`),
+    makes views and launches one kernel for each `tile.grid`. Inside a grid, the ops below mix with
+    `scf.for`, `scf.if`, `tensor.splat`, and `arith` and `math` ops on scalars and statically shaped
+    tensors. An `index` is 32 bits wide inside a grid.
+
+    Nothing here knows of threads, shared memory, barriers or the target. The syntax is stable.
+  }];
+  let useDefaultAttributePrinterParser = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// Attributes
+//===----------------------------------------------------------------------===//
+
+def Tile_Axis : I32Enum<"Axis", "an axis that a layout spreads elements over", [
+    I32EnumCase<"Register", 0, "reg">, I32EnumCase<"Lane", 1, "lane">,
+    I32EnumCase<"Warp", 2, "warp">, I32EnumCase<"Memory", 3, "mem">]> {
+  let cppNamespace = "::mlsysc::tile";
+}
+
+def Tile_AtomicKind : I32EnumAttr<"AtomicKind", "an atomic operation", [
+    I32EnumAttrCase<"Add", 0, "add">, I32EnumAttrCase<"Max", 1, "max">,
+    I32EnumAttrCase<"Min", 2, "min">, I32EnumAttrCase<"Exchange", 3, "exchange">]> {
+  let cppNamespace = "::mlsysc::tile";
+}
+
+def Tile_DigitAttr : AttrDef<Tile_Dialect, "Digit"> {
+  let mnemonic = "digit";
+  let summary = "One digit of a layout: `axis(extent, stride)`";
+  let parameters = (ins EnumParameter<Tile_Axis>:$axis, "int64_t":$extent, "int64_t":$stride);
+  let assemblyFormat = "$axis `` `(` $extent `,` $stride `)`";
+  let genVerifyDecl = 1;
+}
+
+def Tile_LayoutAttr : AttrDef<Tile_Dialect, "Layout"> {
+  let mnemonic = "layout";
+  let summary = "Where each element of a tensor lives (internal)";
+  let description = [{
+    Flatten an element's index in row-major order and split it into the digits of `shard`, the last
+    being the fastest. Each digit adds its value times its stride to its axis. The digits of
+    `replica` enumerate further copies. The compiler attaches layouts as tensor encodings.
+
+    ```mlir
+    %fragment = arith.constant dense<0.0> : tensor<8x8xf32, #tile.layout<[lane(8, 4), lane(4, 1), reg(2, 1)]>>
+    ```
+  }];
+  let parameters = (ins OptionalArrayRefParameter<"DigitAttr">:$shard,
+                        OptionalArrayRefParameter<"DigitAttr">:$replica);
+  let assemblyFormat = "`<` `[` (`]`) : ($shard^ `]`)? (`replica` ` ` `[` $replica^ `]`)? `>`";
+}
+
+//===----------------------------------------------------------------------===//
+// Ops
+//===----------------------------------------------------------------------===//
+
+def Tile_Indices : AnyTypeOf<[Index, StaticShapeTensorOf<[I32, Index]>], "index, or tile of i32 or index">;
+
+class Tile_Op<string mnemonic, list<Trait> traits = []> : Op<Tile_Dialect, mnemonic, traits> {
+  let hasVerifier = 1;
+}
+
+def Tile_GridOp : Tile_Op<"grid", [NoTerminator, SingleBlock, RecursiveMemoryEffects]> {
+  let summary = "One kernel: runs its body once for each work item";
+  let description = [{
+    The work items are all the tuples below `extents`. They run in any order, perhaps at once, so
+    they may communicate only through `tile.atomic`. Grids run in the order in which they are written.
+
+    ```mlir
+    tile.grid (%row, %column) in (%i, %j) {
+      %ones = arith.constant dense<1.0> : tensor<1x1xf32>
+      tile.store %ones, %c[%row, %column] : tensor<1x1xf32>, memref<?x?xf32>
+    }
+    ```
+  }];
+  let arguments = (ins Variadic<Index>:$extents);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = "custom<WorkItems>($extents, $body) attr-dict";
+}
+
+def Tile_LoadOp : Tile_Op<"load", [AttrSizedOperandSegments]> {
+  let summary = "Reads a tile or a scalar from memory";
+  let description = [{
+    The tile starts at `offsets` and spans the last dimensions of `source`. Elements outside the
+    memref, or at or past `bounds`, read as `fill`, which defaults to zero.
+
+    ```mlir
+    %tile = tile.load %a[%i, %j] : memref<?x?xf16> -> tensor<128x64xf16>
+    %part = tile.load %c[%i, %j] bounds[%j, %j] fill(%x : f32) : memref<?x?xf32> -> tensor<64xf32>
+    %one = tile.load %c[%i, %j] : memref<?x?xf32> -> f32
+    ```
+  }];
+  let arguments = (ins Arg<AnyMemRef, "", [MemRead]>:$source, Variadic<Index>:$offsets,
+                       Variadic<Index>:$bounds, Optional<Tile_Scalar>:$fill);
+  let results = (outs Tile_Value:$result);
+  let assemblyFormat = [{
+    $source `[` $offsets `]` (`bounds` `[` $bounds^ `]`)? (`fill` `(` $fill^ `:` type($fill) `)`)?
+    attr-dict `:` type($source) `->` type($result)
+  }];
+}
+
+def Tile_StoreOp : Tile_Op<"store", [AttrSizedOperandSegments]> {
+  let summary = "Writes a tile or a scalar to memory";
+  let description = [{
+    The mirror of `tile.load`. Elements outside the memref, or at or past `bounds`, are dropped.
+
+    ```mlir
+    tile.store %acc, %c[%i, %j] : tensor<128x128xf32>, memref<?x?xf32>
+    ```
+  }];
+  let arguments = (ins Tile_Value:$value, Arg<AnyMemRef, "", [MemWrite]>:$dest,
+                       Variadic<Index>:$offsets, Variadic<Index>:$bounds);
+  let assemblyFormat = [{
+    $value `,` $dest `[` $offsets `]` (`bounds` `[` $bounds^ `]`)? attr-dict `:` type($value) `,` type($dest)
+  }];
+}
+
+def Tile_GatherOp : Tile_Op<"gather", [AttrSizedOperandSegments]> {
+  let summary = "Reads each element of a tile from its own place";
+  let description = [{
+    There is an index for each dimension of `source`: a scalar, or a tile of the result's shape.
+    Elements outside the memref read as `fill`, which defaults to zero.
+
+    ```mlir
+    %picked = tile.gather %c[%rows, %j] : memref<?x?xf32>[tensor<128xi32>, index] -> tensor<128xf32>
+    ```
+  }];
+  let arguments = (ins Arg<AnyMemRef, "", [MemRead]>:$source, Variadic<Tile_Indices>:$indices,
+                       Optional<Tile_Scalar>:$fill);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = [{
+    $source `[` $indices `]` (`fill` `(` $fill^ `:` type($fill) `)`)? attr-dict
+    `:` type($source) `[` type($indices) `]` `->` type($result)
+  }];
+}
+
+def Tile_ScatterOp : Tile_Op<"scatter"> {
+  let summary = "Writes each element of a tile to its own place";
+  let description = [{
+    The mirror of `tile.gather`. Elements outside the memref are dropped. Where two elements have the
+    same place, either may win.
+
+    ```mlir
+    tile.scatter %column, %c[%rows, %j] : tensor<128xf32>, memref<?x?xf32>[tensor<128xi32>, index]
+    ```
+  }];
+  let arguments = (ins Tile_Tensor:$value, Arg<AnyMemRef, "", [MemWrite]>:$dest,
+                       Variadic<Tile_Indices>:$indices);
+  let assemblyFormat = [{
+    $value `,` $dest `[` $indices `]` attr-dict `:` type($value) `,` type($dest) `[` type($indices) `]`
+  }];
+}
+
+def Tile_AtomicOp : Tile_Op<"atomic", [AllTypesMatch<["value", "result"]>]> {
+  let summary = "Updates memory atomically and gives the old values";
+  let description = [{
+    Indices are as for `tile.scatter`. Elements outside the memref are dropped and give zero. `max`
+    and `min` compare signed integers. An atomic on a scalar also orders memory: whoever reads its
+    effect with another such atomic sees all that this work item wrote before it.
+
+    ```mlir
+    %old = tile.atomic add %x, %c[%i, %j] : f32, memref<?x?xf32>[index, index]
+    ```
+  }];
+  let arguments = (ins Tile_AtomicKind:$kind, Tile_Value:$value,
+                       Arg<AnyMemRef, "", [MemRead, MemWrite]>:$dest, Variadic<Tile_Indices>:$indices);
+  let results = (outs Tile_Value:$result);
+  let assemblyFormat = [{
+    $kind $value `,` $dest `[` $indices `]` attr-dict `:` type($value) `,` type($dest) `[` type($indices) `]`
+  }];
+}
+
+def Tile_DotOp : Tile_Op<"dot", [Pure, AllTypesMatch<["acc", "result"]>]> {
+  let summary = "Computes `acc + a @ b`";
+  let description = [{
+    `a` is M x K, `b` is K x N and `acc` is M x N. Floats accumulate in f32 and integers in i32.
+
+    ```mlir
+    %sum = tile.dot %lhs, %rhs, %acc : tensor<128x64xf16>, tensor<64x128xf16> -> tensor<128x128xf32>
+    ```
+  }];
+  let arguments = (ins Tile_Tensor:$a, Tile_Tensor:$b, Tile_Tensor:$acc);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = "$a `,` $b `,` $acc attr-dict `:` type($a) `,` type($b) `->` type($result)";
+}
+
+def Tile_ReduceOp : Tile_Op<"reduce", [Pure, SingleBlock]> {
+  let summary = "Folds one axis of one or more tiles";
+  let description = [{
+    The body takes one element of each input, then a second of each, and yields their combination.
+    It must be associative and commutative. A tile of rank 1 reduces to a scalar.
+
+    ```mlir
+    %sums = tile.reduce %acc axis 1 : tensor<128x128xf32> -> tensor<128xf32> {
+    ^bb0(%left: f32, %right: f32):
+      %both = arith.addf %left, %right : f32
+      tile.yield %both : f32
+    }
+    ```
+  }];
+  let arguments = (ins Variadic<Tile_Tensor>:$inputs, I64Attr:$axis);
+  let results = (outs Variadic<Tile_Value>:$outputs);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = "$inputs `axis` $axis attr-dict `:` type($inputs) `->` type($outputs) $body";
+}
+
+def Tile_YieldOp : Op<Tile_Dialect, "yield", [Pure, Terminator, HasParent<"ReduceOp">]> {
+  let summary = "Ends the body of `tile.reduce`";
+  let arguments = (ins Variadic<Tile_Scalar>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
+}
+
+def Tile_BroadcastOp : Tile_Op<"broadcast", [Pure]> {
+  let summary = "Repeats a tile along new axes";
+  let description = [{
+    `axes` are the result's dimensions that the input lacks, in increasing order. A scalar is
+    repeated by `tensor.splat`.
+
+    ```mlir
+    %wide = tile.broadcast %column axes [1] : tensor<128xf32> -> tensor<128x64xf32>
+    ```
+  }];
+  let arguments = (ins Tile_Tensor:$input, DenseI64ArrayAttr:$axes);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = "$input `axes` $axes attr-dict `:` type($input) `->` type($result)";
+}
+
+def Tile_IotaOp : Tile_Op<"iota", [Pure]> {
+  let summary = "A tile of each element's position along one axis";
+  let description = [{
+    ```mlir
+    %columns = tile.iota axis 1 : tensor<128x64xi32>
+    ```
+  }];
+  let arguments = (ins I64Attr:$axis);
+  let results = (outs StaticShapeTensorOf<[I32, Index]>:$result);
+  let assemblyFormat = "`axis` $axis attr-dict `:` type($result)";
+}
+
+def Tile_TransposeOp : Tile_Op<"transpose", [Pure]> {
+  let summary = "Swaps the two axes of a matrix";
+  let description = [{
+    A transpose between a load and a dot costs nothing.
+
+    ```mlir
+    %flipped = tile.transpose %lhs : tensor<128x64xf16> -> tensor<64x128xf16>
+    ```
+  }];
+  let arguments = (ins Tile_Tensor:$input);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+}
+
+def Tile_ReshapeOp : Tile_Op<"reshape", [Pure]> {
+  let summary = "The same elements, in row-major order, in another shape";
+  let description = [{
+    ```mlir
+    %grouped = tile.reshape %lhs : tensor<128x64xf16> -> tensor<32x4x64xf16>
+    ```
+  }];
+  let arguments = (ins Tile_Tensor:$input);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+}
+
+def Tile_ConvertLayoutOp : Tile_Op<"convert_layout", [Pure]> {
+  let summary = "The same tile in another layout (internal)";
+  let description = [{
+    Lowered through shared memory.
+
+    ```mlir
+    %spread = tile.convert_layout %column
+        : tensor<128xf32> -> tensor<128xf32, #tile.layout<[warp(4, 1), lane(32, 1)]>>
+    ```
+  }];
+  let arguments = (ins Tile_Tensor:$input);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+}
+
+#endif

@@ -1,0 +1,1 @@
+"""Chooses what the user left open in a schedule."""

@@ -1,0 +1,106 @@
+"""Finding ops, and following values to their definitions and uses."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from mlir import ir
+
+Op = Any
+"""An op of any class. The generated classes give their operands and attributes by name."""
+T = TypeVar("T")
+
+
+def walk(root: ir.Module | ir.OpView | ir.Block, *kinds: type) -> list[Op]:
+    """The ops inside `root` in source order, or those of the given classes. It is safe to edit meanwhile."""
+    found: list[Op] = []
+
+    def visit(block: ir.Block) -> None:
+        for op in block.operations:
+            if not kinds or isinstance(op, kinds):
+                found.append(op)
+            for region in op.regions:
+                for inner in region.blocks:
+                    visit(inner)
+
+    for block in [root] if isinstance(root, ir.Block) else blocks_of(root.operation):
+        visit(block)
+    return found
+
+
+def blocks_of(op: ir.OpView | ir.Operation) -> list[ir.Block]:
+    """The blocks directly inside `op`."""
+    return [block for region in op.regions for block in region.blocks]
+
+
+def body(op: ir.OpView) -> ir.Block:
+    """The first block inside `op`."""
+    return op.regions[0].blocks[0]
+
+
+def terminator(block: ir.Block) -> Op:
+    """The last op of a block."""
+    return block.operations[len(block.operations) - 1]
+
+
+def parent(op: ir.OpView) -> Op:
+    """The op directly around `op`, or None."""
+    around = op.operation.parent
+    return None if around is None else around.opview
+
+
+def ancestors(op: ir.OpView) -> Iterator[Op]:
+    """The ops around `op`, from the nearest outwards."""
+    while (op := parent(op)) is not None:
+        yield op
+
+
+def enclosing(op: ir.OpView, *kinds: type) -> Op:
+    """The nearest op of the given classes around `op`, or None."""
+    return next((around for around in ancestors(op) if isinstance(around, kinds)), None)
+
+
+def ancestor_in(block: ir.Block, op: ir.OpView) -> Op:
+    """`op`, or the op around it, that is directly in `block`; None if `op` is elsewhere."""
+    for candidate in (op, *ancestors(op)):
+        if parent(candidate) is not None and candidate.operation.block == block:
+            return candidate
+    return None
+
+
+def producer(value: ir.Value, *kinds: type) -> Op:
+    """The op whose result `value` is, if it has one of the given classes; otherwise None."""
+    owner = value.owner
+    if isinstance(owner, ir.Block):
+        return None
+    op = owner.opview
+    return op if not kinds or isinstance(op, kinds) else None
+
+
+def users(value: ir.Value) -> list[Op]:
+    """The ops that use `value`, once for each use."""
+    return [use.owner.opview for use in value.uses]
+
+
+def defined_in(value: ir.Value, op: ir.OpView) -> bool:
+    """Whether `value` is defined somewhere inside `op`."""
+    owner = value.owner
+    holder = owner.owner if isinstance(owner, ir.Block) else parent(owner.opview)
+    return holder == op or op in ancestors(holder)
+
+
+def inputs(op: ir.OpView) -> list[ir.Value]:
+    """The operands of `op`, and the outside values that ops inside it use."""
+    captured = [value for inner in walk(op) for value in inner.operands if not defined_in(value, op)]
+    return [*op.operands, *captured]
+
+
+def closure(start: Iterable[T], step: Callable[[T], Iterable[T]]) -> list[T]:
+    """All that can be reached from `start` by taking `step` any number of times, in a fixed order."""
+    reached = dict.fromkeys(start)
+    pending = list(reached)
+    while pending:
+        for item in step(pending.pop()):
+            if item not in reached:
+                reached[item] = None
+                pending.append(item)
+    return list(reached)
