@@ -1,0 +1,1 @@
+"""The arrays that a program takes: NumPy, PyTorch, CuPy and DLPack."""

@@ -1,0 +1,130 @@
+"""One description for every library's arrays, and what the runtime asks of a library."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlsysc.runtime.dtypes import DType
+from mlsysc.runtime.manifest import ALIGNMENT
+from mlsysc.runtime.plan import Layout
+
+HOST = -1
+"""The device number of host memory. GPUs have their CUDA ordinals."""
+
+Allocator: TypeAlias = Callable[[], tuple[Any, int]]
+"""Makes a dense array, and gives it with its address."""
+
+Probe: TypeAlias = Callable[[Any], tuple[Hashable, Any]]
+"""Splits an operand, cheaply, into all that a plan depends on and its address (a scalar's number)."""
+
+
+class Unusable(Exception):
+    """An array that kernels cannot take. The text continues a sentence that starts with its name."""
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    array: Any
+    """The library's own object, which keeps the memory alive."""
+    dtype: DType
+    shape: tuple[int, ...]
+    byte_strides: tuple[int, ...]
+    address: int
+    device: int
+    writable: bool = True
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.shape
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.size
+
+    def layout(self) -> Layout | None:
+        """None if the strides or the address are ones that no manifest can express."""
+        dense, size = Layout.dense(self.shape), self.dtype.size
+        if self.is_empty:
+            return dense
+        # Libraries put anything at all in the stride of an axis that is never stepped along.
+        strides = [
+            stride if extent > 1 else usual * size
+            for extent, stride, usual in zip(self.shape, self.byte_strides, dense.strides, strict=True)
+        ]
+        if self.address % size or any(stride < 0 or stride % size for stride in strides):
+            return None
+        return Layout(self.shape, tuple(stride // size for stride in strides), self.address % ALIGNMENT)
+
+    def is_dense(self) -> bool:
+        layout = self.layout()
+        return layout is not None and layout.strides == Layout.dense(self.shape).strides
+
+    def span(self) -> range:
+        """The addresses from the lowest element to the end of the highest."""
+        if self.is_empty:
+            return range(self.address, self.address)
+        reaches = [
+            (extent - 1) * stride for extent, stride in zip(self.shape, self.byte_strides, strict=True)
+        ]
+        below, above = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
+        return range(self.address + below, self.address + above + self.dtype.size)
+
+    def numpy(self) -> NDArray[Any]:
+        """A NumPy array at the same address. Its elements may be touched only if that is on the host."""
+        if self.is_empty:
+            return np.empty(self.shape, self.dtype.numpy)
+        interface = {
+            "version": 3,
+            "typestr": f"u{self.dtype.size}",
+            "shape": self.shape,
+            "strides": self.byte_strides,
+            "data": (self.address, not self.writable),
+        }
+        words = np.asarray(SimpleNamespace(__array_interface__=interface, owner=self.array))
+        return words.view(self.dtype.numpy)
+
+
+class Library(ABC):
+    """An array library on one device: the source of a call's stream, results and workspace."""
+
+    device: int
+    is_asynchronous = False
+    """Whether the library orders its memory by `stream`, so that a call need not wait for its kernels."""
+
+    @abstractmethod
+    def view(self, array: Any) -> View: ...
+
+    @abstractmethod
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Any: ...
+
+    def copy(self, target: View, source: View) -> None:
+        target.numpy()[...] = source.numpy()
+
+    def stream(self) -> int:
+        return 0
+
+    def present(self, array: Any) -> Any:
+        """Turn what `empty` made into what the caller gets."""
+        return array
+
+
+class StreamedLibrary(Library):
+    """A library with current streams and a stream-ordered allocator. Only these get warm calls."""
+
+    probe: Probe
+
+    @abstractmethod
+    def adopt(self, array: Any) -> Any:
+        """Another library's array as this one's, without a copy, ready on the current stream."""
+
+    @abstractmethod
+    def allocator(self, shape: tuple[int, ...], dtype: DType) -> Allocator: ...
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
+        return self.allocator(shape, dtype)()[0]

@@ -1,0 +1,131 @@
+"""A plan as the driver takes it. Launching it again costs only the patching of addresses that changed."""
+
+import ctypes
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mlsysc.runtime import plan as p
+from mlsysc.runtime.cuda.driver import Gpu, active, api, call, failure
+from mlsysc.runtime.cuda.module import Module, launch_config
+from mlsysc.runtime.dtypes import DType
+from mlsysc.runtime.manifest import ScalarParam, Value
+
+_TENSOR_MAP_BYTES = 128
+_WORD_BYTES = 8
+
+
+def encode_tensor_map(param: p.TensorMap, dtype: DType, address: int) -> Any:
+    """The driver lists axes innermost first, and strides in bytes without the innermost."""
+    cuda, spec = api(), param.spec
+    swizzle, promotion = (f"{size}B" if size else "NONE" for size in (spec.swizzle, spec.l2_promotion))
+    return call(
+        "cuTensorMapEncodeTiled",
+        getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{dtype.tensor_map}"),
+        len(param.shape),
+        address,
+        [cuda.cuuint64_t(extent) for extent in reversed(param.shape)],
+        # The driver wants a list even at rank 1, where it reads none of it.
+        [cuda.cuuint64_t(stride * dtype.size) for stride in reversed(param.strides[:-1] or (0,))],
+        [cuda.cuuint32_t(extent) for extent in reversed(spec.box)],
+        [cuda.cuuint32_t(1)] * len(param.shape),
+        cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        getattr(cuda.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
+        getattr(
+            cuda.CUtensorMapL2promotion,
+            f"CU_TENSOR_MAP_L2_PROMOTION_{'L2_' if spec.l2_promotion else ''}{promotion}",
+        ),
+        cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        about=f"with shape {param.shape}, strides {param.strides}, box {spec.box} and swizzle {spec.swizzle}",
+    )
+
+
+class PackedPlan:
+    """`operands` has, for each value of the manifest, an array's address or a scalar's number.
+
+    The driver copies parameters as it launches, also into a graph, so one buffer serves every call.
+    """
+
+    def __init__(
+        self,
+        gpu: Gpu,
+        module: Module,
+        plan: p.Plan,
+        values: Sequence[Value],
+        operands: Sequence[Any],
+        clears: Sequence[tuple[int, int]],
+    ) -> None:
+        self._gpu, self._cuda, self._clears = gpu, api(), clears
+        self._lock = threading.Lock()
+        self._stream = 0
+        self._pointers: list[tuple[memoryview, int, int]] = []
+        self._scalars: list[tuple[Any, int]] = []
+        self._maps: list[list[Any]] = []
+
+        # Every parameter gets a slot of a tensor map's size and alignment, which suits the others too.
+        params = [param for launch in plan.launches for param in launch.params]
+        storage = np.zeros((len(params) + 1) * _TENSOR_MAP_BYTES, np.uint8)
+        start = -storage.ctypes.data % _TENSOR_MAP_BYTES
+        self._slots = storage[start : start + len(params) * _TENSOR_MAP_BYTES].reshape(-1, _TENSOR_MAP_BYTES)
+        self._table = storage.ctypes.data + start + _TENSOR_MAP_BYTES * np.arange(len(params), dtype=np.int64)
+        for param, slot in zip(params, self._slots, strict=True):
+            self._pack(param, slot, values, operands)
+
+        self._launches: list[tuple[Any, Any, int, str]] = []
+        table = self._table.ctypes.data
+        for launch in plan.launches:
+            config = launch_config(launch.spec, launch.grid, overlap=launch.spec.overlap)
+            doing = f"launching {launch.spec.kernel} with grid {launch.grid} and block {launch.spec.block}"
+            self._launches.append(
+                (config, module.function(launch.spec), table if launch.params else 0, doing)
+            )
+            table += _WORD_BYTES * len(launch.params)
+
+    def _pack(self, param: p.Param, slot: Any, values: Sequence[Value], operands: Sequence[Any]) -> None:
+        if isinstance(param, p.Integer):
+            slot.view(f"i{param.bits // 8}")[0] = param.number
+            return
+        dtype = values[param.value].dtype
+        if isinstance(param, ScalarParam):
+            self._scalars.append((slot.view(dtype.numpy), param.value))
+        elif isinstance(param, p.Pointer):
+            self._pointers.append((slot.data.cast("q"), param.value, param.offset * dtype.size))
+        else:
+            base, offset = operands[param.value], param.offset * dtype.size
+            encoded = encode_tensor_map(param, dtype, base + offset)
+            ctypes.memmove(slot.ctypes.data, encoded.getPtr(), _TENSOR_MAP_BYTES)
+            self._maps.append([self._cuda.CUtensorMap(_ptr=slot.ctypes.data), param.value, offset, base])
+
+    def launch(self, operands: Sequence[Any], stream: int) -> None:
+        status, device = self._cuda.cuCtxGetDevice()
+        if status or int(device) != self._gpu.handle:  # A new thread has no context yet.
+            with active(self._gpu):
+                self._launch(operands, stream)
+        else:
+            self._launch(operands, stream)
+
+    def _launch(self, operands: Sequence[Any], stream: int) -> None:
+        cuda = self._cuda
+        with self._lock:  # The driver reads the buffer with the GIL released.
+            for word, value, offset in self._pointers:
+                word[0] = operands[value] + offset
+            for slot, value in self._scalars:
+                slot[0] = operands[value]
+            for entry in self._maps:
+                tensor_map, value, offset, base = entry
+                if operands[value] != base:
+                    if status := cuda.cuTensorMapReplaceAddress(tensor_map, operands[value] + offset)[0]:
+                        raise failure(status, "cuTensorMapReplaceAddress")
+                    entry[3] = operands[value]
+            if stream != self._stream:
+                for config, *_ in self._launches:
+                    config.hStream = stream
+                self._stream = stream
+            for value, size in self._clears:
+                if status := cuda.cuMemsetD8Async(operands[value], 0, size, stream)[0]:
+                    raise failure(status, "cuMemsetD8Async")
+            for config, function, table, doing in self._launches:
+                if status := cuda.cuLaunchKernelEx(config, function, table, 0)[0]:
+                    raise failure(status, doing)

@@ -1,0 +1,64 @@
+"""What a call asks of the place where it runs: a GPU or the simulator."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from mlsysc.runtime.arguments import Operand
+from mlsysc.runtime.arrays.view import Library
+from mlsysc.runtime.manifest import Launch
+from mlsysc.runtime.plan import Plan
+
+Relaunch: TypeAlias = Callable[[Sequence[Any], int], None]
+"""Starts a job again, given an address or a number for each value, and a stream."""
+
+
+@dataclass(frozen=True)
+class Job:
+    plan: Plan
+    operands: Sequence[Operand]
+    """One for each value of the manifest, all in the device's memory."""
+    fresh: frozenset[int]
+    """The values whose memory was just allocated, and holds nothing."""
+    stream: int
+    poison: bool
+    """Whether to fill fresh memory with NaN, so that an element which no kernel wrote shows."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    counters: tuple[Any, ...] = ()
+    relaunch: Relaunch | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    """How a call ran."""
+
+    device: str
+    """`gpu` or `sim`."""
+    description: str
+    variant: str
+    copied: tuple[str, ...] = ()
+    """The arrays whose strides or alignment no variant could take, and which were copied first."""
+    counters: tuple[Any, ...] = ()
+    """The simulator's `Counters`, one for each launch."""
+
+
+class Device(ABC):
+    kind: str
+    description: str
+    sms: int
+
+    @abstractmethod
+    def memory(self, home: Library) -> Library:
+        """The caller's library if the device can reach its arrays, or else one that it can."""
+
+    @abstractmethod
+    def resident(self, launch: Launch) -> int:
+        """How many CTAs of this launch run at once."""
+
+    @abstractmethod
+    def run(self, job: Job) -> Outcome:
+        """Clear what the manifest wants cleared, and start the launches in order."""

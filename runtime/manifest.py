@@ -1,0 +1,107 @@
+"""The manifest as typed, immutable objects. docs/manifest.md describes each field."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from mlsysc.runtime.dtypes import DType
+from mlsysc.runtime.expressions import Expr
+
+FORMAT = "mlsysc-manifest"
+VERSION = 1
+
+# Guards see an address modulo this many bytes, which is what TMA and vector accesses need.
+ALIGNMENT = 16
+# Kernels hold extents and coordinates in 32-bit registers.
+MAX_EXTENT = 2**31 - 1
+MAX_GRID = (2**31 - 1, 65535, 65535)
+
+
+@dataclass(frozen=True)
+class Value:
+    """An array or a number that kernels use."""
+
+    index: int
+    name: str
+    kind: str
+    dtype: DType
+    shape: tuple[Expr, ...]
+    written: bool
+    clear: bool
+    may_alias: tuple[int, ...]
+
+    @property
+    def is_argument(self) -> bool:
+        return self.kind in ("argument", "scalar")
+
+
+@dataclass(frozen=True)
+class Requirement:
+    condition: Expr
+    message: str
+    values: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class PointerParam:
+    value: int
+    offset: Expr
+
+
+@dataclass(frozen=True)
+class IntegerParam:
+    bits: int
+    expr: Expr
+
+
+@dataclass(frozen=True)
+class ScalarParam:
+    value: int
+
+
+@dataclass(frozen=True)
+class TensorMapParam:
+    value: int
+    offset: Expr
+    shape: tuple[Expr, ...]
+    strides: tuple[Expr, ...]
+    box: tuple[int, ...]
+    swizzle: int
+    l2_promotion: int
+
+
+Param: TypeAlias = PointerParam | IntegerParam | ScalarParam | TensorMapParam
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: str
+    grid: tuple[Expr, ...]
+    block: tuple[int, ...]
+    cluster: tuple[int, ...]
+    shared_bytes: int
+    overlap: bool
+    params: tuple[Param, ...]
+    schedule: str
+    roles: tuple[dict[str, Any], ...]
+    shared: tuple[dict[str, Any], ...]
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    guard: Expr
+    launches: tuple[Launch, ...]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    target: str
+    values: tuple[Value, ...]
+    arguments: tuple[Value, ...]
+    results: tuple[int, ...]
+    requires: tuple[Requirement, ...]
+    variants: tuple[Variant, ...]
+    ptxas_version: tuple[int, ...] | None
+    sizing_scalars: frozenset[int]
+    """The scalar arguments that some expression reads, so that a plan depends on their values."""
