@@ -1,0 +1,96 @@
+"""One module on its way from the source to a program."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from mlsysc.compiler import pipeline, plugins, provenance, ptx, ptxas, request, versions
+from mlsysc.compiler.activity import doing
+from mlsysc.compiler.diagnostics import session
+from mlsysc.compiler.messages import refusal
+from mlsysc.compiler.options import TEXT_STAGES, Options
+from mlsysc.compiler.parsing import parse, to_text
+from mlsysc.compiler.pipeline import Call
+from mlsysc.compiler.runner import run_pass
+from mlsysc.compiler.source import Source
+from mlsysc.dialects.target import DEFAULT_TARGET, TARGETS, target_of
+
+if TYPE_CHECKING:
+    from mlsysc.runtime import Program
+
+Observer = Callable[["Lowering", Call, float], None]
+"""Called after each pass, with the seconds that it took."""
+
+
+def _present_target() -> str:
+    from mlsysc.runtime import present_target
+
+    present = present_target()
+    return present if present in TARGETS else DEFAULT_TARGET
+
+
+class Lowering:
+    """Parses a source and records the request. Make one with `lowering`."""
+
+    def __init__(self, source: Source, options: Options) -> None:
+        self.source, self.options = source, options
+        self.calls = pipeline.plan(options.edits)
+        asked = request.schedule_from(options)
+        with doing(f"parsing {source.name}"):
+            self.module = parse(source)
+        request.keep_function(self.module, options.function, source.name)
+        self.first_stage = request.stage_of(self.module)
+        self.reference = provenance.source_in(source.content)
+        """The text that says what the program must compute. Hand-written low-level IR has none."""
+        if self.first_stage == "tile":
+            self.reference = to_text(self.module)
+        target = options.target or request.recorded_target(self.module) or _present_target()
+        request.attach(self.module, target, asked)
+
+    def run(self, calls: Iterable[Call], observe: Observer | None = None) -> None:
+        for call in calls:
+            seconds = run_pass(self.module, call, self.options.load)
+            if observe is not None:
+                observe(self, call, seconds)
+
+    def calls_through(self, end: str) -> list[Call]:
+        """The passes up to the end of a stage, or up to and including the one with this label."""
+        if end in TEXT_STAGES and TEXT_STAGES.index(end) < TEXT_STAGES.index(self.first_stage):
+            message = f"cannot emit {end}: this IR is already lowered to {self.first_stage}"
+            raise refusal(message, at=self.source.name)
+        return pipeline.through(end, self.calls)
+
+    def text(self) -> str:
+        """The module as a file that compiles on from here."""
+        lowered = request.stage_of(self.module) != "tile"
+        versions.stamp(self.module, lowered)
+        text = to_text(self.module, locations=self.options.line_info)
+        return text + provenance.comment(self.reference) if lowered and self.reference else text
+
+    def ptx(self) -> tuple[str, str]:
+        """After all the passes: the PTX for ptxas, and the same with line information."""
+        target = target_of(self.module.operation)
+        located = ptx.translate(self.module, target, ptx.isa_version(target, ptxas.find()))
+        return located if self.options.line_info else ptx.without_lines(located), located
+
+    def program(self, assemble: bool = True) -> "Program":
+        """After all the passes: the program. Without a cubin it still runs on the simulator."""
+        from mlsysc.passes.manifest import manifest_of
+        from mlsysc.runtime import Program
+
+        manifest, cubin = manifest_of(self.module), None
+        plain, located = self.ptx()
+        if assemble and (assembler := ptxas.find()):
+            target = target_of(self.module.operation).name
+            cubin, manifest["ptxas"] = ptxas.assemble(assembler, plain, target, self.options.line_info)
+        if self.reference:
+            manifest["source"] = self.reference
+        return Program(manifest, cubin, plain, located)
+
+
+@contextmanager
+def lowering(source: Source, options: Options) -> Iterator[Lowering]:
+    """Load the plugins, and parse a source in a context of its own."""
+    plugins.load(options.load)
+    with session():
+        yield Lowering(source, options)

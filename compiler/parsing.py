@@ -1,0 +1,59 @@
+"""From a source to a verified module whose every op has a place, and back to text."""
+
+import re
+
+from mlir import ir
+
+from mlsysc.compiler import versions
+from mlsysc.compiler.diagnostics import UNNAMED, as_error
+from mlsysc.compiler.messages import refusal
+from mlsysc.compiler.source import Source, check_limits
+from mlsysc.passes.kit.errors import place
+
+_PTX = re.compile(r"^\s*\.version\s+\d", re.MULTILINE)
+
+
+def parse(source: Source) -> ir.Module:
+    """Parse and verify a source in the current context."""
+    text = source.content if isinstance(source.content, str) else None
+    if text is not None:
+        check_limits(source.name, text)
+        versions.check(source.name, text)
+    try:
+        module = ir.Module.parse(source.content)
+    except ir.MLIRError as failure:
+        if text is not None and _PTX.search(text):
+            note = "`mlsysc.runtime.sim.launch` runs PTX; the stages up to nvvm compile further"
+            raise refusal("this is PTX, not MLIR", note, at=source.name) from None
+        raise as_error(failure, source.name) from None
+    if text is None:
+        printed = to_text(module)
+        check_limits(source.name, printed)
+        versions.check(source.name, printed)
+    _flatten_locations(module, source.name)
+    return module
+
+
+def _flatten_locations(module: ir.Module, name: str) -> None:
+    """Give each op one file, line and column, so that the form of its `loc(...)` cannot change the PTX."""
+    last = ir.Location.file(name, 1, 1)
+
+    def flatten(op: ir.Operation) -> ir.WalkResult:
+        nonlocal last
+        if at := place(op.location):
+            file, line, column = at.rsplit(":", 2)
+            last = ir.Location.file(name if file == UNNAMED else file, max(int(line), 1), max(int(column), 1))
+        op.location = last
+        for region in op.regions:
+            for block in region.blocks:
+                for argument in block.arguments:
+                    argument.set_location(last)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(flatten, ir.WalkOrder.PRE_ORDER)
+
+
+def to_text(module: ir.Module | ir.Operation, locations: bool = False, generic: bool = False) -> str:
+    """A module as text that parses again."""
+    text = module.operation.get_asm(enable_debug_info=locations, print_generic_op_form=generic)
+    return str(text).rstrip("\n") + "\n"

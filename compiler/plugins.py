@@ -1,0 +1,108 @@
+"""Brings in the passes and schedule keys: ours, those of installed packages, and those of `--load`."""
+
+import functools
+import hashlib
+import importlib.metadata
+import sys
+import types
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlsysc.compiler.activity import doing
+from mlsysc.compiler.messages import raised_at, refusal, summary
+from mlsysc.dialects.schedule import KEYS
+from mlsysc.errors import Error
+from mlsysc.passes.registry import PASSES, load_builtin_passes
+
+ENTRY_POINT_GROUP = "mlsysc.passes"
+
+
+@dataclass(frozen=True)
+class _Registered:
+    passes: frozenset[str]
+    keys: frozenset[str]
+
+    def withdraw(self) -> None:
+        for name in self.passes:
+            PASSES.pop(name, None)
+        for name in self.keys:
+            KEYS.pop(name, None)
+
+
+_files: dict[Path, tuple[bytes, _Registered]] = {}
+
+
+def is_builtin(definition: type) -> bool:
+    """Whether a pass is one of ours."""
+    return definition.__module__.startswith("mlsysc.")
+
+
+def load(files: Iterable[str] = ()) -> None:
+    """Register all passes. A file is run again only if it has changed since this process last ran it."""
+    _load_installed()
+    for name in files:
+        _load_file(name)
+
+
+def unload_files() -> None:
+    """Forget the passes and keys of all the files that were loaded."""
+    while _files:
+        _files.popitem()[1][1].withdraw()
+
+
+@functools.cache
+def _load_installed() -> None:
+    load_builtin_passes()
+    for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
+        package = entry.dist.name if entry.dist else entry.name
+        _register(f"the plugin {entry.value}", entry.load, None, f"mend it, or `pip uninstall {package}`")
+
+
+def _load_file(name: str) -> None:
+    try:
+        path = Path(name).resolve()
+        if path.exists() and not path.is_file():
+            raise refusal("cannot load this plugin: it is not a file", at=name)
+        code = path.read_bytes()
+    except OSError as failure:
+        raise refusal(f"cannot load this plugin: {failure.strerror}", at=name) from None
+    if path in _files:
+        if _files[path][0] == code:
+            return
+        _files.pop(path)[1].withdraw()
+    if any(getattr(sys.modules.get(d.__module__), "__file__", None) == str(path) for d in PASSES.values()):
+        return  # It is installed as well, or the program imported it.
+
+    # Not through importlib, whose bytecode cache misses an edit that keeps the size within one second.
+    module = types.ModuleType(f"mlsysc_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:8]}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    registered = _register(
+        f"the plugin {name}", lambda: exec(compile(code, path, "exec"), vars(module)), str(path), None
+    )
+    _files[path] = code, registered
+
+
+def _register(plugin: str, run: Callable[[], object], file: str | None, remedy: str | None) -> _Registered:
+    """Run a plugin's code. If it fails, nothing of it stays registered."""
+    passes, keys = frozenset(PASSES), frozenset(KEYS)
+
+    def added() -> _Registered:
+        return _Registered(frozenset(PASSES) - passes, frozenset(KEYS) - keys)
+
+    try:
+        with doing(f"loading {plugin}"):
+            run()
+    except (Exception, SystemExit) as failure:
+        added().withdraw()
+        if isinstance(failure, SyntaxError):
+            at = f"{failure.filename}:{failure.lineno}:{failure.offset}" if failure.lineno else file
+            raise refusal(f"{plugin} failed to import: {failure.msg}", remedy, at=at) from failure
+        reason = str(failure).removeprefix("error: ") if isinstance(failure, Error) else summary(failure)
+        raise refusal(
+            f"{plugin} failed to import: {reason}", *raised_at(failure, file)[:1], remedy
+        ) from failure
+    return added()

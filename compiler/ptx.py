@@ -1,0 +1,65 @@
+"""From the nvvm stage to PTX, through LLVM's NVPTX back end."""
+
+import re
+
+from mlir import ir
+from mlir.dialects import gpu
+from mlir.passmanager import PassManager
+
+from mlsysc.compiler.activity import doing
+from mlsysc.compiler.diagnostics import as_error
+from mlsysc.compiler.messages import refusal
+from mlsysc.compiler.ptxas import Ptxas
+from mlsysc.dialects.target import Target
+from mlsysc.passes.kit import error
+
+# The default kind marks the PTX `debug`, and ptxas then ignores setmaxnreg.
+_PIPELINE = (
+    "builtin.module(ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly},"
+    "gpu-module-to-binary{format=isa})"
+)
+_LINE_DIRECTIVE = re.compile(r"^[ \t]*\.(?:loc|file)\b.*\n", re.MULTILINE)
+_FILE_DIRECTIVE = re.compile(r"^[ \t]*\.file\b.*", re.MULTILINE)
+_ESCAPE = re.compile(r'\\(["\\])')
+_LINE_LABEL = re.compile(r"^\$L__(?:tmp|func_begin|func_end)\d+:.*\n", re.MULTILINE)
+_DEBUG_SECTION = re.compile(r"^[ \t]*\.section\s+\.debug\w*\s*\{[^}]*\}.*\n?", re.MULTILINE)
+_EMPTY_LINE = re.compile(r"^[ \t]*\n", re.MULTILINE)
+
+
+def isa_version(target: Target, ptxas: Ptxas | None) -> int:
+    """The PTX version to write: the newest that this ptxas reads."""
+    if ptxas is None:
+        return target.ptx_version
+    if ptxas.ptx_version < target.ptx_version:
+        raise refusal(
+            f"{target.name} needs PTX {target.ptx_version / 10}, but ptxas {ptxas.version} "
+            f"reads only up to {ptxas.ptx_version / 10}",
+            f"use a newer ptxas than {ptxas.path}",
+        )
+    return ptxas.ptx_version
+
+
+def translate(module: ir.Module, target: Target, version: int) -> str:
+    """The PTX of a module's kernels, with `.loc` and `.file` lines. This consumes the module."""
+    kernels = [op for op in module.body.operations if op.operation.name == "gpu.module"]
+    if len(kernels) != 1:
+        raise error(module.operation, f"the nvvm stage must hold one gpu.module, not {len(kernels)}")
+    description = f'#nvvm.target<chip = "{target.name}", features = "+ptx{version}", O = 3>'
+    kernels[0].attributes["targets"] = ir.ArrayAttr.get([ir.Attribute.parse(description)])
+    try:
+        with doing("translating to PTX in LLVM"):
+            PassManager.parse(_PIPELINE).run(module.operation)
+    except ir.MLIRError as failure:
+        raise as_error(failure) from None
+    binary = next(op for op in module.body.operations if op.operation.name == "gpu.binary")
+    code = gpu.ObjectAttr(ir.ArrayAttr(binary.attributes["objects"])[0]).object
+    text = bytes(code).rstrip(b"\0").decode(errors="replace")
+    # ptxas ends a file name at any quote, even an escaped one.
+    return _FILE_DIRECTIVE.sub(lambda line: _ESCAPE.sub(lambda e: f"\\{ord(e[1]):03o}", line[0]), text)
+
+
+def without_lines(ptx: str) -> str:
+    """PTX without anything that depends on where its ops stood in the source."""
+    for pattern in (_LINE_DIRECTIVE, _LINE_LABEL, _DEBUG_SECTION, _EMPTY_LINE):
+        ptx = pattern.sub("", ptx)
+    return ptx

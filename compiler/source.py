@@ -1,0 +1,142 @@
+"""Reads input as people save it, and refuses what would crash or stall MLIR's parser."""
+
+import codecs
+import os
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mlsysc.compiler.messages import nearest, refusal
+
+MAX_BYTES = 16 * 2**20
+MAX_NESTING = 100
+MAX_RANK = 16
+BYTECODE_MAGIC = b"ML\xefR"
+ELF_MAGIC = b"\x7fELF"
+STANDARD_INPUT = "<stdin>"
+SUFFIXES = (".mlir", ".mlirbc")
+
+# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_STRING_OR_COMMENT = r'"(?:[^"\\\n]|\\.)*+"?|//[^\n]*'
+_ODD_SPACE = "\f\v\xa0\u2000-\u200a\u202f\u3000"
+_INVISIBLE = "\ufeff\u200b-\u200f\u2060\x1a"
+_PASTED = re.compile(f"({_STRING_OR_COMMENT})|([{_ODD_SPACE}])|[{_INVISIBLE}]")
+_TOKEN = re.compile(
+    rf"{_STRING_OR_COMMENT}|->|[<>]=|(?P<rank><(?:\s*+[0-9?]++\s*+x){{{MAX_RANK + 1}}})"
+    r"|(?P<open>[(\[{<])|(?P<close>[)\]}>])"
+    r"|(?P<definition>^[#!][\w$.-]++(?=\s*=))|(?P<alias>[#!][\w$.-]++)",
+    re.MULTILINE,
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    """MLIR text or bytecode, and the name that errors call it by."""
+
+    name: str
+    content: str | bytes
+
+    @staticmethod
+    def read(path: str | os.PathLike[str]) -> "Source":
+        """Read a file, or standard input for `-`."""
+        name = os.fspath(path)
+        if name == "-":
+            return Source.decode(STANDARD_INPUT, sys.stdin.buffer.read(MAX_BYTES + 1))
+        try:
+            with open(name, "rb") as file:
+                return Source.decode(name, file.read(MAX_BYTES + 1))
+        except (OSError, ValueError) as failure:
+            reason = getattr(failure, "strerror", None) or failure
+            raise refusal(f"cannot read this file: {reason}", _similar_file(Path(name)), at=name) from None
+
+    @staticmethod
+    def of(source: Any) -> "Source":
+        """Whatever `mlsysc.compile` takes."""
+        if isinstance(source, Source):
+            return source
+        if isinstance(source, os.PathLike) or (isinstance(source, str) and _is_file_name(source)):
+            return Source.read(source)
+        if callable(getattr(source, "mlir", None)):
+            source = source.mlir()
+        elif hasattr(source, "operation"):
+            source = source.operation.get_asm(enable_debug_info=True)
+        if isinstance(source, str):
+            source = source.encode(errors="replace")
+        if not isinstance(source, bytes | bytearray):
+            raise refusal(f"cannot compile a {type(source).__name__}", "give a path, MLIR text or a module")
+        return Source.decode("<source>", bytes(source))
+
+    @staticmethod
+    def decode(name: str, data: bytes) -> "Source":
+        name = name.encode(errors="replace").decode()  # MLIR takes only valid UTF-8.
+        if len(data) > MAX_BYTES:
+            raise refusal(f"the input is larger than the limit of {MAX_BYTES >> 20} MiB", at=name)
+        if data.startswith(BYTECODE_MAGIC):
+            return Source(name, data)
+        if data.startswith(ELF_MAGIC):
+            raise refusal("this is a binary file, not MLIR", "`mlsysc run` takes a saved cubin", at=name)
+        text = re.sub("\r+\n|[\r\x85\u2028\u2029]", "\n", _text_of(data)).rstrip("\0")
+        if "\0" in text:
+            raise refusal("this is a binary file, not MLIR text or bytecode", at=name)
+        return Source(name, _PASTED.sub(lambda found: found[1] or (" " if found[2] else ""), text))
+
+
+def _is_file_name(text: str) -> bool:
+    return "\n" not in text and "{" not in text and (text.endswith(SUFFIXES) or os.path.isfile(text))
+
+
+def _similar_file(path: Path) -> str | None:
+    try:
+        return None if path.exists() else nearest(str(path), map(str, path.parent.glob("*.mlir")))
+    except (OSError, ValueError):
+        return None
+
+
+def _text_of(data: bytes) -> str:
+    """Only comments and names are ever outside ASCII, so a legacy encoding need not be guessed."""
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
+    if encoding is None and len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    if encoding:
+        return data.decode(encoding, errors="replace")
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+
+
+def check_limits(name: str, text: str) -> None:
+    """Refuse text that is nested too deeply, has too high a rank, or whose aliases expand without bound."""
+    depth = 0
+    expansion: dict[str, int] = {}
+    defining = None  # The alias whose line this is, and where that line ends.
+    for token in _TOKEN.finditer(text):
+        problem = None
+        match token.lastgroup:
+            case "open":
+                depth += 1
+                if depth > MAX_NESTING:
+                    problem = f"brackets are nested deeper than the limit of {MAX_NESTING}"
+            case "close":
+                depth = max(depth - 1, 0)
+            case "rank":
+                problem = f"this type has more dimensions than the limit of {MAX_RANK}"
+            case "definition":
+                end = text.find("\n", token.end()) % (len(text) + 1)
+                defining, expansion[token[0]] = (token[0], end), end - token.end()
+            case "alias" if defining and token.start() < defining[1]:
+                expansion[defining[0]] += expansion.get(token[0], 0)
+                if expansion[defining[0]] > MAX_BYTES:
+                    problem = f"this alias expands to more than the limit of {MAX_BYTES >> 20} MiB"
+        if problem:
+            line = text.count("\n", 0, token.start()) + 1
+            column = token.start() - text.rfind("\n", 0, token.start())
+            raise refusal(problem, at=f"{name}:{line}:{column}")

@@ -1,0 +1,69 @@
+"""`mlsysc.compile`."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from mlsysc.compiler import driver, ptxas
+from mlsysc.compiler.messages import refusal
+from mlsysc.compiler.options import Edit, EditKind, Options
+from mlsysc.compiler.source import Source
+from mlsysc.runtime import Program
+
+Names = str | Iterable[str]
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+def _listed(items: Any) -> list[str]:
+    return [os.fspath(item) for item in ([items] if isinstance(items, str | os.PathLike) else items)]
+
+
+def schedule_text(schedule: str | Mapping[str, Any] | None) -> str:
+    """A schedule as `KEY=VALUE,...`."""
+    if not isinstance(schedule, Mapping):
+        return "" if schedule is None else str(schedule)
+    return ",".join(
+        f"{key}={'x'.join(map(str, value)) if isinstance(value, tuple | list) else value}"
+        for key, value in schedule.items()
+        if value is not None
+    )
+
+
+def compile(
+    source: Any,
+    *,
+    target: str | None = None,
+    schedule: str | Mapping[str, Any] | None = None,
+    rung: int | None = None,
+    function: str | None = None,
+    line_info: bool = False,
+    cache: bool = True,
+    load: Paths = (),
+    insert_after: Names = (),
+    insert_before: Names = (),
+    replace: Names = (),
+    skip: Names = (),
+) -> Program:
+    """Compile a path, MLIR text or bytecode, an `ir.Module` or a function of `mlsysc.lang`.
+
+    The keywords are the flags of the `mlsysc` command. `schedule` is text, such as `"stages=3"`, or a
+    dictionary. Raises `CompileError`, and warns if ptxas spilled registers or undid an optimisation.
+    """
+    for name, value in (("target", target), ("function", function)):
+        if not isinstance(value, str | None):
+            raise refusal(f"{name} must be a string, not {value!r}")
+    changes: dict[EditKind, Names] = {
+        "insert-after": insert_after,
+        "insert-before": insert_before,
+        "replace": replace,
+        "skip": skip,
+    }
+    edits = tuple(Edit(kind, text) for kind, texts in changes.items() for text in _listed(texts))
+    options = Options(
+        target, schedule_text(schedule), rung, function, line_info, cache, tuple(_listed(load)), edits
+    )
+    program = driver.build(Source.of(source), options)
+    for concern in ptxas.concerns(program.manifest.get("ptxas", {})):
+        warnings.warn(concern, RuntimeWarning, stacklevel=2)
+    return program

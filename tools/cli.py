@@ -1,0 +1,59 @@
+"""The `mlsysc` command: picks a subcommand, and imports only that one."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+import mlsysc
+from mlsysc.compiler.messages import nearest, quoted, refusal
+from mlsysc.tools.flags import Parser
+from mlsysc.tools.guard import UsageError, guarded, reporting
+
+COMMANDS = {
+    "run": "run a program on a GPU or the simulator, and check its results",
+    "bench": "time a program on a GPU, beside cuBLAS",
+    "explain": "write a page that shows what each pass did",
+    "bisect": "find the pass that breaks a program",
+    "export": "write a program for use from C",
+    "doctor": "check the installation",
+}
+"""Each is a module of this package with `add_arguments(parser)` and `main(args)`."""
+
+
+def _dispatch(argv: Sequence[str]) -> int:
+    first = argv[0] if argv else "--help"
+    if first in COMMANDS:
+        command = import_module(f"mlsysc.tools.{first}")
+        parser = Parser(prog=f"mlsysc {first}", description=command.__doc__)
+        argv = argv[1:]
+    else:
+        if first.isalpha() and not os.path.exists(first):
+            note = f"the commands are {', '.join(COMMANDS)}; `mlsysc FILE` compiles"
+            raise UsageError(
+                refusal(f"{quoted(first)} is not a command or a file", nearest(first, COMMANDS), note)
+            )
+        command = import_module("mlsysc.tools.compile")
+        listed = "".join(f"\n  mlsysc {name:<10}{purpose}" for name, purpose in COMMANDS.items())
+        parser = Parser(
+            prog="mlsysc",
+            usage="mlsysc FILE [flags]\n       mlsysc COMMAND ...",
+            description=f"{command.__doc__}\ncommands, each with its own --help:{listed}",
+        )
+        parser.add_argument("--version", action="version", version=f"mlsysc {mlsysc.__version__}")
+    command.add_arguments(parser)
+    return int(command.main(parser.parse_args(argv)))
+
+
+def run(argv: Sequence[str]) -> int:
+    """Run a command line in this process, and give its exit status."""
+    return reporting(lambda: _dispatch(argv))
+
+
+def main() -> NoReturn:
+    guarded(lambda: _dispatch(sys.argv[1:]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,181 @@
+"""The flags that the commands share, and what they turn into."""
+
+import argparse
+import os
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, get_args
+
+from mlsysc.compiler.messages import nearest, refusal
+from mlsysc.compiler.options import RUNGS, Edit, EditKind, Options
+from mlsysc.compiler.source import ELF_MAGIC, Source
+from mlsysc.tools.guard import UsageError
+
+if TYPE_CHECKING:
+    from mlsysc.runtime import Program
+
+__all__ = ["UsageError"]
+
+MAX_EXTENT = 2**31 - 1
+_EDIT_HELP = {
+    "insert-after": "run NEW after PASS; NEW may have options, as in mine{depth=3}",
+    "insert-before": "run NEW before PASS",
+    "replace": "run NEW in place of PASS",
+    "skip": "leave out an optional pass",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    """Takes no abbreviations, which a later flag would break, and suggests the nearest flag."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        unknown = re.match(r"unrecognized arguments: (--[\w-]+)", message)
+        guess = nearest(unknown[1], self._option_string_actions) if unknown else None
+        raise UsageError(f"{self.prog}: {refusal(message, guess, f'`{self.prog} --help` lists the flags')}")
+
+
+def add_request_flags(group: Any) -> None:
+    """The flags that say what to compile for."""
+    group.add_argument("--target", help="sm_80, sm_86, sm_89, sm_90a, sm_100a or sm_120")
+    group.add_argument(
+        "--schedule",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE,...",
+        help="choices to fix, as in stages=3",
+    )
+    group.add_argument(
+        "--rung", type=int, choices=RUNGS, metavar="1..9", help="a step of the ladder from naive to tuned"
+    )
+    group.add_argument(
+        "--load", action="append", default=[], metavar="FILE.py", help="register the passes of a Python file"
+    )
+
+
+def add_compile_flags(parser: argparse.ArgumentParser, needs_file: bool = True) -> None:
+    parser.add_argument(
+        "file", metavar="FILE", nargs=None if needs_file else "?", help="the input; - is standard input"
+    )
+    parser.add_argument("--json", action="store_true", help="print the results as JSON")
+    group = parser.add_argument_group("compiling")
+    add_request_flags(group)
+    group.add_argument("--function", metavar="NAME", help="which of several functions to compile")
+    group.add_argument(
+        "--line-info", action="store_true", help="keep source lines in the output, for profilers"
+    )
+    group.add_argument("--no-cache", action="store_true", help="neither read nor write the cache")
+    for kind in get_args(EditKind):
+        group.add_argument(
+            f"--{kind}",
+            dest="edits",
+            action="append",
+            default=[],
+            type=lambda text, kind=kind: Edit(kind, text),
+            metavar="PASS" if kind == "skip" else "PASS:NEW",
+            help=_EDIT_HELP[kind],
+        )
+
+
+def _size(text: str) -> int | list[int]:
+    parts = re.split("[xX,]", text)
+    if not all(re.fullmatch(r"\s*[0-9]{1,10}\s*", part) and int(part) <= MAX_EXTENT for part in parts):
+        raise argparse.ArgumentTypeError(f"expected sizes below 2^31, as in 512 or 256x128x64, not {text!r}")
+    return int(text) if len(parts) == 1 else [int(part) for part in parts]
+
+
+def _seed(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,18}", text):
+        raise argparse.ArgumentTypeError(f"expected a whole number that is not negative, not {text!r}")
+    return int(text)
+
+
+def add_size_flags(parser: Any) -> None:
+    parser.add_argument(
+        "--size",
+        type=_size,
+        metavar="N[xN...]",
+        help="the dynamic extents of random inputs: one for all, or one each in the order of the arguments",
+    )
+    parser.add_argument(
+        "--seed", type=_seed, default=0, help="for random inputs and the simulator (default 0)"
+    )
+
+
+def options_from(args: argparse.Namespace) -> Options:
+    return Options(
+        target=args.target,
+        schedule=",".join(args.schedule),
+        rung=args.rung,
+        function=args.function,
+        line_info=args.line_info,
+        cache=not args.no_cache,
+        load=tuple(args.load),
+        edits=tuple(args.edits),
+    )
+
+
+def source_from(args: argparse.Namespace) -> Source:
+    return Source.read(args.file)
+
+
+def is_saved(path: str | os.PathLike[str]) -> bool:
+    """Whether a path names a saved program rather than IR."""
+    if Path(path).suffix in (".cubin", ".json"):
+        return True
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(ELF_MAGIC)) == ELF_MAGIC
+
+
+def program_from(args: argparse.Namespace) -> "Program":
+    """Compile FILE, or load it if it is a saved cubin."""
+    options = options_from(args)
+    if not is_saved(args.file):
+        from mlsysc.compiler.driver import build
+
+        return warned(build(source_from(args), options))
+    from mlsysc.runtime import load
+
+    program = load(args.file)
+    if options.target and options.target.lower().removesuffix("a") != program.target.removesuffix("a"):
+        raise refusal(f"this cubin is for {program.target}, not {options.target}", at=args.file)
+    if options != Options(target=options.target, cache=options.cache):
+        raise UsageError(
+            f"{args.file}: error: a cubin is compiled already, so it takes no flags for compiling"
+        )
+    return program
+
+
+def warned(program: "Program") -> "Program":
+    """Tell the user what ptxas had to say."""
+    from mlsysc.compiler.ptxas import concerns
+
+    for concern in concerns(program.manifest.get("ptxas", {})):
+        print(f"warning: {concern}", file=sys.stderr)
+    return program
+
+
+def protect_inputs(path: str | os.PathLike[str], *inputs: str | os.PathLike[str]) -> None:
+    """Refuse to write over a file that the command reads."""
+    if os.path.isfile(path) and any(os.path.isfile(read) and os.path.samefile(path, read) for read in inputs):
+        raise refusal("the output would overwrite an input", "choose another name", at=os.fspath(path))
+
+
+def write_output(path: str | os.PathLike[str] | None, content: str | bytes, *inputs: str) -> None:
+    """Replace a file in one step. No path, or `-`, is standard output."""
+    data = content.encode() if isinstance(content, str) else content
+    if path is None or path == "-":
+        sys.stdout.flush()
+        sys.stdout.buffer.write(data)
+    elif Path(path).is_char_device() or Path(path).is_fifo():
+        Path(path).write_bytes(data)
+    else:
+        from mlsysc.runtime.storage import write_together
+
+        protect_inputs(path, *inputs)
+        write_together({Path(path): data})
