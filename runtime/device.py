@@ -40,6 +40,7 @@ class Run:
     """`gpu` or `sim`."""
     description: str
     variant: str
+    schedule: str
     copied: tuple[str, ...] = ()
     """The arrays whose strides or alignment no variant could take, and which were copied first."""
     counters: tuple[Any, ...] = ()

@@ -109,7 +109,8 @@ def execute(
         copy(target, source)
 
     copied = tuple(manifest.values[index].name for index in arrangement.copies)
-    run = Run(device.kind, device.description, arrangement.plan.variant.name, copied, outcome.counters)
+    variant = arrangement.plan.variant
+    run = Run(device.kind, device.description, variant.name, variant.schedule, copied, outcome.counters)
     repeatable = in_place and binding.is_native and not copied and not write_back
     results = [home.present(result.array) if isinstance(result, View) else result for result in results]
     return Execution(results, run, operands, outcome.relaunch if repeatable else None)

@@ -92,6 +92,10 @@ class Variant:
     guard: Expr
     launches: tuple[Launch, ...]
 
+    @property
+    def schedule(self) -> str:
+        return "; ".join(dict.fromkeys(launch.schedule for launch in self.launches if launch.schedule))
+
 
 @dataclass(frozen=True)
 class Manifest:

@@ -98,12 +98,13 @@ class Program:
         if timeout is None and device in _MAY_USE_GPU and (warm := self._warm.repeat(args, out)):
             results, self.last_run = warm
         else:
-            results = self._call(args, out, device, seed, timeout).results
+            results = self.execute(args, out, device, seed, timeout).results
         return results[0] if len(results) == 1 else tuple(results) or None
 
-    def _call(
+    def execute(
         self, args: tuple[Any, ...], out: Any, wanted: str | None, seed: int, timeout: float | None
     ) -> Execution:
+        """Internal: a call that checks and plans everything, and tells all about itself."""
         if wanted not in (*_MAY_USE_GPU, "sim"):
             raise LaunchError(f'device should be "auto", "gpu" or "sim", not {wanted!r}')
         if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout <= math.inf):

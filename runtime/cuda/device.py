@@ -9,7 +9,7 @@ from mlsysc.runtime.device import Device, Job, Outcome
 from mlsysc.runtime.manifest import Launch, Manifest
 
 # All ones is a NaN in every floating-point type.
-_POISON = 0xFF
+POISON = 0xFF
 
 
 class CudaDevice(Device):
@@ -41,7 +41,7 @@ class CudaDevice(Device):
         with active(self._gpu):
             if job.poison:
                 for index in job.fresh & sizes.keys():
-                    call("cuMemsetD8Async", operands[index], _POISON, sizes[index], job.stream)
+                    call("cuMemsetD8Async", operands[index], POISON, sizes[index], job.stream)
             packed = PackedPlan(self._gpu, self._module, job.plan, values, operands, clears)
             packed.launch(operands, job.stream)
         return Outcome(relaunch=packed.launch)

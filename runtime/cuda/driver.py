@@ -4,10 +4,10 @@ import ctypes
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from mlsysc.errors import LaunchError
@@ -182,20 +182,21 @@ def active(gpu: Gpu) -> Iterator[None]:
         call("cuCtxPopCurrent")
 
 
-def wait(timeout: float | None = None, ordinal: int = 0, stream: int = 0) -> None:
-    """Wait for a stream by polling, which unlike the driver's own wait can time out or be interrupted."""
+def wait(timeout: float | None = None, ordinal: int = 0, stream: int = 0, *, event: Any = None) -> None:
+    """Wait for a stream or an event. Polling, unlike the driver's wait, can time out or be interrupted."""
     with active(gpu_numbered(ordinal)):
+        query = partial(api().cuStreamQuery, stream) if event is None else partial(api().cuEventQuery, event)
         try:
-            _poll(stream, timeout)
+            _poll(query, timeout)
         except BaseException:
             stuck_gpus.add(ordinal)
             raise
         stuck_gpus.discard(ordinal)
 
 
-def _poll(stream: int, timeout: float | None) -> None:
-    query, not_ready, start = api().cuStreamQuery, api().CUresult.CUDA_ERROR_NOT_READY, time.monotonic()
-    while (status := query(stream)[0]) == not_ready:
+def _poll(query: Callable[[], Any], timeout: float | None) -> None:
+    not_ready, start = api().CUresult.CUDA_ERROR_NOT_READY, time.monotonic()
+    while (status := query()[0]) == not_ready:
         waited = time.monotonic() - start
         if timeout is not None and waited > timeout:
             raise LaunchError(f"the GPU did not finish in {timeout:g} s, and may be deadlocked.\n{_SIMULATE}")

@@ -19,8 +19,8 @@ from mlsysc.runtime.dtypes import DTYPES
 @pytest.fixture
 def general_calls(monkeypatch):
     """A list that grows by one for each call that was not warm."""
-    calls, general = [], Program._call
-    monkeypatch.setattr(Program, "_call", lambda *args: calls.append(1) or general(*args))
+    calls, general = [], Program.execute
+    monkeypatch.setattr(Program, "execute", lambda *args: calls.append(1) or general(*args))
     return calls
 
 
@@ -115,7 +115,13 @@ def test_tensor_maps_are_encoded_once_and_then_patched(mock, cupy, tiled):
         assert tensor_map["address"] == array.ctypes.data + 16
         assert others == [array.ctypes.data + 6, 3, 132, -(8 << 33) // 3, 2, 1.5]
     assert mock.encodings == before + 1
-    assert [*tensor_map["shape"][:2], tensor_map["strides"][0], *tensor_map["box"][:2]] == [64, 8, 192, 64, 128]
+    assert [*tensor_map["shape"][:2], tensor_map["strides"][0], *tensor_map["box"][:2]] == [
+        64,
+        8,
+        192,
+        64,
+        128,
+    ]
     assert (launch.grid, launch.cluster, launch.shared_bytes) == ((128, 3, 1), (2, 1, 1), 229440)
     tiled(cupy.ndarray(array), 2, 1.5)
     assert mock.launches[-1].grid == (128, 4, 1)

@@ -1,0 +1,107 @@
+"""What mlsysc costs on the host: a warm launch beside `torch.mm`, and the whole command with an empty cache.
+
+    python bench/overhead.py [--json overhead.json]
+
+The first part needs a GPU and a CUDA build of PyTorch, and is left out without them.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from gemm import Gemm, machine
+
+import mlsysc
+from mlsysc.runtime import Program, gpus, timing
+
+# Few enough that the driver's queue never fills, which would make the host wait for the GPU.
+CALLS = 200
+ROUNDS = 31
+SETS = 8
+COMMAND_RUNS = 5
+SMALL = Gemm("overhead", (256, 256, 256), "kn")
+LARGE = Gemm("overhead", (4096, 4096, 4096))
+
+
+def launch_microseconds(program: Program, case: Gemm) -> dict[str, dict[str, float]]:
+    """The median host time of a call, which returns before the GPU has done the work."""
+    import torch
+
+    sets = [(*arguments, program(*arguments)) for arguments in (case.random_arguments() for _ in range(SETS))]
+
+    def timed(function: Callable[..., Any], calls: list[tuple[Any, ...]], with_out: bool) -> float:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for a, b, c in calls:
+            function(a, b, out=c) if with_out else function(a, b)
+        return 1e6 * (time.perf_counter() - start) / len(calls)
+
+    contenders: list[tuple[str, Callable[..., Any]]] = [("mlsysc", program), ("torch.mm", torch.mm)]
+    same, changing = [sets[0]] * CALLS, sets * (CALLS // SETS)
+    situations = {
+        "same arrays": (same, False),
+        "new addresses": (changing, False),
+        "new addresses, out=": (changing, True),
+    }
+    results = {}
+    for situation, (calls, with_out) in situations.items():
+        samples: dict[str, list[float]] = {name: [] for name, _ in contenders}
+        for number in range(ROUNDS):
+            for name, function in (contenders[i] for i in timing.round_order(len(contenders), number)):
+                samples[name].append(timed(function, calls, with_out))
+        results[situation] = {name: statistics.median(times) for name, times in samples.items()}
+    return results
+
+
+def command_cost() -> dict[str, float]:
+    """The median wall time and the peak memory of `mlsysc matmul.mlir`, each run with a cache of its own."""
+    seconds, kilobytes = [], []
+    for _ in range(COMMAND_RUNS):
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "matmul.mlir").write_text(str(LARGE.source()))
+            command = [Path(sys.executable).with_name("mlsysc"), "matmul.mlir", "--target=sm_90a"]
+            environment = os.environ | {"MLSYSC_CACHE_DIR": f"{folder}/cache"}
+            start = time.perf_counter()
+            process = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds.append(time.perf_counter() - start)
+            process.returncode = os.waitstatus_to_exitcode(status)
+            if process.returncode:
+                sys.exit("error: the command failed")
+            kilobytes.append(usage.ru_maxrss)  # The larger of the compiler's and ptxas's.
+    return {"seconds": statistics.median(seconds), "megabytes": max(kilobytes) * 1024 / 1e6}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    options = parser.parse_args()
+
+    # This comes first: a child's peak memory starts from its parent's, which PyTorch would swell.
+    results: dict[str, Any] = {"command": command_cost()}
+    print("the whole command, empty cache: {seconds:.2f} s, {megabytes:.0f} MB".format(**results["command"]))
+    if gpus():
+        results |= machine() | {
+            "launch_microseconds": launch_microseconds(mlsysc.compile(SMALL.source()), SMALL)
+        }
+        for situation, times in results["launch_microseconds"].items():
+            print(
+                f"a warm launch, {situation}: "
+                + ", ".join(f"{name} {us:.1f} us" for name, us in times.items())
+            )
+    if options.json:
+        options.json.write_text(json.dumps(results, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
