@@ -13,6 +13,7 @@ from mlsysc.passes.kit.errors import place
 
 UNNAMED = "-"
 """What MLIR calls a file that it parsed from memory."""
+MLIRError: Any = ir.MLIRError  # type: ignore[attr-defined]  # The stubs lack it.
 MAX_MESSAGE = 1000
 _OP_DUMP = "see current operation"
 
@@ -52,5 +53,6 @@ def session(report: Callable[[str], None] = _print) -> Iterator[None]:
         report("\n".join(_lines(diagnostic, None)))
         return True
 
-    with context() as made, ir.Location.unknown(), made.attach_diagnostic_handler(handle):
+    made = context()
+    with made, ir.Location.unknown(), made.attach_diagnostic_handler(handle):
         yield

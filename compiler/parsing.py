@@ -5,7 +5,7 @@ import re
 from mlir import ir
 
 from mlsysc.compiler import versions
-from mlsysc.compiler.diagnostics import UNNAMED, as_error
+from mlsysc.compiler.diagnostics import UNNAMED, MLIRError, as_error
 from mlsysc.compiler.messages import refusal
 from mlsysc.compiler.source import Source, check_limits
 from mlsysc.passes.kit.errors import place
@@ -21,7 +21,7 @@ def parse(source: Source) -> ir.Module:
         versions.check(source.name, text)
     try:
         module = ir.Module.parse(source.content)
-    except ir.MLIRError as failure:
+    except MLIRError as failure:
         if text is not None and _PTX.search(text):
             note = "`mlsysc.runtime.sim.launch` runs PTX; the stages up to nvvm compile further"
             raise refusal("this is PTX, not MLIR", note, at=source.name) from None

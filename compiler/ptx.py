@@ -7,7 +7,7 @@ from mlir.dialects import gpu
 from mlir.passmanager import PassManager
 
 from mlsysc.compiler.activity import doing
-from mlsysc.compiler.diagnostics import as_error
+from mlsysc.compiler.diagnostics import MLIRError, as_error
 from mlsysc.compiler.messages import refusal
 from mlsysc.compiler.ptxas import Ptxas
 from mlsysc.dialects.target import Target
@@ -49,10 +49,10 @@ def translate(module: ir.Module, target: Target, version: int) -> str:
     try:
         with doing("translating to PTX in LLVM"):
             PassManager.parse(_PIPELINE).run(module.operation)
-    except ir.MLIRError as failure:
+    except MLIRError as failure:
         raise as_error(failure) from None
     binary = next(op for op in module.body.operations if op.operation.name == "gpu.binary")
-    code = gpu.ObjectAttr(ir.ArrayAttr(binary.attributes["objects"])[0]).object
+    code = gpu.ObjectAttr(ir.ArrayAttr(binary.attributes["objects"])[0]).object  # type: ignore[attr-defined]
     text = bytes(code).rstrip(b"\0").decode(errors="replace")
     # ptxas ends a file name at any quote, even an escaped one.
     return _FILE_DIRECTIVE.sub(lambda line: _ESCAPE.sub(lambda e: f"\\{ord(e[1]):03o}", line[0]), text)

@@ -46,11 +46,11 @@ def _unwrap(module: ir.Module) -> None:
             wrapper.operation.erase()
 
 
-def keep_function(module: ir.Module, wanted: str | None, file: str) -> None:
-    """Erase all functions but the wanted one, or the only one, and those that it calls."""
+def keep_function(module: ir.Module, wanted: str | None, file: str) -> str | None:
+    """Erase all functions but the wanted one, or the only one, and those that it calls. Gives its name."""
     _unwrap(module)
     if stage_of(module) == "nvgpu":
-        return
+        return None
     functions = [op for op in module.body.operations if op.operation.name == "func.func"]
     defined = {_name(op): op for op in functions if len(op.regions[0].blocks)}
     if not defined:
@@ -86,6 +86,7 @@ def keep_function(module: ir.Module, wanted: str | None, file: str) -> None:
             function.attributes["sym_visibility"] = ir.StringAttr.get("private")
         elif not _is_public(function):
             del function.attributes["sym_visibility"]
+    return wanted
 
 
 def schedule_from(options: Options) -> Schedule:

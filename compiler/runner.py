@@ -11,7 +11,7 @@ from mlir import ir
 from mlir.passmanager import PassManager
 
 from mlsysc.compiler.activity import doing
-from mlsysc.compiler.diagnostics import as_error
+from mlsysc.compiler.diagnostics import MLIRError, as_error
 from mlsysc.compiler.messages import raised_at, refusal, summary
 from mlsysc.compiler.parsing import to_text
 from mlsysc.compiler.pipeline import Call
@@ -48,7 +48,7 @@ class _Fault(Exception):
 def _run_upstream(module: ir.Module, call: Call, manager: PassManager, may_nest: bool = True) -> None:
     try:
         manager.run(module.operation)
-    except ir.MLIRError as failure:
+    except MLIRError as failure:
         # mlir-opt nests a pass by itself. That one needs it, as a pass on all functions does, shows only now.
         if "unable to schedule pass" in str(failure) and may_nest:
             return _run_upstream(module, call, PassManager.parse(f"builtin.module(any({call.text}))"), False)
@@ -62,14 +62,14 @@ def _run_python(module: ir.Module, call: Call, instance: Pass) -> None:
         if is_builtin(type(instance)):
             raise
         raise CompileError(f"{refused}\nnote: reported by the pass {call.name}") from refused
-    except ir.MLIRError as failure:
+    except MLIRError as failure:
         raise _Fault(f"{as_error(failure)}\nnote: in the pass {call.name}") from failure
     except (Exception, SystemExit) as failure:
         places = raised_at(failure, inspect.unwrap(instance.run).__code__.co_filename)
         raise _Fault(refusal(f"the pass {call.name} raised {summary(failure)}", *places)) from failure
     try:
         module.operation.verify()
-    except ir.MLIRError as failure:
+    except MLIRError as failure:
         first, _, rest = str(as_error(failure)).partition("\n")
         lines = [first.replace("error: ", f"error: the pass {call.name} left invalid IR: ", 1), rest]
         if path := _keep(f"after-{call.name}", to_text(module, generic=True)):

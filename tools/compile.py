@@ -5,7 +5,6 @@ The default target is the GPU that is present, else sm_90a.
 
 import argparse
 import json
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -103,7 +102,7 @@ def _save_program(args: argparse.Namespace) -> None:
     flags.protect_inputs(path, args.file)
     manifest = None if path.is_char_device() else program.save(path)
     report = describe(program) | {"cubin": str(path), "manifest": manifest and str(manifest)}
-    print(json.dumps(report) if args.json else _summary(report), file=sys.stdout)
+    print(json.dumps(report) if args.json else _summary(report))
 
 
 def describe(program: "Program") -> dict[str, Any]:
@@ -133,6 +132,7 @@ def _summary(report: dict[str, Any]) -> str:
     lines = [f"wrote {written} for {report['target']}{others}"]
     for kernel in first:
         spills = f"{kernel['spill_bytes']} bytes spilled" if kernel.get("spill_bytes") else "no spills"
-        resources = f"{kernel.get('registers')} registers, {spills}, {kernel['shared_bytes'] / KIB:.0f} KiB shared memory"
+        shared = f"{kernel['shared_bytes'] / KIB:.0f} KiB of shared memory"
+        resources = f"{kernel.get('registers')} registers, {spills}, {shared}"
         lines.append(f"{kernel['name']}: " + "; ".join(filter(None, (kernel["schedule"], resources))))
     return "\n".join(lines)

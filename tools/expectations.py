@@ -64,7 +64,7 @@ def _produced(reports: list[str]) -> list[_Message]:
 
 
 def mismatches(name: str, source: str, reports: list[str]) -> list[str]:
-    """An error for each expectation that was not met, and each diagnostic but a note that was not expected."""
+    """An error for each unmet expectation, and for each unexpected diagnostic other than a note."""
     unmatched, problems = _produced(reports), []
     for number, wanted in _expected(source):
         for message in unmatched:

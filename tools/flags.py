@@ -1,6 +1,7 @@
 """The flags that the commands share, and what they turn into."""
 
 import argparse
+import functools
 import os
 import re
 import sys
@@ -74,7 +75,7 @@ def add_compile_flags(parser: argparse.ArgumentParser, needs_file: bool = True) 
             dest="edits",
             action="append",
             default=[],
-            type=lambda text, kind=kind: Edit(kind, text),
+            type=functools.partial(Edit, kind),
             metavar="PASS" if kind == "skip" else "PASS:NEW",
             help=_EDIT_HELP[kind],
         )
@@ -98,7 +99,7 @@ def add_size_flags(parser: Any) -> None:
         "--size",
         type=_size,
         metavar="N[xN...]",
-        help="the dynamic extents of random inputs: one for all, or one each in the order of the arguments",
+        help="the dynamic sizes of random inputs: one for all, or each, the result's first, as in MxNxK",
     )
     parser.add_argument(
         "--seed", type=_seed, default=0, help="for random inputs and the simulator (default 0)"

@@ -4,6 +4,7 @@ Give each pass as a flag, in order: --async-copy --pipeline=stages=3 --cse. Upst
 """
 
 import argparse
+import functools
 import re
 import sys
 from collections.abc import Sequence
@@ -35,6 +36,10 @@ _SWITCHES = {
 }
 
 
+def _tagged(flag: str, text: str) -> tuple[str, str]:
+    return flag, text
+
+
 def _parser() -> flags.Parser:
     parser = flags.Parser(
         prog="mlsysc-opt", usage="mlsysc-opt FILE --PASS[=OPTIONS] ...", description=__doc__
@@ -49,7 +54,7 @@ def _parser() -> flags.Parser:
             dest="passes",
             action="append",
             default=[],
-            type=lambda text, name=name: (name, text),
+            type=functools.partial(_tagged, name),
             metavar=metavar,
             help=purpose,
         )
@@ -90,6 +95,7 @@ def _transform(source: Source, args: argparse.Namespace, options: Options) -> st
     from mlsysc.compiler.activity import doing
     from mlsysc.tools.listing import trace
 
+    assert ir.Context.current is not None
     ir.Context.current.allow_unregistered_dialects = args.allow_unregistered_dialect
     with doing(f"parsing {source.name}"):
         module = parsing.parse(source)

@@ -44,7 +44,11 @@ def configure(config: Any, file: str, name: str | None = None) -> None:
     root = Path(file).resolve().parent
     scratch = tempfile.mkdtemp(prefix="mlsysc-lit-")
     owner = os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(scratch, ignore_errors=True))
+
+    @atexit.register
+    def remove_scratch() -> None:
+        if os.getpid() == owner:  # Not in lit's forked workers.
+            shutil.rmtree(scratch, ignore_errors=True)
 
     config.name = name or root.parent.name
     config.test_format = lit.formats.ShTest(execute_external=False)

@@ -1,0 +1,120 @@
+"""Runs a program on example arguments, and compares what it computes with the float64 evaluator."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mlsysc.compiler.messages import counted, refusal
+from mlsysc.compiler.source import Source
+from mlsysc.runtime import Program
+from mlsysc.runtime.arguments import example_shapes
+from mlsysc.runtime.dtypes import DType
+
+Size = int | Sequence[int] | None
+
+# Rows of these lengths are aligned for every copy engine, and no tile divides the larger ones.
+DEFAULT_SIZES = (264, 72, 24, 8)
+_DEFAULT_ELEMENTS = 2**19
+# Integers often say where to read or how long to loop, so they are small and not negative.
+_INTEGER_LIMIT = 16
+GIB = 2**30
+
+
+def _default_shapes(program: Program) -> list[tuple[int, ...] | None]:
+    """The largest default size that keeps arrays with several dynamic extents quick to simulate."""
+    candidates = [example_shapes(program.spec, size) for size in DEFAULT_SIZES]
+    for shapes in candidates:
+        grown = (shape for shape, least in zip(shapes, candidates[-1], strict=True) if shape != least)
+        if all(math.prod(shape or ()) <= _DEFAULT_ELEMENTS for shape in grown):
+            break
+    return shapes
+
+
+def _draw(random: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> Any:
+    if not dtype.is_integer:
+        return random.standard_normal(shape, np.float32).astype(dtype.numpy)
+    low, high = {"i1": (0, 2), "i8": (-_INTEGER_LIMIT, _INTEGER_LIMIT)}.get(dtype.name, (0, _INTEGER_LIMIT))
+    return random.integers(low, high, shape, np.int8).astype(dtype.numpy)
+
+
+def random_arguments(program: Program, size: Size = None, seed: int = 0) -> list[Any]:
+    """Arrays and numbers that the program accepts. `size` gives its dynamic extents."""
+    shapes = _default_shapes(program) if size is None else example_shapes(program.spec, size)
+    values = list(zip(program.spec.arguments, shapes, strict=True))
+    needed = sum(math.prod(shape or ()) * (value.dtype.size + np.float32().nbytes) for value, shape in values)
+    if needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+        message = (
+            f"random inputs of these sizes need {needed / GIB:,.0f} GiB; this machine has {memory // GIB} GiB"
+        )
+        raise refusal(message, "use smaller sizes")
+    random = np.random.default_rng(seed)
+    return [
+        _draw(random, (), value.dtype).item() if shape is None else _draw(random, shape, value.dtype)
+        for value, shape in values
+    ]
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What one call gave: its results in order, and the arguments that it wrote, by position."""
+
+    results: list[Any]
+    written: dict[int, Any]
+
+
+def execute(
+    program: Program, arguments: Sequence[Any], device: str, seed: int = 0, timeout: float | None = None
+) -> Outputs:
+    """Run a program, leaving `arguments` as they are."""
+    written = {
+        v.index: np.array(arguments[v.index]) for v in program.spec.arguments[: len(arguments)] if v.written
+    }
+    given = tuple(written.get(position, argument) for position, argument in enumerate(arguments))
+    return Outputs(list(program.execute(given, None, device, seed, timeout).results), written)
+
+
+def reference_of(program: Program) -> Source | None:
+    """The source that a program was compiled from, if it knows."""
+    text = program.manifest.get("source")
+    return Source.decode(f"<source of {program.name}>", text.encode()) if isinstance(text, str) else None
+
+
+def evaluate(source: Source, arguments: Sequence[Any], function: str | None = None) -> Any:
+    """What a linalg or tile source gives for these arguments, in float64."""
+    from mlsysc.compiler import reference
+    from mlsysc.compiler.diagnostics import session
+    from mlsysc.compiler.parsing import parse
+    from mlsysc.compiler.request import keep_function
+
+    with session():
+        module = parse(source)
+        return reference.evaluate(module, arguments, keep_function(module, function, source.name))
+
+
+def compare(
+    expected: Any, outputs: Outputs, rtol: float | None = None, atol: float | None = None
+) -> dict[str, Any]:
+    """A comparison for each output by name. A tolerance that is left out follows from the types."""
+    if len(expected.results) != len(outputs.results):
+        theirs, ours = (counted(len(side.results), "result") for side in (expected, outputs))
+        raise refusal(f"the reference gives {theirs}, but the program gives {ours}")
+    pairs = {f"result{i}": pair for i, pair in enumerate(zip(expected.results, outputs.results, strict=True))}
+    for position, wanted in expected.written.items():
+        if position not in outputs.written:
+            raise refusal(f"the reference writes arg{position}, but the program does not")
+        pairs[f"arg{position}"] = wanted, outputs.written[position]
+    for name, (wanted, actual) in pairs.items():
+        if np.shape(wanted.values) != np.shape(actual):
+            raise refusal(
+                f"{name} has shape {np.shape(actual)}, but the reference's is {np.shape(wanted.values)}"
+            )
+    return {name: wanted.compare(actual, rtol=rtol, atol=atol) for name, (wanted, actual) in pairs.items()}
+
+
+def failures(comparisons: dict[str, Any]) -> list[str]:
+    """A line for each output that is wrong."""
+    return [f"{name}: {comparison}" for name, comparison in comparisons.items() if not comparison.ok]
