@@ -1,0 +1,20 @@
+"""The instructions, by family. Importing a module registers its handlers."""
+
+from . import (  # noqa: F401
+    atomic,
+    barrier,
+    bits,
+    collective,
+    compare,
+    control,
+    convert,
+    copy,
+    floating,
+    integer,
+    loadstore,
+    mbarrier,
+    mma,
+    move,
+    tma,
+    wgmma,
+)

@@ -1,0 +1,113 @@
+"""Where the bytes of a bulk copy lie, in global and in shared memory (PTX ISA 5.5)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from ..hazards import Violation
+from ..memory import Region, find
+from ..races import Access
+from ..tensormap import Tensor
+from ..values import Array
+from ..warp import Warp
+
+CHUNK = 16  # Bulk copies and swizzles move bytes in units of this many.
+_LINE_SHIFT, _CHUNK_SHIFT = 7, 4
+
+
+def swizzle(offsets: Array, width: int, base_offset: int = 0) -> Array:
+    """XOR the number of a byte's 128-byte line into the number of its chunk."""
+    if not width:
+        return offsets
+    return offsets ^ ((offsets >> _LINE_SHIFT) - base_offset & width // CHUNK - 1) << _CHUNK_SHIFT
+
+
+@lru_cache(maxsize=1024)
+def shared_chunks(start: int, rows: int, row_bytes: int, width: int) -> Array:
+    """The offset of each chunk of a box. A row narrower than the swizzle still takes its whole width."""
+    offsets = start + max(row_bytes, width) * np.arange(rows)[:, None] + np.arange(0, row_bytes, CHUNK)
+    return swizzle(offsets.ravel(), width)
+
+
+@dataclass
+class Span:
+    """The chunks of a box that lie inside its tensor. The last of a row may be cut short."""
+
+    region: Region
+    chunks: int
+    parts: list[tuple[Array, Array, int]]  # Positions in the box, offsets in the region, and bytes used.
+    fill: int = 0  # The byte for whatever is outside.
+
+    def record(self, warp: Warp, access: Access) -> None:
+        for _, offsets, used in self.parts:
+            self.region.record(warp, offsets, used, access)
+
+    def read(self) -> tuple[Array, Array | None]:
+        data, defined = np.full((self.chunks, CHUNK), self.fill, np.uint8), None
+        for positions, offsets, used in self.parts:
+            values, flags = self.region.read(offsets, CHUNK)
+            if used == CHUNK and positions.size == self.chunks:
+                return values, flags
+            data[positions, :used] = values[:, :used]
+            if flags is not None:
+                defined = np.ones_like(data) if defined is None else defined
+                defined[positions, :used] = flags[:, :used]
+        return data, defined
+
+    def write(self, data: Array, defined: Array | None = None) -> None:
+        for positions, offsets, used in self.parts:
+            self.region.write(
+                offsets, data[positions, :used], None if defined is None else defined[positions], CHUNK
+            )
+
+    def first_undefined(self, defined: Array) -> tuple[int, int] | None:
+        """The position in the box and the offset in the region of a byte that is used but not defined."""
+        for positions, offsets, used in self.parts:
+            flags = defined[positions, :used]
+            if not flags.all():
+                row, byte = divmod(int(flags.argmin()), used)
+                return int(positions[row]), int(offsets[row]) + byte
+        return None
+
+
+def listed(region: Region, offsets: Array) -> Span:
+    return Span(region, offsets.size, [(np.arange(offsets.size), offsets, CHUNK)])
+
+
+def tensor_box(warp: Warp, tensor: Tensor, corner: list[int], writes: bool) -> Span:
+    size = tensor.type.size
+    if corner[0] * size % CHUNK:
+        raise Violation(
+            "misaligned",
+            f"{warp.name} starts a TMA copy at element {corner[0]} of a row, which is no multiple of {CHUNK} bytes",
+        )
+    if writes and min(corner) < 0:
+        raise Violation(
+            "out-of-bounds", f"{warp.name} starts a TMA store at negative coordinates {corner[::-1]}"
+        )
+    region, base = find(warp, "global", tensor.address)
+    span = Span(region, tensor.box_bytes // CHUNK, [], 0xFF * tensor.fill_nan)
+
+    # The rows of the box that are inside, by their first chunk's position and offset.
+    row_chunks = step = tensor.box[0] * size // CHUNK
+    positions, offsets = np.zeros(1, np.int64), np.full(1, tensor.address - base + corner[0] * size)
+    for start, box, extent, stride in list(
+        zip(corner, tensor.box, tensor.shape, tensor.strides, strict=True)
+    )[1:]:
+        inside = np.arange(max(0, -start), min(box, extent - start))[:, None]
+        positions = (inside * step + positions).ravel()
+        offsets = ((start + inside) * stride + offsets).ravel()
+        step *= box
+
+    first = max(0, -corner[0] * size // CHUNK)
+    whole, rest = divmod(min(row_chunks * CHUNK, (tensor.shape[0] - corner[0]) * size), CHUNK)
+    for low, high, used in ((first, whole, CHUNK), (max(first, whole), whole + 1, rest)):
+        if offsets.size and low < high and used:
+            columns = np.arange(low, high)
+            chunks = (offsets[:, None] + columns * CHUNK).ravel()
+            region.require(chunks.item(0), chunks.item(-1) + used, f"a TMA copy by {warp.name}", writes)
+            span.parts.append(((positions[:, None] + columns).ravel(), chunks, used))
+    return span
