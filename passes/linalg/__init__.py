@@ -1,0 +1,1 @@
+"""From linalg on whole tensors to `tile`. tile.py is the place to start reading. Internal."""

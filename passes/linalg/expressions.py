@@ -1,0 +1,272 @@
+"""Scalar expressions: what one element of a tensor is, given its position.
+
+Equal expressions are the same object, so whatever two ops have in common is computed once. Besides
+`arith` and `math` ops under their own names, an expression is one of:
+
+    constant     `data` is the number
+    argument     the scalar argument at position `data`
+    dim          the size of an argument; `data` is (position, dimension)
+    axis         a position that ranges from 0 to `extent`
+    start        where the current tile of its operand, an axis, starts
+    flat         (positions..., sizes...): the row-major position in a group of dimensions
+    read         the element of the tensor `data` at the operands
+    carried      what a structured op's output number `data` holds so far
+    reduce       (value, axes...): `value` folded over the axes by the op named `data`
+    dot          (a, b, axes...): the sum of `a * b` over the axes
+    softmax_dot  (scores, values, axis): the sum of `softmax(data * scores) * values` along the axis
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from mlir import ir
+
+from mlsysc.passes.kit import index_type, int_type
+
+FOLDED_OPERANDS = {"reduce": 1, "dot": 2, "softmax_dot": 2}
+"""The kinds that fold over axes, and how many operands come before those axes."""
+LARGE = 256
+"""Where `Expr.size` stops counting. Recursive analyses leave larger expressions alone."""
+PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
+FLOAT_PREDICATES = ("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord",
+                    "ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true")  # fmt: skip
+
+_table: ContextVar[dict[tuple[Any, ...], Expr]] = ContextVar("expressions")
+
+
+@contextmanager
+def new_expressions() -> Iterator[None]:
+    """The scope within which expressions are made and shared."""
+    token = _table.set({})
+    try:
+        yield
+    finally:
+        _table.reset(token)
+
+
+class Expr:
+    """A node of an expression. Build one with `make`, or with the operators, which are for indices."""
+
+    def __init__(self, op: str, operands: tuple[Expr, ...], type: ir.Type, data: Any) -> None:
+        self.op, self.operands, self.type, self.data = op, operands, type, data
+        self.location = ir.Location.current
+        self.bound = operands[FOLDED_OPERANDS[op] :] if op in FOLDED_OPERANDS else ()
+        """The axes that this node folds over."""
+        self.axes: frozenset[Expr] = (
+            frozenset([self]) if op == "axis" else axes_of(operands) - set(self.bound)
+        )
+        """The axes that the value depends on."""
+        self.reads: bool = op == "read" or any(operand.reads for operand in operands)
+        self.size: int = min(LARGE, 1 + sum(operand.size for operand in operands))
+        self.equal_to: Expr | None = None
+        """For a size: another that the program has been checked to make equal."""
+
+    @property
+    def number(self) -> Any:
+        """The number that this is, or None."""
+        return self.data if self.op == "constant" else None
+
+    @property
+    def canonical(self) -> Expr:
+        """The one size that stands for all that are known to equal this one."""
+        size = self
+        while size.equal_to is not None:
+            size = size.equal_to
+        return size
+
+    @property
+    def extent(self) -> Expr:
+        """How many positions an axis has."""
+        return self.data[1].canonical  # type: ignore[no-any-return]
+
+    def __add__(self, other: Expr | int) -> Expr:
+        return apply("arith.addi", self, other)
+
+    def __sub__(self, other: Expr | int) -> Expr:
+        return apply("arith.subi", self, other)
+
+    def __mul__(self, other: Expr | int) -> Expr:
+        return apply("arith.muli", self, other)
+
+    def __floordiv__(self, other: Expr | int) -> Expr:
+        return apply("arith.divui", self, other)
+
+    def __mod__(self, other: Expr | int) -> Expr:
+        return apply("arith.remui", self, other)
+
+    def __and__(self, other: Expr) -> Expr:
+        return apply("arith.andi", self, other)
+
+
+def axes_of(exprs: Iterable[Expr]) -> frozenset[Expr]:
+    """The axes that any of `exprs` depends on."""
+    return frozenset().union(*(expr.axes for expr in exprs))
+
+
+def make(op: str, operands: Sequence[Expr], type: ir.Type, data: Any = None) -> Expr:
+    """The expression with these parts, simplified."""
+    operands = tuple(operands)
+    if (simpler := _simplify(op, operands, type)) is not None:
+        return simpler
+    key = (op, operands, type, repr(data) if op == "constant" else data)  # -0.0 == 0.0, but NaN != NaN.
+    table = _table.get()
+    if key not in table:
+        table[key] = Expr(op, operands, type, data)
+    return table[key]
+
+
+def number(value: float, type: ir.Type | None = None) -> Expr:
+    """A constant, rounded or wrapped to its type, which is `index` by default."""
+    type = index_type() if type is None else type
+    if isinstance(type, ir.FloatType):
+        return make("constant", (), type, ir.FloatAttr.get(type, float(value)).value)
+    bits = type.width if isinstance(type, ir.IntegerType) else 64
+    half = 0 if bits == 1 else 1 << (bits - 1)
+    return make("constant", (), type, (int(value) + half) % (1 << bits) - half)
+
+
+def new_axis(extent: Expr) -> Expr:
+    """A fresh position below `extent`. The only position in a dimension of size one is the constant 0."""
+    if extent.canonical.number == 1:
+        return number(0)
+    return make("axis", (), index_type(), (len(_table.get()), extent))
+
+
+def apply(op: str, first: Expr, *rest: Expr | float) -> Expr:
+    """An op whose operands and result have one type."""
+    others = [item if isinstance(item, Expr) else number(item, first.type) for item in rest]
+    return make(op, (first, *others), first.type)
+
+
+def compare(predicate: str, left: Expr, right: Expr) -> Expr:
+    """An `arith.cmpi` or `arith.cmpf`."""
+    if isinstance(left.type, ir.FloatType):
+        return make("arith.cmpf", (left, right), int_type(1), FLOAT_PREDICATES.index(predicate))
+    return make("arith.cmpi", (left, right), int_type(1), PREDICATES.index(predicate))
+
+
+def predicate_of(expr: Expr) -> str | None:
+    """The predicate of a comparison, or None for anything else."""
+    names = {"arith.cmpi": PREDICATES, "arith.cmpf": FLOAT_PREDICATES}.get(expr.op)
+    return None if names is None else str(names[expr.data])
+
+
+def choose(condition: Expr, when_true: Expr, when_false: Expr) -> Expr:
+    """An `arith.select`."""
+    return make("arith.select", (condition, when_true, when_false), when_true.type)
+
+
+def resize(value: Expr, type: ir.Type) -> Expr:
+    """A float or a signed integer as a wider or narrower one."""
+    if value.type == type:
+        return value
+    widen, narrow = ("extf", "truncf") if isinstance(type, ir.FloatType) else ("extsi", "trunci")
+    return make(f"arith.{widen if bits_of(type) > bits_of(value.type) else narrow}", (value,), type)
+
+
+def bits_of(type: ir.Type) -> int:
+    """The width of a scalar type inside a kernel."""
+    return type.width if isinstance(type, ir.IntegerType | ir.FloatType) else 32
+
+
+def product(sizes: Iterable[Expr]) -> Expr:
+    """The product of sizes."""
+    return math.prod(sizes, start=number(1))  # type: ignore[no-any-return, call-overload]
+
+
+def narrowest(value: Expr) -> Expr:
+    """`value` before any conversions that only widened it."""
+    while value.op in ("arith.extf", "arith.extsi"):
+        value = value.operands[0]
+    return value
+
+
+_FOLDS: dict[str, Callable[..., float]] = {
+    "arith.addi": operator.add,
+    "arith.subi": operator.sub,
+    "arith.muli": operator.mul,
+    "arith.mulf": operator.mul,
+    "arith.negf": operator.neg,
+    "arith.extf": operator.pos,
+    "arith.truncf": operator.pos,
+    "arith.index_cast": operator.pos,
+}
+_FOLDS_OF_POSITIVES: dict[str, Callable[..., float]] = {
+    "arith.divui": operator.floordiv,
+    "arith.remui": operator.mod,
+    "arith.ceildivui": lambda size, step: -(-size // step),
+    "arith.divf": operator.truediv,
+    "arith.sitofp": float,
+    "math.sqrt": math.sqrt,
+    "math.rsqrt": lambda value: value**-0.5,
+}
+_RIGHT_IDENTITIES = {
+    "arith.addi": 0,
+    "arith.subi": 0,
+    "arith.muli": 1,
+    "arith.divui": 1,
+    "arith.ceildivui": 1,
+}
+
+
+def _simplify(op: str, operands: tuple[Expr, ...], type: ir.Type) -> Expr | None:
+    numbers = [operand.number for operand in operands]
+    if None not in numbers:
+        if op in _FOLDS:
+            return number(_FOLDS[op](*numbers), type)
+        if op in _FOLDS_OF_POSITIVES and min(numbers) >= 0 and numbers[-1] > 0:
+            return number(_FOLDS_OF_POSITIVES[op](*numbers), type)
+    identity = 1 if op == "arith.andi" and bits_of(type) == 1 else _RIGHT_IDENTITIES.get(op)
+    if identity is not None and numbers[1] == identity:
+        return operands[0]
+    if identity is not None and numbers[0] == identity and op in ("arith.addi", "arith.muli", "arith.andi"):
+        return operands[1]
+    if op == "arith.select" and numbers[0] is not None:
+        return operands[1 if numbers[0] else 2]
+    if op == "arith.truncf" and operands[0].op == "arith.extf" and operands[0].operands[0].type == type:
+        return operands[0].operands[0]
+    if op == "math.powf" and numbers[1] == 2:
+        return apply("arith.mulf", operands[0], operands[0])
+    return None
+
+
+def postorder(
+    roots: Iterable[Expr], children: Callable[[Expr], Iterable[Expr]] = lambda expr: expr.operands
+) -> list[Expr]:
+    """Each expression under `roots` once, after its children. Chains may be too long for recursion."""
+    order: dict[Expr, None] = {}
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        expr, finished = stack.pop()
+        if finished:
+            order[expr] = None
+        elif expr not in seen:
+            seen.add(expr)
+            stack.append((expr, True))
+            stack.extend((child, False) for child in reversed(list(children(expr))))
+    return list(order)
+
+
+def find(root: Expr, *ops: str) -> list[Expr]:
+    """The expressions of the given kinds under `root`, itself included."""
+    return [expr for expr in postorder([root]) if expr.op in ops]
+
+
+def substitute(root: Expr, mapping: Mapping[Expr, Expr]) -> Expr:
+    """`root` with expressions replaced wherever they stand, as bound axes too."""
+    done: dict[Expr, Expr] = {}
+    for expr in postorder([root], lambda expr: () if expr in mapping else expr.operands):
+        if expr in mapping:
+            done[expr] = mapping[expr]
+            continue
+        operands = tuple(done[operand] for operand in expr.operands)
+        with expr.location:
+            done[expr] = expr if operands == expr.operands else make(expr.op, operands, expr.type, expr.data)
+    return done[root]
