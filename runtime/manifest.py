@@ -68,6 +68,14 @@ class TensorMapParam:
     swizzle: int
     l2_promotion: int
 
+    def driver_names(self, dtype: DType) -> tuple[str, str, str]:
+        """The element type, the swizzle and the promotion, as cuda.h spells them."""
+        return (
+            f"CU_TENSOR_MAP_DATA_TYPE_{dtype.tensor_map}",
+            "CU_TENSOR_MAP_SWIZZLE_" + (f"{self.swizzle}B" if self.swizzle else "NONE"),
+            "CU_TENSOR_MAP_L2_PROMOTION_" + (f"L2_{self.l2_promotion}B" if self.l2_promotion else "NONE"),
+        )
+
 
 Param: TypeAlias = PointerParam | IntegerParam | ScalarParam | TensorMapParam
 

@@ -20,10 +20,10 @@ _WORD_BYTES = 8
 def encode_tensor_map(param: p.TensorMap, dtype: DType, address: int) -> Any:
     """The driver lists axes innermost first, and strides in bytes without the innermost."""
     cuda, spec = api(), param.spec
-    swizzle, promotion = (f"{size}B" if size else "NONE" for size in (spec.swizzle, spec.l2_promotion))
+    element, swizzle, promotion = spec.driver_names(dtype)
     return call(
         "cuTensorMapEncodeTiled",
-        getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{dtype.tensor_map}"),
+        getattr(cuda.CUtensorMapDataType, element),
         len(param.shape),
         address,
         [cuda.cuuint64_t(extent) for extent in reversed(param.shape)],
@@ -32,11 +32,8 @@ def encode_tensor_map(param: p.TensorMap, dtype: DType, address: int) -> Any:
         [cuda.cuuint32_t(extent) for extent in reversed(spec.box)],
         [cuda.cuuint32_t(1)] * len(param.shape),
         cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        getattr(cuda.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
-        getattr(
-            cuda.CUtensorMapL2promotion,
-            f"CU_TENSOR_MAP_L2_PROMOTION_{'L2_' if spec.l2_promotion else ''}{promotion}",
-        ),
+        getattr(cuda.CUtensorMapSwizzle, swizzle),
+        getattr(cuda.CUtensorMapL2promotion, promotion),
         cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         about=f"with shape {param.shape}, strides {param.strides}, box {spec.box} and swizzle {spec.swizzle}",
     )
