@@ -201,7 +201,7 @@ def format_row(row: Mapping[str, Any]) -> str:
 
 def summarize(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """A group that has a failed row gets no mean, which would flatter it."""
-    groups = defaultdict(list)
+    groups: dict[tuple[str, str], list[Any]] = defaultdict(list)
     for row in rows:
         groups[row["group"], row["name"]].append(row.get("ratio"))
     return [

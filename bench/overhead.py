@@ -67,7 +67,7 @@ def command_cost() -> dict[str, float]:
     for _ in range(COMMAND_RUNS):
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "matmul.mlir").write_text(str(LARGE.source()))
-            command = [Path(sys.executable).with_name("mlsysc"), "matmul.mlir", "--target=sm_90a"]
+            command = [str(Path(sys.executable).with_name("mlsysc")), "matmul.mlir", "--target=sm_90a"]
             environment = os.environ | {"MLSYSC_CACHE_DIR": f"{folder}/cache"}
             start = time.perf_counter()
             process = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL)

@@ -1,5 +1,6 @@
 """Check one call's arguments and `out=` against a manifest."""
 
+import math
 import operator
 import re
 from collections.abc import Iterator, Sequence
@@ -19,6 +20,9 @@ from mlsysc.runtime.overlap import check_overlaps
 from mlsysc.runtime.plan import Facts, Layout
 
 Operand: TypeAlias = View | int | float
+
+# Array libraries fail in ways of their own on sizes near 2^63, which no machine could hold anyway.
+_ADDRESS_SPACE = 2**57
 
 
 @dataclass(frozen=True)
@@ -189,10 +193,15 @@ def check_extents(value: Value, shape: tuple[int, ...]) -> None:
             f"{value.name} has shape {shape}, but each extent must be from 0 to {MAX_EXTENT}.\n"
             "note: split the array, or give it another axis"
         )
+    if not value.is_argument and math.prod(shape) * value.dtype.size > _ADDRESS_SPACE:
+        raise LaunchError(f"there is not enough memory for {value.name}, whose shape is {shape}")
 
 
 def example_shapes(manifest: Manifest, size: int | Sequence[int]) -> list[tuple[int, ...] | None]:
-    """Shapes that the program accepts, None for a scalar. `size` gives its free extents, in order."""
+    """Shapes that the program accepts, None for a scalar. `size` gives its free extents.
+
+    They are in the order in which the results have them, and then the arguments: M, N, K for a matmul.
+    """
     same: dict[Expr, Expr] = {}
 
     def root(expr: Expr) -> Expr:
@@ -214,7 +223,9 @@ def example_shapes(manifest: Manifest, size: int | Sequence[int]) -> list[tuple[
                 if kept != merged and isinstance(merged, tuple):
                     same[merged] = kept
     roots = [[root(extent) for extent in value.shape] for value in manifest.arguments]
-    free = list(dict.fromkeys(extent for shape in roots for extent in shape if isinstance(extent, tuple)))
+    of_results = [root(static(x)) for index in manifest.results for x in manifest.values[index].shape]
+    extents = [*of_results, *(extent for shape in roots for extent in shape)]
+    free = list(dict.fromkeys(x for x in extents if isinstance(x, tuple) and x[0] == "dim"))
     numbers = [size] if isinstance(size, int) else list(size)
     if len(numbers) != 1 and len(numbers) != len(free):
         names = ", ".join(f"axis {axis} of {manifest.values[index].name}" for _, index, axis in free)

@@ -76,8 +76,12 @@ def _argument(param: p.Param, operands: list[Any]) -> Any:
         case p.Pointer():
             return sim.Pointer(operands[param.value], offset=param.offset)
         case p.TensorMap():
-            geometry = {"offset": param.offset, "shape": param.shape, "strides": param.strides}
             return sim.TensorMap(
-                operands[param.value], box=param.spec.box, swizzle=param.spec.swizzle, **geometry
+                operands[param.value],
+                box=param.spec.box,
+                swizzle=param.spec.swizzle,
+                offset=param.offset,
+                shape=param.shape,
+                strides=param.strides,
             )
     return operands[param.value]

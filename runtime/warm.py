@@ -21,11 +21,11 @@ from mlsysc.runtime.manifest import Manifest
 MAX_PLANS = 512
 
 
-def _probe_number(number: Any) -> tuple[Hashable, Any]:
+def _probe_number(number: Any) -> tuple[Any, Any]:
     return type(number), number
 
 
-def _probe_numpy_number(number: Any) -> tuple[Hashable, Any]:
+def _probe_numpy_number(number: Any) -> tuple[Any, Any]:
     return type(number), number.item()
 
 

@@ -46,6 +46,9 @@ class Workload:
             for _ in range(count)
         ]
         """The arguments and the `out=` of each call."""
+        outputs = [self._library.view(out) for out in self.sets[0][1] if out is not None]
+        self.bytes_per_call = size + sum(view.nbytes for view in outputs)
+        """With each array moved once."""
 
     def _copy(self, given: Any, array: Any = None) -> Any:
         if not isinstance(given, View):
@@ -64,6 +67,10 @@ class Workload:
                 if view.nbytes:
                     call("cuMemsetD8Async", view.address, POISON, view.nbytes, self._library.stream())
         return program.execute(args, outs, "gpu", 0, self._timeout).results
+
+    def written(self) -> dict[int, Any]:
+        """The arguments that `run` wrote in place, by position."""
+        return {index: self.sets[0][0][index] for index in self._written}
 
     def to_numpy(self, array: Any) -> Any:
         view = self._library.view(array)
@@ -90,7 +97,7 @@ class Workload:
         """`function` gets a set's arguments and then its outputs, as PyTorch tensors."""
         import torch
 
-        sets = [[_as_torch(x) for x in (*args, *outs) if x is not None] for args, outs in self.sets]
+        sets = [[as_torch(x) for x in (*args, *outs) if x is not None] for args, outs in self.sets]
         stream = torch.cuda.Stream(self._gpu.ordinal)
 
         def capture(calls: int) -> timing.Replay:
@@ -108,7 +115,7 @@ class Workload:
         return timing.Contender(capture, len(sets))
 
 
-def _as_torch(operand: Any) -> Any:
+def as_torch(operand: Any) -> Any:
     import torch
 
     return torch.from_dlpack(operand) if hasattr(operand, "__dlpack__") else operand
@@ -118,7 +125,7 @@ def torch_mismatch(result: Any, reference: Any) -> str:
     """Why a result differs from a float64 reference by more than its rounding explains, or nothing."""
     import torch
 
-    result = _as_torch(result)
+    result = as_torch(result)
     tolerance = max(torch.finfo(result.dtype).eps, 1e-3)
     # Sums cancel, so the error of an element near zero follows the size of the typical one.
     allowed = tolerance * (reference.abs() + reference.square().mean().sqrt())

@@ -75,7 +75,10 @@ class Torch(StreamedLibrary):
         return allocate
 
     def copy(self, target: View, source: View) -> None:
-        target.array.detach().copy_(source.array.detach())
+        if self.device == HOST:  # There, one side may be another library's array.
+            super().copy(target, source)
+        else:
+            target.array.detach().copy_(source.array.detach())
 
     def stream(self) -> int:
         return 0 if self.device == HOST else int(self.torch.cuda.current_stream(self.device).cuda_stream)
@@ -121,13 +124,17 @@ NUMPY = NumPy()
 _torch_on, _cupy_on = cache(Torch), cache(CuPy)
 
 
+def _is_instance(array: Any, module: str, name: str) -> bool:
+    return isinstance(array, getattr(sys.modules.get(module), name, ()))
+
+
 def native_library(array: Any) -> Library | None:
     if isinstance(array, np.ndarray | np.generic):
         return NUMPY
-    if isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ())):
+    if _is_instance(array, "torch", "Tensor"):
         if array.device.type not in ("cpu", "cuda"):
             raise Unusable(f"is on the device {array.device}, not on the CPU or a CUDA GPU")
         return _torch_on(array.device.index if array.is_cuda else HOST)
-    if isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ())):
+    if _is_instance(array, "cupy", "ndarray"):
         return _cupy_on(array.device.id)
     return None

@@ -28,6 +28,7 @@ enum { GPUS = 3, KERNELS = 256, DEFAULT_SHARED_BYTES = 48 * 1024, MOST_SHARED_BY
 static const int capabilities[GPUS] = {90, 90, 80}, sm_counts[GPUS] = {132, 114, 108};
 static struct kernel { CUlibrary library; char name[256]; int shared_limit[GPUS]; } kernels[KERNELS];
 static int kernel_count;
+static long capturing, captured, microseconds;
 static __thread int contexts[16], depth;
 
 int mock_version = 13000, mock_busy, mock_allocations, mock_encodings, mock_ptx_loads;
@@ -45,6 +46,8 @@ CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint
   char newer[128];
   snprintf(newer, sizeof newer, "%s_v2", name);
   if (!(*function = dlsym(self, newer))) *function = dlsym(self, name);
+  snprintf(newer, sizeof newer, "%sWithFlags", name);
+  if (!*function) *function = dlsym(self, newer);
   return *function ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 
@@ -180,6 +183,22 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
   }
   REQUIRE(launch.shared_bytes <= DEFAULT_SHARED_BYTES || launch.shared_bytes <= kernel->shared_limit[CURRENT]);
   for (int axis = 0; axis < 3; axis++) REQUIRE(launch.grid[axis] > 0 && launch.grid[axis] % launch.cluster[axis] == 0);
-  if (mock_on_launch) mock_on_launch(&launch);
+  if (capturing) captured += launch.grid[0];
+  else if (mock_on_launch) mock_on_launch(&launch);
   return 0;
 }
+
+/* Time passes only in graphs, where a launch takes a microsecond for each CTA along x. */
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) { IN_CONTEXT; *stream = (CUstream)77; return 0; }
+CUresult cuStreamDestroy(CUstream stream) { return 0; }
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) { capturing = 1, captured = 0; return 0; }
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) { capturing = 0, *graph = (CUgraph)captured; return 0; }
+CUresult cuGraphInstantiate(CUgraphExec *ready, CUgraph graph, unsigned long long flags) { *ready = (CUgraphExec)graph; return 0; }
+CUresult cuGraphDestroy(CUgraph graph) { return 0; }
+CUresult cuGraphExecDestroy(CUgraphExec ready) { return 0; }
+CUresult cuGraphLaunch(CUgraphExec ready, CUstream stream) { IN_CONTEXT; microseconds += (long)ready; return 0; }
+CUresult cuEventCreate(CUevent *event, unsigned flags) { IN_CONTEXT; *event = malloc(sizeof(long)); return 0; }
+CUresult cuEventDestroy(CUevent event) { free(event); return 0; }
+CUresult cuEventRecord(CUevent event, CUstream stream) { *(long *)event = microseconds; return 0; }
+CUresult cuEventQuery(CUevent event) { return cuStreamQuery(0); }
+CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end) { *ms = (*(long *)end - *(long *)start) / 1e3; return 0; }

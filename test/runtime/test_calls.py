@@ -135,8 +135,9 @@ def test_wrong_calls_are_refused(program, draw, call, message):
     assert_array_equal(x, before)
 
 
-def test_a_result_too_large_for_the_host_is_refused(program):
-    huge = np.broadcast_to(np.float32(0), (2**31 - 1, 2**29))
+@pytest.mark.parametrize("columns", [2**20, 2**29])
+def test_a_result_too_large_for_the_host_is_refused(program, columns):
+    huge = np.broadcast_to(np.float32(0), (2**31 - 1, columns))
     with pytest.raises(LaunchError, match="not enough memory"):
         program(huge, huge, 1, device="sim")
 
@@ -172,7 +173,7 @@ def test_dlpack_on_the_host(program, draw):
 
 def test_torch_on_the_host(program, draw):
     torch = pytest.importorskip("torch")
-    x, y = torch.from_numpy(draw(4, 4)).requires_grad_(), draw(4, 4)
+    x, y = torch.from_numpy(draw(4, 4)).requires_grad_(), draw(4, 4).T
     result, total = program(x.T, y, 2, device="sim")
     assert torch.equal(result, 2 * x.T + torch.from_numpy(y))
     assert total.dtype == torch.int32

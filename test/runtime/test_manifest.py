@@ -128,5 +128,7 @@ def test_example_shapes_satisfy_the_requirements(program, edited):
     assert example_shapes(program.spec, [3, 5]) == [(3, 5), (3, 5), None]
     fixed = edited(lambda manifest: manifest["values"][1].update(shape=[9, ["dim", 1, 1]]))
     assert example_shapes(fixed.spec, 4) == [(9, 4), (9, 4), None]
+    turned = edited(lambda manifest: manifest["values"][3]["shape"].reverse())
+    assert example_shapes(turned.spec, [3, 5])[0] == (5, 3)
     with pytest.raises(LaunchError, match=r"2 free sizes \(axis 0 of"):
         example_shapes(program.spec, [1, 2, 3])
