@@ -2,4 +2,7 @@
 
 from mlsysc.dialects.library import context
 
-__all__ = ["context"]
+IR_VERSION = 1
+"""The version of the internal stages, from `pipe` down. A module records it as `mlsysc.version`."""
+
+__all__ = ["IR_VERSION", "context"]

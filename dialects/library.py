@@ -26,6 +26,16 @@ def _handle(wrapper: ir.DialectRegistry | ir.Operation, kind: str) -> ctypes.c_v
 
 
 _library.mlsyscRegisterDialects(_handle(_mlir_libs.get_dialect_registry(), "DialectRegistry"))
+# Without this the bindings look for the op classes under mlir.dialects, and give plain OpViews.
+_mlir_libs._mlir.globals.append_dialect_search_prefix("mlsysc.dialects")
+
+
+def _identity(op: ir.Operation) -> int:
+    return int(_open_capsule(op._CAPIPtr, b"mlir.ir.Operation._CAPIPtr")) >> 4
+
+
+# The bindings compare ops by identity but hash their contents, so an edited op would vanish from a set.
+_mlir_libs._mlir.ir._OperationBase.__hash__ = _identity  # type: ignore[method-assign, assignment]
 
 
 def context() -> ir.Context:

@@ -88,6 +88,8 @@ for _key in (
     ("cluster", _extents("2x1", 8), (1, 1), "Neighbouring work items that share their copies by multicast."),
     ("mma", choice("sync", "wgmma"), "wgmma", "The tensor-core instruction, where a dot's shape allows it."),
     ("epilogue", choice("direct", "tma"), "direct", "Store from registers, or through shared memory by TMA."),
+    ("tf32", switch, False, "Multiply f32 on the tensor cores, which round it to 10 bits."),
+    ("dependent_launch", switch, False, "Set a kernel up while the one before it is still running."),
 ):
     register_key(*_key)
 
@@ -175,3 +177,8 @@ def request_of(op: ir.OpView | ir.Operation) -> Schedule:
     """What the user asked for in the module around `op`."""
     parent = op.operation.parent
     return recorded_on(op) if parent is None else request_of(parent)
+
+
+def record(op: ir.OpView, **choices: Any) -> None:
+    """Add choices to the schedule on a kernel."""
+    (recorded_on(op) | choices).attach(op)

@@ -66,6 +66,11 @@ def is_token(type: ir.Type) -> bool:
     return not isinstance(type, ir.ShapedType) and str(type).startswith("!pipe.token<")
 
 
+def retyped(type: ir.Type, tile: ir.RankedTensorType) -> ir.Type:
+    """`tile`, or a token for it if `type` is a token."""
+    return token_type(tile) if is_token(type) else tile
+
+
 def tile_type(type: ir.Type) -> ir.RankedTensorType | None:
     """The tile that a value of this type is, or is a token for."""
     if isinstance(type, ir.RankedTensorType):

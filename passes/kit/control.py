@@ -12,26 +12,46 @@ from mlsysc.passes.kit.find import Op, terminator
 from mlsysc.passes.kit.values import V, as_value, ceil_div, maximum
 
 
+def _loop(
+    start: ir.Value | int,
+    stop: ir.Value | int,
+    step: ir.Value | int,
+    initial: Sequence[ir.Value],
+    rolled: bool,
+) -> Op:
+    type = next((bound.type for bound in (start, stop, step) if isinstance(bound, ir.Value)), None)
+    loop = scf.ForOp(*(as_value(bound, type) for bound in (start, stop, step)), list(initial))
+    if rolled:
+        loop.attributes["loop_annotation"] = ir.Attribute.parse(
+            "#llvm.loop_annotation<unroll = <disable = true>>"
+        )
+    return loop
+
+
 def for_loop(
     start: ir.Value | int,
     stop: ir.Value | int,
     step: ir.Value | int,
     initial: Sequence[ir.Value],
     build: Callable[[V, list[V]], Sequence[ir.Value]],
+    rolled: bool = False,
 ) -> list[V]:
-    """An `scf.for` whose body is `build(position, carried)`, which returns the next carried values."""
-    type = next((bound.type for bound in (start, stop, step) if isinstance(bound, ir.Value)), None)
-    loop = scf.ForOp(*(as_value(bound, type) for bound in (start, stop, step)), list(initial))
+    """An `scf.for` whose body is `build(position, carried)`, which returns the next carried values.
+
+    Neither LLVM nor ptxas unrolls a `rolled` loop.
+    """
+    loop = _loop(start, stop, step, initial, rolled)
     with ir.InsertionPoint(loop.body):
         scf.YieldOp(list(build(V(loop.induction_variable), [V(value) for value in loop.inner_iter_args])))
     return [V(result) for result in loop.results]
 
 
 @contextmanager
-def each(start: ir.Value | int, stop: ir.Value | int, step: ir.Value | int = 1) -> Iterator[V]:
+def each(
+    start: ir.Value | int, stop: ir.Value | int, step: ir.Value | int = 1, rolled: bool = False
+) -> Iterator[V]:
     """Build the body of an `scf.for` that carries nothing."""
-    type = next((bound.type for bound in (start, stop, step) if isinstance(bound, ir.Value)), None)
-    loop = scf.ForOp(*(as_value(bound, type) for bound in (start, stop, step)))
+    loop = _loop(start, stop, step, [], rolled)
     with ir.InsertionPoint(loop.body):
         yield V(loop.induction_variable)
         scf.YieldOp([])

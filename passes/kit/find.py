@@ -42,6 +42,17 @@ def terminator(block: ir.Block) -> Op:
     return block.operations[len(block.operations) - 1]
 
 
+def previous(op: ir.OpView) -> Op:
+    """The op just before `op` in its block, or None."""
+    ops = list(op.operation.block.operations)
+    return ops[ops.index(op) - 1] if ops[0] != op else None
+
+
+def is_elementwise(op: ir.OpView) -> bool:
+    """Whether `op` is arithmetic that treats each element of a tile alone."""
+    return op.operation.name.startswith(("arith.", "math.")) and len(op.operands) > 0
+
+
 def parent(op: ir.OpView) -> Op:
     """The op directly around `op`, or None."""
     around = op.operation.parent

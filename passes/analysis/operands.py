@@ -1,0 +1,67 @@
+"""The loads that feed dots."""
+
+from mlir import ir
+
+from mlsysc.dialects import pipe, tile
+from mlsysc.passes.analysis.accesses import buffer_of, written_buffers
+from mlsysc.passes.analysis.alignment import may_assume, tma_conditions, widest_run
+from mlsysc.passes.analysis.host import Host
+from mlsysc.passes.kit import Op, Target, closure, constant_value, element_bytes, producer, users, walk
+
+MAX_BOX_EXTENT = 256
+MIN_ASYNC_BYTES = 4
+
+
+def _is_rearrangement(op: Op) -> bool:
+    """A transpose, or a reshape that keeps the rows whole. A buffer needs no change for either."""
+    if isinstance(op, tile.ReshapeOp):
+        return bool(op.input.type.shape[-1] == op.result.type.shape[-1]) and not producer(
+            op.input, tile.TransposeOp
+        )
+    return isinstance(op, tile.TransposeOp)
+
+
+def dots_fed_by(value: ir.Value) -> list[Op]:
+    """The dots that multiply `value`, perhaps transposed."""
+    forms = closure([value], lambda form: [op.result for op in users(form) if _is_rearrangement(op)])
+    return [op for form in forms for op in users(form) if isinstance(op, tile.DotOp) and form in (op.a, op.b)]
+
+
+def origin(operand: ir.Value) -> tuple[ir.Value, bool]:
+    """The value that a dot's operand is a rearrangement of, and whether it is transposed."""
+    transposed = False
+    while (op := producer(operand)) is not None and _is_rearrangement(op):
+        operand, transposed = op.input, transposed ^ isinstance(op, tile.TransposeOp)
+    return operand, transposed
+
+
+def operand_loads(kernel: Op) -> list[Op]:
+    """The loads that can go straight to shared memory: they feed a dot, fill with zero, and are never stale."""
+    written = written_buffers(kernel)
+    return [
+        load
+        for load in walk(kernel, tile.LoadOp)
+        if dots_fed_by(load.result)
+        and buffer_of(load) not in written
+        and (load.fill is None or constant_value(load.fill) == 0)
+    ]
+
+
+def fits_tma(buffer: ir.MemRefType) -> bool:
+    """Whether TMA boxes can cover a buffer."""
+    rows = buffer.shape[:-1]
+    return pipe.panel_width(buffer) > 0 and (len(rows) == 1 or all(n <= MAX_BOX_EXTENT for n in rows))
+
+
+def best_engine(
+    host: Host, target: Target, access: Op, buffer: ir.MemRefType, limit: pipe.Engine = pipe.Engine.TMA
+) -> pipe.Engine:
+    """The fastest engine, up to `limit`, that can copy what a load or an existing copy reads."""
+    source, offsets, bounds = access.source, access.offsets, access.bounds
+    has_tma = limit == pipe.Engine.TMA and target.tma and not bounds and fits_tma(buffer)
+    if has_tma and may_assume(host, tma_conditions(host, access, source, offsets)):
+        return pipe.Engine.TMA
+    run = widest_run(host, source, offsets, bounds, buffer.shape[-1])
+    return (
+        min(limit, pipe.Engine.ASYNC) if run * element_bytes(buffer) >= MIN_ASYNC_BYTES else pipe.Engine.SYNC
+    )

@@ -1,0 +1,231 @@
+"""Who fills and who reads each ring."""
+
+import math
+from dataclasses import dataclass
+
+from mlir import ir
+
+from mlsysc.dialects import pipe, tile
+from mlsysc.dialects.layout import ATOM_ROWS, BANK_ROW_BYTES, Layout, panels, widest_panel
+from mlsysc.dialects.library import is_pure
+from mlsysc.passes.analysis.accesses import buffer_of, written_buffers
+from mlsysc.passes.analysis.dependence import controls, merged_into, sources
+from mlsysc.passes.kit import (
+    Op,
+    before,
+    body,
+    closure,
+    defined_in,
+    element_bytes,
+    enclosing,
+    error,
+    producer,
+    users,
+    walk,
+)
+
+SCRATCH = "pipe.scratch"
+"""Marks a ring that is drained as soon as it is filled, so that it can share memory with its like."""
+
+
+def buffer_for(tile_type: ir.ShapedType) -> ir.MemRefType:
+    """A buffer for a tile, with the widest swizzle that its shape allows."""
+    width = widest_panel(tile_type.shape, element_bytes(tile_type))
+    return pipe.buffer_type(tile_type.shape, tile_type.element_type, width)
+
+
+def buffer_layout(buffer: ir.MemRefType) -> Layout:
+    """Where a buffer's elements are, in bytes from its start."""
+    return panels(buffer.shape, element_bytes(buffer), pipe.panel_width(buffer))
+
+
+def buffer_bytes(buffer: ir.ShapedType) -> int:
+    return math.prod(buffer.shape) * element_bytes(buffer)
+
+
+def buffer_alignment(buffer: ir.MemRefType) -> int:
+    """A swizzle pattern follows the address, and TMA needs 128 bytes in any case."""
+    return max(ATOM_ROWS * pipe.panel_width(buffer), BANK_ROW_BYTES)
+
+
+def padded_bytes(buffer: ir.MemRefType) -> int:
+    """The distance between the slots of a buffer."""
+    return -(-buffer_bytes(buffer) // buffer_alignment(buffer)) * buffer_alignment(buffer)
+
+
+def declare_ring(near: Op, label: str, buffers: list[ir.MemRefType], depth: int = 1) -> ir.Value:
+    """Add a ring to the kernel around `near`, numbering the label if it is taken."""
+    kernel = enclosing(near, pipe.KernelOp)
+    taken = {ring.label.value for ring in rings_of(kernel)}
+    name = next(
+        name for name in (label, *(f"{label}{n + 1}" for n in range(len(taken)))) if name not in taken
+    )
+    with before(roles_of(kernel)[0]), near.location:
+        ring: ir.Value = pipe.ring(pipe.RingType(depth, tuple(buffers)).type(), name)
+    return ring
+
+
+def acquire(ring: ir.Value) -> list[ir.Value]:
+    """Build a `pipe.acquire` and give its buffers."""
+    return list(pipe.AcquireOp(list(pipe.RingType.of(ring).buffers), ring).results)
+
+
+def wait(ring: ir.Value) -> list[ir.Value]:
+    """Build a `pipe.wait` and give its buffers."""
+    return list(pipe.WaitOp(list(pipe.RingType.of(ring).buffers), ring).results)
+
+
+def rings_of(kernel: Op) -> list[Op]:
+    return [op for op in body(kernel).operations if isinstance(op, pipe.RingOp)]
+
+
+def roles_of(kernel: Op) -> list[Op]:
+    return [op for op in body(kernel).operations if isinstance(op, pipe.RoleOp)]
+
+
+def role_of(op: Op) -> Op:
+    """The role that `op` is in."""
+    role = enclosing(op, pipe.RoleOp)
+    if role is None:
+        raise error(op, f"{op.operation.name} must be inside a pipe.role")
+    return role
+
+
+def cluster_shape(kernel: Op) -> tuple[int, ...]:
+    return (1, 1) if kernel.cluster is None else tuple(kernel.cluster)
+
+
+def ops_on(ring: ir.Value, kind: type) -> list[Op]:
+    """The acquires, commits, waits or releases of a ring."""
+    return [user for user in users(ring) if isinstance(user, kind)]
+
+
+def slot_users(slot: Op) -> list[Op]:
+    """The ops that use the buffers of an acquire or a wait, in later iterations too."""
+    return list(
+        dict.fromkeys(user for buffer in closure(slot.results, merged_into) for user in users(buffer))
+    )
+
+
+@dataclass(frozen=True)
+class Fill:
+    """One acquire, the copies and writes into its slot, and its commit."""
+
+    acquire: Op
+    writers: tuple[Op, ...]
+    commit: Op
+
+    @staticmethod
+    def of(acquire: Op) -> "Fill":
+        ops = list(acquire.operation.block.operations)
+        later = ops[ops.index(acquire) + 1 :]
+        end = next(
+            (
+                op
+                for op in later
+                if isinstance(op, pipe.CommitOp | pipe.AcquireOp) and op.ring == acquire.ring
+            ),
+            None,
+        )
+        if not isinstance(end, pipe.CommitOp):
+            raise error(
+                acquire,
+                "this slot is never committed",
+                "commit it in the same block, before the next acquire",
+            )
+        between, writers = later[: later.index(end)], slot_users(acquire)
+        for writer in writers:
+            if writer not in between or not isinstance(writer, pipe.CopyAsyncOp | pipe.WriteOp):
+                raise error(
+                    writer,
+                    "an acquired buffer can only be filled, directly between its acquire and its commit",
+                )
+        return Fill(acquire, tuple(op for op in between if op in writers), end)
+
+    @property
+    def ops(self) -> list[Op]:
+        return [self.acquire, *self.writers, self.commit]
+
+    @property
+    def is_copy(self) -> bool:
+        return bool(self.writers) and all(isinstance(op, pipe.CopyAsyncOp) for op in self.writers)
+
+    def needs(self) -> list[ir.Value]:
+        """The values inside the role that say what is copied, and when."""
+        direct = [v for op in self.writers for v in op.operands if not pipe.is_buffer(v.type)]
+        role = role_of(self.acquire)
+        return [value for value in sources([*direct, *controls(self.acquire)]) if defined_in(value, role)]
+
+    def is_independent(self) -> bool:
+        """Whether these copies can run ahead of the role: they need no tile, and no memory that it writes."""
+        written = written_buffers(enclosing(self.acquire, pipe.KernelOp))
+
+        def is_repeatable(value: ir.Value) -> bool:
+            op = producer(value)
+            if isinstance(op, tile.LoadOp) and buffer_of(op) in written:
+                return False
+            is_scalar = isinstance(value.type, ir.IntegerType | ir.IndexType | ir.FloatType)
+            return is_scalar and (
+                op is None or bool(op.regions) or isinstance(op, tile.LoadOp) or is_pure(op)
+            )
+
+        reads_constants = self.is_copy and all(buffer_of(copy) not in written for copy in self.writers)
+        return reads_constants and all(map(is_repeatable, self.needs()))
+
+
+def fills_in(root: Op) -> list[Fill]:
+    return [Fill.of(op) for op in walk(root, pipe.AcquireOp)]
+
+
+@dataclass(frozen=True)
+class RingUse:
+    """All that a kernel does with one ring."""
+
+    ring: Op
+    fills: tuple[Fill, ...]
+    readers: tuple[Op, ...]
+    producer: Op
+    consumers: tuple[Op, ...]
+
+    @staticmethod
+    def of(ring: Op) -> "RingUse":
+        fills = tuple(map(Fill.of, ops_on(ring.result, pipe.AcquireOp)))
+        waits = ops_on(ring.result, pipe.WaitOp)
+        producers = {role_of(fill.acquire) for fill in fills}
+        if len(producers) != 1 or not waits:
+            raise error(
+                ring,
+                f'the ring "{ring.label.value}" needs one role that acquires it and at least one that waits on it',
+            )
+        readers = tuple(reader for op in waits for reader in slot_users(op))
+        return RingUse(ring, fills, readers, producers.pop(), tuple(dict.fromkeys(map(role_of, waits))))
+
+    @property
+    def type(self) -> pipe.RingType:
+        return pipe.RingType.of(self.ring.result)
+
+    @property
+    def engines(self) -> set[pipe.Engine]:
+        """What fills the ring. A write from registers counts as a synchronous copy."""
+        return {engine_of(writer) for fill in self.fills for writer in fill.writers}
+
+    @property
+    def is_local(self) -> bool:
+        """Whether one role fills the ring by plain stores and reads it itself: that needs no mbarrier."""
+        return self.consumers == (self.producer,) and self.engines <= {pipe.Engine.SYNC}
+
+    @property
+    def is_multicast(self) -> bool:
+        return any("multicast" in writer.attributes for fill in self.fills for writer in fill.writers)
+
+    def is_read_by(self, *kinds: type) -> bool:
+        return any(isinstance(reader, kinds) for reader in self.readers)
+
+
+def engine_of(writer: Op) -> pipe.Engine:
+    return pipe.Engine(writer.engine.value) if isinstance(writer, pipe.CopyAsyncOp) else pipe.Engine.SYNC
+
+
+def set_depth(ring: ir.Value, depth: int) -> None:
+    """Change the number of slots in a ring."""
+    ring.set_type(pipe.RingType(depth, pipe.RingType.of(ring).buffers).type())

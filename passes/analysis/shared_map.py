@@ -1,0 +1,46 @@
+"""Places a kernel's rings in shared memory."""
+
+from dataclasses import dataclass, field
+
+from mlsysc.passes.analysis.rings import SCRATCH, RingUse, buffer_alignment, padded_bytes, rings_of
+from mlsysc.passes.kit import Op
+
+BARRIER_BYTES = 8
+
+
+@dataclass
+class SharedMap:
+    """Byte offsets: of each buffer's first slot, and of a ring's `full` and then `empty` barriers."""
+
+    buffers: dict[Op, list[int]] = field(default_factory=dict)
+    barriers: dict[Op, int] = field(default_factory=dict)
+    size: int = 0
+
+    def take(self, size: int, alignment: int) -> int:
+        start = -(-self.size // alignment) * alignment
+        self.size = start + size
+        return start
+
+
+def place_rings(kernel: Op) -> SharedMap:
+    """Buffers first, since they need the most alignment, then each role's scratch space, then barriers."""
+    placed = SharedMap()
+    uses = [RingUse.of(ring) for ring in rings_of(kernel)]
+    scratch: dict[Op, list[RingUse]] = {}
+    for use in uses:
+        if SCRATCH in use.ring.attributes and use.is_local and use.type.depth == len(use.type.buffers) == 1:
+            scratch.setdefault(use.producer, []).append(use)
+        else:
+            sizes = [
+                (use.type.depth * padded_bytes(buffer), buffer_alignment(buffer))
+                for buffer in use.type.buffers
+            ]
+            placed.buffers[use.ring] = [placed.take(*size) for size in sizes]
+    for sharing in scratch.values():
+        buffers = [use.type.buffers[0] for use in sharing]
+        start = placed.take(max(map(padded_bytes, buffers)), max(map(buffer_alignment, buffers)))
+        placed.buffers |= {use.ring: [start] for use in sharing}
+    for use in uses:
+        if not use.is_local:
+            placed.barriers[use.ring] = placed.take(2 * use.type.depth * BARRIER_BYTES, BARRIER_BYTES)
+    return placed

@@ -1,0 +1,171 @@
+"""Completes each kernel's schedule, so that every later pass finds its choice in the IR.
+
+    tile.grid ... {mlsysc.schedule = "tile=128x256x64"}
+becomes
+    tile.grid ... {mlsysc.schedule = "tile=128x256x64,stages=4,copy=tma,persistent=1,..."}
+
+Each key that the user left open is chosen to suit those before it, from the kernel's dots and loads and
+the target's limits. The reasons are kept beside the schedule, for `mlsysc explain`.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from mlir import ir
+from mlir.dialects import scf
+
+from mlsysc.dialects import pipe, tile
+from mlsysc.dialects.schedule import KEYS, recorded_on
+from mlsysc.dialects.target import KIB, WARP_SIZE, WARPGROUP_WARPS, targets_with
+from mlsysc.passes.analysis.alignment import is_general
+from mlsysc.passes.analysis.host import Host
+from mlsysc.passes.analysis.mma import WGMMA_ROWS
+from mlsysc.passes.analysis.operands import best_engine, operand_loads, origin
+from mlsysc.passes.analysis.rings import buffer_bytes, buffer_for
+from mlsysc.passes.heuristic.reasons import add_reasons
+from mlsysc.passes.kit import (
+    Op,
+    Schedule,
+    enclosing,
+    error,
+    register_pass,
+    request_of,
+    schedule_of,
+    target_of,
+    walk,
+)
+
+WARPGROUP_THREADS = WARPGROUP_WARPS * WARP_SIZE
+ELEMENTS_PER_THREAD = 32
+"""What a thread should hold of the largest tile, in a kernel without dots."""
+MAX_ACCUMULATORS_PER_THREAD = 192
+MAX_STAGES = 8
+RESERVED_BYTES = 2 * KIB
+"""Shared memory kept for barriers and small conversions."""
+STAGING_BYTES = 16 * KIB
+"""The least shared memory that makes a staged epilogue worthwhile."""
+RASTER_ROWS = 8
+
+_NEEDS = (
+    ("copy", "tma", "tma"),
+    ("epilogue", "tma", "tma"),
+    ("mma", "wgmma", "wgmma"),
+    ("dependent_launch", True, "dependent_launch"),
+)
+_FOR_ANY_SIZES = Schedule.parse("stages=1,copy=sync,warp_specialize=0,cluster=1x1,epilogue=direct")
+
+
+@register_pass("choose-schedule")
+@dataclass(frozen=True)
+class ChooseSchedule:
+    """Choose the schedule keys that the user left open."""
+
+    def run(self, module: ir.Module) -> None:
+        for grid in walk(module, tile.GridOp):
+            _check_request(grid)
+            choices = _Choices(grid)
+            choices.schedule.attach(grid)
+            add_reasons(grid, choices.reasons)
+        for kernel in walk(module, pipe.KernelOp):  # Written by hand: do only what was asked.
+            plain = Schedule(**{name: key.default for name, key in KEYS.items()})
+            (plain | schedule_of(kernel)).attach(kernel)
+
+
+def _check_request(grid: Op) -> None:
+    request, target = request_of(grid), target_of(grid)
+    lacking = [
+        (key, has) for key, value, has in _NEEDS if request.get(key) == value and not getattr(target, has)
+    ]
+    if request.cluster != (1, 1) and not target.clusters:
+        lacking.append(("cluster", "clusters"))
+    for key, capability in lacking:
+        asked = Schedule(**{key: request[key]})
+        raise error(grid, f"{target.name} cannot do {asked}", f"it needs one of {targets_with(capability)}")
+    if "ctas" in request and request.get("persistent") is False:
+        raise error(
+            grid, "ctas limits a persistent kernel, but persistent=0", "leave out one of the two keys"
+        )
+    dots = walk(grid, tile.DotOp)
+    if "tile" in request and "tile" not in recorded_on(grid) and dots:
+        shapes = [(*dot.result.type.shape, dot.a.type.shape[1]) for dot in dots]
+        if request.tile not in shapes:
+            written, asked = Schedule(tile=shapes[0]), Schedule(tile=request.tile)
+            raise error(dots[0], f"{asked} contradicts this dot, which has {written}", "leave the key out")
+
+
+def count_consumers(grid: Op) -> tuple[int, str]:
+    """How many warpgroups should hold a grid's tiles, and why."""
+    dots = walk(grid, tile.DotOp)
+    if not dots:
+        tiles = [r.type for op in walk(grid) for r in op.results if isinstance(r.type, ir.RankedTensorType)]
+        largest = max((math.prod(tile.shape) for tile in tiles), default=1)
+        count = next(n for n in (4, 2, 1) if n == 1 or largest >= n * WARPGROUP_THREADS * ELEMENTS_PER_THREAD)
+        return count, f"the largest tile has {largest} elements"
+    rows, columns = max((dot.result.type.shape for dot in dots), key=math.prod)
+    count = next(n for n in (2, 3, 1) if max(rows // WGMMA_ROWS, 1) % n == 0)
+    if rows * columns > WARPGROUP_THREADS * MAX_ACCUMULATORS_PER_THREAD:
+        count = max(count, 2)
+    return count, f"warpgroups share the {rows}x{columns} accumulator, {WGMMA_ROWS} rows at a time"
+
+
+class _Choices:
+    """The schedule of one grid, as it grows."""
+
+    def __init__(self, grid: Op) -> None:
+        self.grid, self.target, self.host = grid, target_of(grid), Host(grid)
+        self.schedule = schedule_of(grid)
+        self.reasons = dict.fromkeys(request_of(grid), "asked for")
+        self.dots = walk(grid, tile.DotOp)
+        self.loads = operand_loads(grid)
+        self.streamed = [load for load in self.loads if enclosing(load, scf.ForOp)]
+        if is_general(self.host.function):
+            self.schedule |= _FOR_ANY_SIZES
+            self.reasons |= dict.fromkeys(_FOR_ANY_SIZES, "this variant takes any sizes and alignment")
+        self._choose_all()
+
+    def choose(self, key: str, value: Any, reason: str) -> None:
+        if key not in self.schedule:
+            self.schedule |= {key: value}
+            self.reasons[key] = reason
+
+    def _choose_all(self) -> None:
+        target = self.target
+        self.choose(
+            "mma", "wgmma" if target.wgmma else "sync", f"the widest MMA that is used on {target.name}"
+        )
+        self.choose("consumers", *count_consumers(self.grid))
+        engines = [best_engine(self.host, target, load, buffer_for(load.result.type)) for load in self.loads]
+        best = max(engines, default=pipe.Engine.SYNC)
+        self.choose("copy", best.name.lower(), "the fastest engine that the operands' alignment allows")
+        by_tma = self.schedule.copy == "tma" and bool(self.streamed) and set(engines) == {pipe.Engine.TMA}
+        overlaps = by_tma and target.sets_registers and self.schedule.consumers < 4
+        self.choose(
+            "warp_specialize", overlaps, "pays when one thread can start all of a loop's copies by TMA"
+        )
+        staged = target.tma and bool(self.dots) and self.schedule.copy == "tma"
+        self.choose(
+            "epilogue", "tma" if staged else "direct", "an MMA's fragments are too narrow to store well"
+        )
+        self._choose_stages()
+        persistent = self.schedule.warp_specialize or "ctas" in self.schedule
+        self.choose("persistent", persistent, "a producer can load the next item during this one's epilogue")
+        self.choose(
+            "raster", RASTER_ROWS if self.streamed else 1, "items in flight share rows and columns in L2"
+        )
+        self.choose("cluster", (1, 1), "no operand is worth a multicast")
+        self.choose("dependent_launch", target.dependent_launch, "hides the launch behind the kernel before")
+
+    def _choose_stages(self) -> None:
+        stage = sum(buffer_bytes(load.result.type) for load in self.streamed)
+        if not stage:
+            self.choose("stages", 1, "no loop copies operands")
+            return
+        held = sum(buffer_bytes(load.result.type) for load in self.loads) - stage
+        loaded = [load.result for load in self.loads]
+        held += sum(buffer_bytes(dot.b.type) for dot in self.dots if origin(dot.b)[0] not in loaded)
+        held += RESERVED_BYTES + (STAGING_BYTES if self.schedule.epilogue == "tma" else 0)
+        room = self.target.shared_bytes - held
+        most = MAX_STAGES if self.schedule.warp_specialize else 2 if self.schedule.copy == "sync" else 4
+        count = max(min(room // stage, most), 1)
+        self.choose("stages", count, f"a stage takes {stage / KIB:g} KiB, and {room / KIB:g} KiB are free")

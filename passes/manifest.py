@@ -1,0 +1,48 @@
+"""The manifest as an attribute of the module, so that the lowest stages need nothing beside their IR."""
+
+from typing import Any
+
+from mlir import ir
+
+from mlsysc.passes.kit import error
+
+ATTRIBUTE = "mlsysc.manifest"
+FORMAT = "mlsysc-manifest"
+VERSION = 1
+
+
+def attach_manifest(module: ir.Module, manifest: dict[str, Any]) -> None:
+    """Store JSON data on the module."""
+    module.operation.attributes[ATTRIBUTE] = to_attribute(manifest)
+
+
+def manifest_of(module: ir.Module) -> dict[str, Any]:
+    """The module's manifest as JSON data."""
+    attributes = module.operation.attributes
+    if ATTRIBUTE not in attributes or not isinstance(attributes[ATTRIBUTE], ir.DictAttr):
+        raise error(module.operation, f"the module has no function to compile and no {ATTRIBUTE} dictionary")
+    return {"format": FORMAT, "version": VERSION, **to_json(attributes[ATTRIBUTE], module.operation)}
+
+
+def to_attribute(data: Any) -> ir.Attribute:
+    if isinstance(data, dict):
+        return ir.DictAttr.get({key: to_attribute(item) for key, item in data.items()})
+    if isinstance(data, list | tuple):
+        return ir.ArrayAttr.get([to_attribute(item) for item in data])
+    if isinstance(data, bool):
+        return ir.BoolAttr.get(data)
+    if isinstance(data, int):
+        return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), data)
+    return ir.StringAttr.get(data)
+
+
+def to_json(attribute: ir.Attribute, holder: ir.Operation) -> Any:
+    if isinstance(attribute, ir.DictAttr):
+        return {entry.name: to_json(entry.attr, holder) for entry in attribute}
+    if isinstance(attribute, ir.ArrayAttr):
+        return [to_json(item, holder) for item in attribute]
+    if isinstance(attribute, ir.StringAttr):
+        return attribute.value_bytes.decode(errors="replace")
+    if isinstance(attribute, ir.BoolAttr | ir.IntegerAttr):
+        return attribute.value
+    raise error(holder, f"{ATTRIBUTE} holds only dictionaries, arrays, strings and integers, not {attribute}")

@@ -1,0 +1,1 @@
+"""Passes on rings, roles, MMAs and layouts."""

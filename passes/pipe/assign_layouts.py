@@ -1,0 +1,199 @@
+"""Gives every tile a layout: which thread and register hold each element.
+
+    %p = math.exp %s : tensor<128x128xf32>
+becomes
+    %p = math.exp %s : tensor<128x128xf32, #layout>
+
+Layouts spread from the MMAs, whose instructions fix them, and then from the loads and stores, which want
+neighbouring threads on neighbouring bytes. Where two layouts meet, a tile that is cheap to make is made
+again, and any other gets a `tile.convert_layout`.
+"""
+
+import heapq
+import itertools
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import arith, scf, tensor
+
+from mlsysc.dialects import pipe, tile
+from mlsysc.dialects.layout import CHUNK_BYTES, Layout, coalesced
+from mlsysc.passes.analysis.layouts import Derive, fragments_of, is_tile, same, ties
+from mlsysc.passes.analysis.registers import check_accumulators_fit
+from mlsysc.passes.kit import (
+    Op,
+    after,
+    clone,
+    element_bytes,
+    erase_dead_ops,
+    error,
+    is_elementwise,
+    producer,
+    register_pass,
+    users,
+    walk,
+)
+
+_MADE_FROM_NOTHING = (arith.ConstantOp, tensor.SplatOp, tile.IotaOp, pipe.ReadOp)
+_REARRANGING = (tile.BroadcastOp, tile.TransposeOp, tile.ReshapeOp)
+
+
+@register_pass("assign-layouts")
+@dataclass(frozen=True)
+class AssignLayouts:
+    """Propagate layouts from MMAs and memory accesses to all tiles."""
+
+    def run(self, module: ir.Module) -> None:
+        for role in walk(module, pipe.RoleOp):
+            assignment = _Assignment(role)
+            assignment.spread_from_anchors()
+            assignment.spread_defaults()
+            assignment.rewrite()
+            erase_dead_ops(role)
+            check_accumulators_fit(role)
+
+
+class _Assignment:
+    def __init__(self, role: Op) -> None:
+        self.role, self.ops = role, walk(role)
+        self.mmas = {op: fragments_of(op) for op in self.ops if isinstance(op, tile.DotOp | pipe.MmaOp)}
+        self.layouts: dict[ir.Value, Layout] = {}
+        self.tiles: list[ir.Value] = []
+        self.cheap: set[ir.Value] = set()
+        self.remade: dict[tuple[ir.Value, Layout], ir.Value] = {}
+        self.links: dict[ir.Value, list[tuple[ir.Value, Derive]]] = defaultdict(list)
+        for op in self.ops:
+            self._link(op)
+
+    def _link(self, op: Op) -> None:
+        carried = list(op.inner_iter_args) if isinstance(op, scf.ForOp) else []
+        self.tiles += filter(is_tile, (*op.results, *carried))
+        for twins in zip(op.results, carried, strict=False) if carried else itertools.pairwise(op.results):
+            if all(map(is_tile, twins)) and (carried or is_elementwise(op)):
+                self.links[twins[0]].append((twins[1], same))
+                self.links[twins[1]].append((twins[0], same))
+        for tie in ties(op):
+            if tie.forward:
+                self.links[tie.operand].append((tie.leader, tie.forward))
+            if tie.backward:
+                self.links[tie.leader].append((tie.operand, tie.backward))
+        derived = is_elementwise(op) or isinstance(op, _REARRANGING)
+        if isinstance(op, _MADE_FROM_NOTHING) or (
+            derived and all(v in self.cheap for v in filter(is_tile, op.operands))
+        ):
+            self.cheap.update(op.results)
+
+    def _spread(self, seeds: list[tuple[ir.Value, Layout]], through_transposes: bool = True) -> None:
+        """Breadth first, but following ties of equality before derived ones, and those of cheap tiles last."""
+        order = itertools.count()
+        queue = [(0, next(order), value, layout) for value, layout in seeds]
+        while queue:
+            _, _, value, layout = heapq.heappop(queue)
+            if value in self.layouts:
+                continue
+            self.layouts[value] = layout
+            for other, derive in self.links[value]:
+                if other not in self.layouts and (through_transposes or derive is not Layout.transposed):
+                    rank = 2 if value in self.cheap else 0 if derive is same else 1
+                    if (derived := derive(layout)) is not None:
+                        heapq.heappush(queue, (rank, next(order), other, derived))
+
+    def spread_from_anchors(self) -> None:
+        seeds = [(op.result, fragments.acc) for op, fragments in self.mmas.items()]
+        seeds += [(value, layout) for value in self.tiles if (layout := self._written_layout(value))]
+        self._spread(seeds)
+        self._spread([(op.operands[position], layout) for op, position, layout in self._mma_operands()])
+
+    def _written_layout(self, value: ir.Value) -> Layout | None:
+        layout = Layout.of(ir.RankedTensorType(pipe.tile_type(value.type)))
+        if layout is not None and not layout.covers(self.role.warps.value):
+            raise error(
+                producer(value) or self.role,
+                f"the layout of {value.type} does not use each of the role's {self.role.warps.value} warps and their lanes once",
+            )
+        return layout
+
+    def _mma_operands(self) -> list[tuple[Op, int, Layout]]:
+        wanted = [(op, n, layout) for op, f in self.mmas.items() for n, layout in enumerate((f.a, f.b))]
+        return [(op, position, layout) for op, position, layout in wanted if is_tile(op.operands[position])]
+
+    def spread_defaults(self) -> None:
+        """The largest tiles go first, and among them those that are loaded or stored in the narrowest type."""
+
+        def priority(value: ir.Value) -> tuple[int, int, bool, int]:
+            accessed = producer(value, tile.LoadOp) or any(
+                isinstance(op, tile.StoreOp) for op in users(value)
+            )
+            return -math.prod(value.type.shape), -value.type.rank, not accessed, element_bytes(value.type)
+
+        for value in sorted((value for value in self.tiles if value not in self.layouts), key=priority):
+            if value not in self.layouts:
+                run = CHUNK_BYTES // element_bytes(value.type)
+                self._spread(
+                    [(value, coalesced(value.type.shape, run, self.role.warps.value))],
+                    through_transposes=False,
+                )
+
+    def rewrite(self) -> None:
+        for (
+            op
+        ) in self.ops:  # What an op computes one way is what it gives, whatever reached its result first.
+            for tie in ties(op):
+                if tie.backward is None and tie.forward is not None:
+                    derived = tie.forward(self.layouts[tie.operand])
+                    if derived is None:
+                        raise error(
+                            op, f"this part of {tie.operand.type} is not in the same threads as the whole"
+                        )
+                    self.layouts[tie.leader] = derived
+            if isinstance(op, scf.ForOp):
+                pairs = zip(op.results, op.inner_iter_args, strict=True)
+                self.layouts |= {
+                    result: self.layouts[carried] for result, carried in pairs if is_tile(result)
+                }
+        for value, layout in self.layouts.items():
+            _set_layout(value, layout)
+        for op, position, layout in self._mma_operands():
+            op.operands[position] = self._in_layout(op.operands[position], layout, op)
+        for op in self.ops:
+            self._satisfy(op)
+
+    def _satisfy(self, op: Op) -> None:
+        for tie in ties(op):
+            if tie.backward and (wanted := tie.backward(self.layouts[tie.leader])):
+                tie.user.operands[tie.position] = self._in_layout(tie.operand, wanted, tie.user)
+
+    def _in_layout(self, value: ir.Value, layout: Layout, user: Op) -> ir.Value:
+        if self.layouts[value] == layout:
+            return value
+        if (value, layout) not in self.remade:
+            maker = producer(value)
+            if value in self.cheap:
+                with after(maker):
+                    copy = clone(maker, {})
+                for result in copy.results:
+                    self.layouts[result] = layout
+                    _set_layout(result, layout)
+                self.cheap.update(copy.results)
+                self._satisfy(copy)
+                made = copy.results[ir.OpResult(value).result_number]
+            else:
+                start = (
+                    ir.InsertionPoint.after(maker) if maker else ir.InsertionPoint.at_block_begin(value.owner)
+                )
+                with start, user.location:
+                    made = tile.convert_layout(layout.tensor(value.type.element_type), value)
+                self.layouts[made] = layout
+            self.remade[value, layout] = made
+        return self.remade[value, layout]
+
+
+def _set_layout(value: ir.Value, layout: Layout) -> None:
+    type = layout.tensor(ir.ShapedType(pipe.tile_type(value.type)).element_type)
+    value.set_type(pipe.retyped(value.type, type))
+    if (op := producer(value, arith.ConstantOp)) is not None:
+        op.attributes["value"] = ir.DenseElementsAttr.get_splat(
+            type, op.attributes["value"].get_splat_value()
+        )

@@ -1,0 +1,62 @@
+"""Overlaps the iterations of each loop that copies through rings.
+
+    for k: acquire, copy(k), commit; wait; mma; mma_wait; release
+becomes, with three stages,
+    copy(0); copy(1)
+    for k: wait; mma(k); release after mma(k - 1); if k + 2 < n: copy(k + 2)
+
+The rings get `stages` slots. `plan.py` decides when each op runs and `expand.py` rewrites the loop. Where
+a producer role will take the copies, they stay in place: that role runs ahead by itself.
+"""
+
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import scf
+
+from mlsysc.dialects import pipe
+from mlsysc.dialects.schedule import record
+from mlsysc.passes.analysis.rings import Fill, fills_in, set_depth
+from mlsysc.passes.kit import Op, erase_dead_ops, parent, register_pass, schedule_of, users, walk
+from mlsysc.passes.pipe.carry_tokens import carry_tokens
+from mlsysc.passes.pipe.expand import expand
+from mlsysc.passes.pipe.plan import Plan, has_plan, plan_loop
+
+
+@register_pass("pipeline")
+@dataclass(frozen=True)
+class Pipeline:
+    """Start each loop's copies some iterations before their use, and keep its MMAs running."""
+
+    stages: int = 0
+    """Slots in each ring. The default is the schedule's `stages`, or 3."""
+    expand: bool = True
+    """With false, only plan: leave the stages and the order as attributes."""
+
+    def run(self, module: ir.Module) -> None:
+        for kernel in walk(module, pipe.KernelOp):
+            schedule = schedule_of(kernel)
+            depth = self.stages or schedule.get("stages", 3)
+            for loop in reversed(walk(kernel, scf.ForOp)):  # Inner loops first: expanding a loop clones them.
+                fills = _single_slot_fills(loop)
+                if fills and depth > 1:
+                    record(kernel, stages=depth)
+                    for fill in fills:
+                        set_depth(fill.acquire.ring, depth)
+                    if not has_plan(loop):
+                        loop = carry_tokens(loop, [fill.acquire.ring for fill in fills])
+                        plan_loop(loop, fills, depth, schedule.warp_specialize).attach()
+                if self.expand and (plan := Plan.take(loop)):
+                    expand(loop, plan)
+            erase_dead_ops(kernel)
+
+
+def _single_slot_fills(loop: Op) -> list[Fill]:
+    """The copies whose rings have one slot, which each iteration of this loop fills and drains once."""
+    return [
+        fill
+        for fill in fills_in(loop)
+        if pipe.RingType.of(fill.acquire.ring).depth == 1
+        and [parent(op) for op in users(fill.acquire.ring)] == [loop] * 4
+        and fill.is_independent()
+    ]

@@ -1,0 +1,149 @@
+"""Stores the results of MMAs through shared memory, a panel at a time, by TMA.
+
+    tile.store %result, %C[%i, %j]
+becomes, for each 128-byte panel of columns,
+    pipe.write (pipe.slice %result) to (pipe.acquire %staging); pipe.commit %staging
+    pipe.store_async (pipe.wait %staging) to %C[%i, %j + panel]; pipe.release %staging
+
+The elementwise ops before the store are cut into the same panels, so that one panel is computed while
+the one before it is on its way. Where a warp holds whole rows, it stores them without waiting for others.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import arith, scf
+
+from mlsysc.dialects import pipe, tile
+from mlsysc.dialects.layout import ATOM_ROWS, BANK_ROW_BYTES, REG, WARP, Digit, Layout
+from mlsysc.dialects.schedule import record
+from mlsysc.passes.analysis.accesses import ORDERED, READS, WRITES, buffer_of
+from mlsysc.passes.analysis.alignment import may_assume, tma_conditions
+from mlsysc.passes.analysis.host import Host
+from mlsysc.passes.analysis.layouts import is_tile, layout_of
+from mlsysc.passes.analysis.operands import fits_tma
+from mlsysc.passes.analysis.rings import (
+    acquire,
+    buffer_alignment,
+    buffer_for,
+    declare_ring,
+    padded_bytes,
+    role_of,
+    wait,
+)
+from mlsysc.passes.analysis.shared_map import place_rings
+from mlsysc.passes.kit import (
+    Op,
+    V,
+    ValueMap,
+    before,
+    clone,
+    constant,
+    constant_value,
+    element_bytes,
+    enclosing,
+    erase,
+    erase_dead_ops,
+    is_elementwise,
+    producer,
+    register_pass,
+    schedule_of,
+    target_of,
+    walk,
+)
+
+MOST_SLOTS = 4
+
+
+@register_pass("stage-epilogue")
+@dataclass(frozen=True)
+class StageEpilogue:
+    """Store tiles by stmatrix and TMA, where they are aligned and shared memory has room."""
+
+    def run(self, module: ir.Module) -> None:
+        for kernel in walk(module, pipe.KernelOp):
+            if not target_of(kernel).tma or schedule_of(kernel).get("epilogue", "tma") != "tma":
+                continue
+            host = Host(kernel)
+            for store in walk(kernel, tile.StoreOp):
+                if _may_be_asynchronous(kernel, host, store):
+                    _stage(kernel, store)
+            erase_dead_ops(kernel)
+            record(kernel, epilogue="tma" if walk(kernel, pipe.StoreAsyncOp) else "direct")
+
+
+def _may_be_asynchronous(kernel: Op, host: Host, store: Op) -> bool:
+    """Nothing orders a TMA store with later accesses, so it must be the kernel's only access to its buffer."""
+    if not is_tile(store.value) or store.value.type.rank < 2 or store.bounds or enclosing(store, scf.ForOp):
+        return False
+    others = [op for op in walk(kernel, *READS, *WRITES) if op != store]
+    if any(buffer_of(op) == buffer_of(store) or ORDERED in op.attributes for op in others):
+        return False
+    return may_assume(host, tma_conditions(host, store, store.dest, store.offsets))
+
+
+def _panel_layout(layout: Layout, element_size: int) -> Layout:
+    """The smallest part that is still in all the threads and has rows of up to 128 bytes."""
+    *rows, columns = layout.shape
+    if len(rows) == 1 and layout.dims[0] and layout.dims[0][0].axis == REG:
+        rows[0] //= layout.dims[0][0].extent
+    narrow = math.gcd(columns, BANK_ROW_BYTES // element_size)
+    return layout.sliced([*rows, narrow]) or layout.sliced([*rows, columns]) or layout
+
+
+def _rows_of_each_warp(panel: Layout, warps: int) -> int | None:
+    rows = panel.shape[0] // warps
+    return (
+        rows
+        if len(panel.dims) == 2 and panel.dims[0][:1] == (Digit(WARP, warps),) and rows % ATOM_ROWS == 0
+        else None
+    )
+
+
+def _stage(kernel: Op, store: Op) -> None:
+    layout, element = layout_of(store.value), store.value.type.element_type
+    panel = _panel_layout(layout, element_bytes(element))
+    buffer = buffer_for(panel.tensor(element))
+    corners = list(itertools.product(*map(range, [0] * len(layout.shape), layout.shape, panel.shape)))
+    room = target_of(kernel).shared_bytes - place_rings(kernel).size - buffer_alignment(buffer)
+    slots = min(room // padded_bytes(buffer), len(corners), MOST_SLOTS)
+    if slots < 1 or not fits_tma(buffer):
+        return
+    ring = declare_ring(store, "staging", [buffer], slots)
+    warp_rows = _rows_of_each_warp(panel, role_of(store).warps.value)
+    with before(store):
+        for corner in corners:
+            part = _Cutter(store, panel, corner).cut(store.value)
+            pipe.write(part, acquire(ring)[0])
+            pipe.commit(ring)
+            shifts = [0] * (len(store.offsets) - len(corner)) + list(corner)
+            offsets = [V(offset) + shift for offset, shift in zip(store.offsets, shifts, strict=True)]
+            pipe.store_async(wait(ring)[0], store.dest, offsets, warp_rows=warp_rows)
+            pipe.release(ring, [])
+    erase(store)
+
+
+class _Cutter:
+    """Builds one panel of a tile, by repeating on panels the arithmetic that only the store needs."""
+
+    def __init__(self, store: Op, panel: Layout, corner: tuple[int, ...]) -> None:
+        self.block, self.panel, self.corner = store.operation.block, panel, corner
+        self.parts: ValueMap = {}
+
+    def cut(self, value: ir.Value) -> ir.Value:
+        if value not in self.parts:
+            self.parts[value] = self._build(value, self.panel.tensor(value.type.element_type))
+        return self.parts[value]
+
+    def _build(self, value: ir.Value, type: ir.RankedTensorType) -> ir.Value:
+        op = producer(value)
+        if isinstance(op, arith.ConstantOp):
+            return constant(constant_value(value), type)
+        if op is None or not is_elementwise(op) or len(op.results) > 1 or op.operation.block != self.block:
+            part: ir.Value = pipe.slice(type, value, list(self.corner))
+            return part
+        copy = clone(op, {operand: self.cut(operand) for operand in filter(is_tile, op.operands)})
+        copy.result.set_type(type)
+        return V(copy.result)

@@ -1,0 +1,180 @@
+"""Moves copies into a role of their own, which runs ahead as far as the rings allow.
+
+    pipe.role "main" warps 8 { for ...: acquire, copy, commit; wait, mma, release }
+becomes
+    pipe.role "producer" warps 4 registers 40 { for ...: acquire, copy, commit }
+    pipe.role "consumer" warps 8 registers 232 { for ...: wait, mma, release }
+
+The producer gets its own copy of the loops, conditions and scalar arithmetic that its copies depend on,
+and hands the registers that it does not need to the consumer.
+"""
+
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import scf
+
+from mlsysc.dialects import pipe, tile
+from mlsysc.dialects.schedule import record
+from mlsysc.dialects.target import WARPGROUP_WARPS
+from mlsysc.passes.analysis.registers import REGISTER_STEP, most_registers
+from mlsysc.passes.analysis.rings import Fill, engine_of, fills_in, roles_of
+from mlsysc.passes.kit import (
+    Op,
+    ValueMap,
+    ancestors,
+    before,
+    body,
+    clone,
+    erase,
+    erase_dead_ops,
+    error,
+    for_loop,
+    if_else,
+    int_type,
+    producer,
+    register_pass,
+    request_of,
+    schedule_of,
+    target_of,
+    terminator,
+    walk,
+)
+from mlsysc.passes.pipe.plan import PRODUCER, ROLE
+
+MAX_WARPS = 32
+MOST_REGISTERS = 240
+TMA_REGISTERS = 40
+"""Enough for a thread that only computes coordinates."""
+LEAN_TMA_REGISTERS = 24
+COPY_REGISTERS = 72
+"""For threads that compute an address for each of their vectors."""
+
+
+@register_pass("warp-specialize")
+@dataclass(frozen=True)
+class WarpSpecialize:
+    """Give the copies of each kernel to a producer warpgroup."""
+
+    def run(self, module: ir.Module) -> None:
+        for kernel in walk(module, pipe.KernelOp):
+            roles = roles_of(kernel)
+            if len(roles) != 1 or not schedule_of(kernel).get("warp_specialize", True):
+                continue
+            teams = _teams(roles[0])
+            record(kernel, warp_specialize=bool(teams))
+            if not teams:
+                if request_of(kernel).warp_specialize and walk(kernel, tile.DotOp, pipe.MmaOp):
+                    raise error(
+                        kernel,
+                        "warp_specialize=1 needs copies that can run ahead, and here they depend on tiles or on memory that the kernel writes",
+                        "leave the key out",
+                    )
+                continue
+            if roles[0].warps.value + len(teams) * WARPGROUP_WARPS > MAX_WARPS:
+                raise error(kernel, f"the roles need more than {MAX_WARPS} warps", "use fewer consumers")
+            for name, fills in teams.items():
+                _split_off(roles[0], name, fills)
+            roles[0].attributes["label"] = ir.StringAttr.get("consumer")
+            erase_dead_ops(kernel)
+            if target_of(kernel).sets_registers:
+                _share_registers(roles_of(kernel)[:-1], roles[0])
+
+
+def _teams(role: Op) -> dict[str, list[Fill]]:
+    """The fills for each new role. All the fills of one ring go together, or stay."""
+    by_ring: dict[ir.Value, list[Fill]] = {}
+    for fill in fills_in(role):
+        by_ring.setdefault(fill.acquire.ring, []).append(fill)
+    teams: dict[str, list[Fill]] = {}
+    for fills in by_ring.values():
+        names = [str(f.acquire.attributes[ROLE]).strip('"') for f in fills if ROLE in f.acquire.attributes]
+        if all(fill.is_independent() for fill in fills):
+            teams.setdefault(names[0] if names else PRODUCER, []).extend(fills)
+    return teams
+
+
+def _split_off(role: Op, name: str, fills: list[Fill]) -> None:
+    values = {value for fill in fills for value in fill.needs()}
+    ops = {op for fill in fills for op in fill.ops} | {producer(value) for value in values} - {None}
+    ops |= {around for op in ops for around in ancestors(op)}
+    for fill in fills:
+        if ROLE in fill.acquire.attributes:
+            del fill.acquire.attributes[ROLE]
+    with before(role), ir.InsertionPoint(pipe.RoleOp(name, WARPGROUP_WARPS).regions[0].blocks.append()):
+        _Slice(ops, values).copy(body(role))
+    for fill in fills:
+        for op in reversed(fill.ops):
+            erase(op)
+
+
+class _Slice:
+    """Copies the chosen ops, with loops and conditions that give only the chosen values."""
+
+    def __init__(self, ops: set[Op], values: set[ir.Value]) -> None:
+        self.ops, self.values = ops, values
+        self.mapping: ValueMap = {}
+
+    def new(self, values: list[ir.Value]) -> list[ir.Value]:
+        return [self.mapping.get(value, value) for value in values]
+
+    def copy(self, block: ir.Block, yields: list[int] | None = None) -> list[ir.Value]:
+        for op in block.operations:
+            if op in self.ops:
+                with op.location:
+                    self._copy_op(op)
+        return self.new([terminator(block).operands[position] for position in yields or []])
+
+    def _copy_op(self, op: Op) -> None:
+        if isinstance(op, pipe.WorkOp):
+            work = pipe.WorkOp(self.new(list(op.extents)), group=op.group)
+            block = work.regions[0].blocks.append(*(extent.type for extent in op.extents))
+            self.mapping.update(zip(body(op).arguments, block.arguments, strict=True))
+            with ir.InsertionPoint(block):
+                self.copy(body(op))
+        elif isinstance(op, scf.ForOp):
+            self._copy_loop(op)
+        elif isinstance(op, scf.IfOp):
+            kept = [n for n, result in enumerate(op.results) if result in self.values]
+            results = if_else(
+                *self.new([op.condition]),
+                [op.results[n].type for n in kept],
+                lambda: self.copy(op.then_block, kept),
+                lambda: self.copy(op.else_block, kept) if op.regions[1].blocks else [],
+            )
+            self.mapping.update(zip([op.results[n] for n in kept], results, strict=True))
+        else:
+            clone(op, self.mapping)
+
+    def _copy_loop(self, loop: Op) -> None:
+        pairs = zip(loop.results, loop.inner_iter_args, strict=True)
+        kept = [n for n, pair in enumerate(pairs) if self.values.intersection(pair)]
+
+        def inside(counter: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
+            old = [loop.induction_variable, *(loop.inner_iter_args[n] for n in kept)]
+            self.mapping.update(zip(old, [counter, *carried], strict=True))
+            return self.copy(loop.body, kept)
+
+        start, stop, step, *initial = self.new([*list(loop.operands)[:3], *(loop.initArgs[n] for n in kept)])
+        results = for_loop(start, stop, step, initial, inside)
+        self.mapping.update(zip([loop.results[n] for n in kept], results, strict=True))
+
+
+def _share_registers(producers: list[Op], consumer: Op) -> None:
+    """The roles share what the launch gives them: the same multiple of 8 for every thread."""
+    warps, others = consumer.warps.value, len(producers) * WARPGROUP_WARPS
+    by_tma = all(engine_of(c) == pipe.Engine.TMA for role in producers for c in walk(role, pipe.CopyAsyncOp))
+    at_launch = min(most_registers(warps + others), MOST_REGISTERS)
+    several_mmas = len({op.result.type for op in walk(consumer, pipe.MmaOp)}) > 1 or any(
+        not pipe.is_buffer(op.a.type) for op in walk(consumer, pipe.MmaOp)
+    )
+    lean = LEAN_TMA_REGISTERS if several_mmas else TMA_REGISTERS
+    low = min(lean if by_tma else COPY_REGISTERS, at_launch)
+    high = (
+        min((at_launch * (warps + others) - low * others) // warps, MOST_REGISTERS)
+        // REGISTER_STEP
+        * REGISTER_STEP
+    )
+    if warps % WARPGROUP_WARPS == 0:
+        for role in (*producers, consumer):
+            role.attributes["registers"] = ir.IntegerAttr.get(int_type(64), high if role == consumer else low)

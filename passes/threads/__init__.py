@@ -1,0 +1,1 @@
+"""Passes that turn a kernel into the program of one thread."""

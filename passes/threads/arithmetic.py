@@ -1,0 +1,211 @@
+"""Arithmetic on one element. Most ops pass through to LLVM; those that it lowers badly or not at all are here.
+
+The functions of floats are computed in f32 from the special-function unit's approximations, to within
+a few units in the last place of f32.
+"""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+from mlir.dialects import arith, llvm
+
+from mlsysc.passes.analysis.mma import ptx_type
+from mlsysc.passes.kit import Op, V, constant, constant_value, convert, element_type, error, int_type, select
+from mlsysc.passes.threads import ptx
+from mlsysc.passes.threads.words import bitcast, is_fp8, scalar_type, unpack
+
+Lowering = Callable[[Sequence[V]], Sequence[V]]
+_CONTRACTED = ("arith.addf", "arith.subf", "arith.mulf")
+_UNSUPPORTED = ("arith.remf", "arith.scaling_extf", "arith.scaling_truncf")
+_INTRINSICS = {
+    "absf": "fabs",
+    "floor": "floor",
+    "ceil": "ceil",
+    "trunc": "trunc",
+    "roundeven": "roundeven",
+} | {
+    "round": "round",
+    "fma": "fma",
+    "copysign": "copysign",
+}
+# Abramowitz and Stegun, Handbook of Mathematical Functions, 7.1.26: erf to within 1.5e-7.
+_ERF_SCALE, _ERF_TERMS = 0.3275911, (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
+_SMALL = 0.125
+"""Below this, a short Taylor series replaces a formula that would cancel."""
+
+
+def _f32() -> ir.Type:
+    return ir.F32Type.get()
+
+
+def _unit(instruction: str) -> Callable[..., V]:
+    return lambda *operands: ptx.compute(f"{instruction}.f32", _f32(), *operands)
+
+
+def _intrinsic(name: str, *operands: V) -> V:
+    return V(llvm.call_intrinsic(operands[0].type, f"llvm.{name}", list(operands), [], []))
+
+
+def _polynomial(x: V, terms: Sequence[float]) -> V:
+    """terms[0] + terms[1] * x + ..."""
+    total = constant(terms[-1], _f32())
+    for term in reversed(terms[:-1]):
+        total = _intrinsic("fma", total, x, constant(term, _f32()))
+    return total
+
+
+_exp2, _log2, _reciprocal, _divide = map(
+    _unit, ("ex2.approx.ftz", "lg2.approx", "rcp.approx.ftz", "div.full")
+)
+
+
+def _exp(x: V) -> V:
+    return _exp2(x * math.log2(math.e))
+
+
+def _log(x: V) -> V:
+    return _log2(x) * math.log(2)
+
+
+def _erf(x: V) -> V:
+    t = _reciprocal(_polynomial(_intrinsic("fabs", x), (1.0, _ERF_SCALE)))
+    size = _intrinsic(
+        "fma", _polynomial(t, _ERF_TERMS) * -t, _exp2(x * -math.log2(math.e) * x), constant(1, _f32())
+    )
+    return _intrinsic("copysign", size, x)
+
+
+def _near_zero(x: V, series: V, elsewhere: V) -> V:
+    return select(_intrinsic("fabs", x) < _SMALL, series, elsewhere)
+
+
+def _tanh(x: V) -> V:
+    series = x * _polynomial(x * x, (1, -1 / 3, 2 / 15, -17 / 315))
+    return _near_zero(x, series, _polynomial(_reciprocal(_exp2(x * (2 * math.log2(math.e))) + 1), (1, -2)))
+
+
+def _periodic(instruction: str) -> Callable[[V], V]:
+    """The unit is accurate only near zero, so take whole turns off first, with 2 pi in two parts."""
+    high = 6.2831854820251465
+
+    def compute(x: V) -> V:
+        turns = -_intrinsic("roundeven", x * (0.5 / math.pi))
+        for part in (high, 2 * math.pi - high):
+            x = _intrinsic("fma", turns, constant(part, _f32()), x)
+        return _unit(instruction)(x)
+
+    return compute
+
+
+def _power(x: V, y: V) -> V:
+    size = select(y.equals(0) | x.equals(1), 1, _exp2(_log2(_intrinsic("fabs", x)) * y))
+    is_whole, is_odd = y.equals(_intrinsic("floor", y)), (y * 0.5).differs(_intrinsic("floor", y * 0.5))
+    return select(x < 0, select(is_whole, select(is_odd, -size, size), math.nan), size)
+
+
+_FUNCTIONS: dict[str, Callable[..., V]] = {
+    "arith.divf": _divide,
+    "math.exp": _exp,
+    "math.exp2": _exp2,
+    "math.expm1": lambda x: _near_zero(
+        x, x * _polynomial(x, [1 / math.factorial(n) for n in range(1, 7)]), _exp(x) - 1
+    ),
+    "math.log": _log,
+    "math.log2": _log2,
+    "math.log10": lambda x: _log2(x) * math.log10(2),
+    "math.log1p": lambda x: _near_zero(x, x * _polynomial(-x, [1 / n for n in range(1, 9)]), _log(x + 1)),
+    "math.sqrt": _unit("sqrt.approx"),
+    "math.rsqrt": _unit("rsqrt.approx"),
+    "math.tanh": _tanh,
+    "math.erf": _erf,
+    "math.sin": _periodic("sin.approx"),
+    "math.cos": _periodic("cos.approx"),
+    "math.powf": _power,
+    "math.fpowi": _power,
+    "math.isnan": lambda x: x.differs(x),
+    "math.isinf": lambda x: _intrinsic("fabs", x).equals(math.inf),
+    "math.isfinite": lambda x: _intrinsic("fabs", x) < math.inf,
+}
+_FAST = {"math.tanh": _unit("tanh.approx"), "arith.divf": lambda x, y: x * _reciprocal(y)}
+"""For ops with `fastmath<afn>`: one instruction, and about 11 bits for tanh."""
+
+
+def is_supported(op: Op) -> bool:
+    """Whether `lowering_of` can lower this op."""
+    name = op.operation.name
+    if name.startswith("math."):
+        return name in _FUNCTIONS or name == "math.absi" or name.removeprefix("math.") in _INTRINSICS
+    return name.startswith("arith.") and name not in _UNSUPPORTED
+
+
+def scalar_constant(number: float, element: ir.Type) -> V:
+    """A constant as a thread holds it."""
+    if is_fp8(element):
+        return _narrow(constant(number, _f32()), element)
+    return constant(number, scalar_type(element))
+
+
+def lowering_of(op: Op) -> Lowering:
+    """A function from one element of each operand of `op` to one element of each result."""
+    name, source, result = (
+        op.operation.name,
+        element_type(op.operands[-1].type),
+        element_type(op.results[0].type),
+    )
+    if not is_supported(op):
+        raise error(op, f"{name} is not supported inside a kernel")
+    if name in ("arith.index_cast", "arith.index_castui"):
+        return lambda x: [_resize(x[0], scalar_type(result), signed=name == "arith.index_cast")]
+    if name == "arith.bitcast":
+        return lambda x: [bitcast(x[0], scalar_type(result))]
+    if name == "math.absi":
+        return lambda x: [select(x[0] < 0, -x[0], x[0])]
+    if name in ("arith.extf", "arith.truncf"):
+        return lambda x: [_narrow(widen(x[0], source), result)]
+    if name in _FUNCTIONS and not (name == "arith.divf" and str(result) == "f64"):
+        function = _FUNCTIONS[name]
+        if name in _FAST and re.search(r"afn|fast>", str(op.attributes["fastmath"])):
+            function = _FAST[name]
+        if name == "arith.divf" and constant_value(op.lhs) == 1:
+            function = lambda _, y: _unit("rcp.approx")(y)  # noqa: E731
+        types = [element_type(operand.type) for operand in op.operands]
+        return lambda x: [
+            _narrow(function(*(convert(widen(v, t), _f32()) for v, t in zip(x, types, strict=True))), result)
+        ]
+    if name != "arith.select" and (is_fp8(source) or is_fp8(result)):
+        wide = _passed_through(op, [_f32() if is_fp8(result) else scalar_type(result)])
+        return lambda x: [
+            _narrow(wide([convert(widen(v, source), _f32()) if is_fp8(source) else v for v in x])[0], result)
+        ]
+    return _passed_through(op, [scalar_type(value.type) for value in op.results])
+
+
+def _passed_through(op: Op, types: list[ir.Type]) -> Lowering:
+    name, attributes = op.operation.name, {key: op.attributes[key] for key in op.attributes}
+    if name.startswith("math."):
+        return lambda x: [_intrinsic(_INTRINSICS[name.removeprefix("math.")], *x)]
+    if name in _CONTRACTED and types == [_f32()]:
+        attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<contract>")
+    return lambda x: [V(value) for value in ir.Operation.create(name, types, list(x), attributes).results]
+
+
+def _resize(value: V, type: ir.Type, signed: bool) -> V:
+    grows = ir.IntegerType(value.type).width < ir.IntegerType(type).width
+    return V(arith.extui(type, value)) if grows and not signed else convert(value, type)
+
+
+def widen(value: V, element: ir.Type) -> V:
+    """An element as a type that LLVM computes with: an fp8 becomes an f16."""
+    if not is_fp8(element):
+        return value
+    pair = ptx.compute(f"cvt.rn.f16x2.{ptx_type(element)}x2", int_type(), convert(value, int_type(16)))
+    return unpack([pair], ir.F16Type.get(), 2)[0]
+
+
+def _narrow(value: V, element: ir.Type) -> V:
+    if not is_fp8(element):
+        return convert(value, scalar_type(element))
+    wide = convert(value, _f32())
+    return convert(ptx.narrow_to_fp8(ptx_type(element), wide, wide), int_type(8))

@@ -1,0 +1,139 @@
+"""Builds the function of one kernel: its set-up, and a branch for each role."""
+
+import math
+from typing import Any
+
+from mlir import ir
+from mlir.dialects import llvm, nvvm
+
+import mlsysc.passes.threads.rules  # noqa: F401  (fills the table of rules)
+from mlsysc.dialects import pipe
+from mlsysc.dialects.schedule import recorded_on
+from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS, targets_with
+from mlsysc.passes.analysis.expr import Expr, apply, substitute
+from mlsysc.passes.analysis.host import Host
+from mlsysc.passes.analysis.registers import kernel_warps, launch_registers, most_registers
+from mlsysc.passes.analysis.rings import cluster_shape, role_of, roles_of
+from mlsysc.passes.kit import Op, body, error, if_else, int_type, schedule_of, target_of, walk, when
+from mlsysc.passes.manifest import to_json
+from mlsysc.passes.pipe.allocate_shared import SHARED_BYTES
+from mlsysc.passes.threads.lower_rings import SHARED_MAP
+from mlsysc.passes.threads.team import Team, first_warp, thread_in_cta, warp_in_cta
+from mlsysc.passes.threads.thread import Thread
+
+
+def lower_kernel(kernel: Op, host: Host, symbol: str) -> tuple[dict[str, Any], list[Expr]]:
+    """Build an `llvm.func` at the insertion point. Gives its launch in the manifest, and what it assumes."""
+    _check_kernel(kernel)
+    function = llvm.LLVMFuncOp(symbol, _signature([]))
+    entry = function.regions[0].blocks.append()
+    thread, roles = Thread(kernel, host, entry), roles_of(kernel)
+    overlaps = schedule_of(kernel).dependent_launch and thread.target.dependent_launch
+    ops = list(body(kernel).operations)
+    end = ops.index(roles[-1])
+    with ir.InsertionPoint(entry):
+        start = ir.InsertionPoint(thread_in_cta().owner)
+        thread.lower_all(op for op in ops[:end] if op not in roles)
+        if (
+            overlaps
+        ):  # All above overlaps the kernel before. Nothing may touch global memory until it has ended.
+            nvvm.griddepcontrol(nvvm.GridDepActionKind.wait)
+            nvvm.griddepcontrol(nvvm.GridDepActionKind.launch_dependents)
+        _branch(thread, roles)
+        thread.lower_all(ops[end + 1 :])
+        llvm.ReturnOp()
+    if thread.parameters.tensor_maps:
+        with start, when(thread_in_cta().equals(0)):
+            for tensor_map in thread.parameters.tensor_maps:
+                nvvm.prefetch(tensor_map, tensormap=True)
+    function.attributes["function_type"] = _signature([argument.type for argument in entry.arguments])
+    function.attributes["arg_attrs"] = ir.ArrayAttr.get(thread.parameters.attributes)
+    _describe(function, kernel)
+    launch = {
+        "kernel": symbol,
+        "params": thread.parameters.entries,
+        "overlap": overlaps,
+        **_geometry(kernel, host),
+    }
+    return launch, thread.parameters.assumptions
+
+
+def _check_kernel(kernel: Op) -> None:
+    target, roles, registers = target_of(kernel), roles_of(kernel), launch_registers(kernel)
+    if not roles:
+        raise error(kernel, "a kernel needs at least one pipe.role")
+    if SHARED_BYTES not in kernel.attributes:
+        raise error(kernel, "this kernel has no shared memory yet", "run allocate-shared first")
+    for op in walk(kernel):
+        if op.operation.name.startswith(("tile.", "pipe.")) and not isinstance(
+            op, pipe.RoleOp | pipe.BufferOp
+        ):
+            role_of(op)
+    if math.prod(cluster_shape(kernel)) > 1 and not target.clusters:
+        raise error(kernel, f"{target.name} has no clusters", f"they need one of {targets_with('clusters')}")
+    if registers is not None and registers > most_registers(kernel_warps(kernel)):
+        raise error(
+            kernel,
+            f"the roles ask for {registers} registers a thread on average; there are {most_registers(kernel_warps(kernel))}",
+        )
+    for role in roles:
+        if (role.registers is not None or walk(role, pipe.MmaOp)) and first_warp(role) % WARPGROUP_WARPS:
+            raise error(
+                role,
+                f"this role must start at a multiple of {WARPGROUP_WARPS} warps, not at {first_warp(role)}",
+            )
+
+
+def _signature(types: list[ir.Type]) -> ir.Attribute:
+    return ir.TypeAttr.get(ir.Type.parse(f"!llvm.func<void ({', '.join(map(str, types))})>"))
+
+
+def _branch(thread: Thread, roles: list[Op]) -> list[ir.Value]:
+    """ptxas honours setmaxnreg only where each role is one branch of a plain if and else."""
+    role = roles[0]
+    if len(roles) > 1:
+        is_first = warp_in_cta() < first_warp(roles[1])
+        return list(
+            if_else(is_first, [], lambda: _branch(thread, [role]), lambda: _branch(thread, roles[1:]))
+        )
+    with role.location:
+        at_launch = launch_registers(thread.kernel) if thread.target.sets_registers else None
+        if at_launch is not None and role.registers.value != at_launch:
+            actions = nvvm.SetMaxRegisterAction
+            nvvm.setmaxregister(
+                role.registers.value,
+                actions.increase if role.registers.value > at_launch else actions.decrease,
+            )
+        thread.team = Team.of(role)
+    thread.lower_all(body(role).operations)
+    return []
+
+
+def _describe(function: Op, kernel: Op) -> None:
+    attributes, cluster = function.attributes, math.prod(cluster_shape(kernel))
+    attributes["gpu.kernel"] = attributes["nvvm.kernel"] = ir.UnitAttr.get()
+    attributes["nvvm.reqntid"] = ir.DenseI32ArrayAttr.get([kernel_warps(kernel) * WARP_SIZE, 1, 1])
+    if cluster > 1:
+        attributes["nvvm.cluster_dim"] = ir.DenseI32ArrayAttr.get([cluster, 1, 1])
+    if (registers := launch_registers(kernel)) is not None:
+        attributes["nvvm.maxnreg"] = ir.IntegerAttr.get(int_type(), registers)
+
+
+def _geometry(kernel: Op, host: Host) -> dict[str, Any]:
+    cluster = math.prod(cluster_shape(kernel))
+    resident = apply("floordiv", ("resident",), cluster)
+    workers = substitute(
+        host.required(kernel.workers), lambda leaf: resident if leaf == ("resident",) else leaf
+    )
+    return {
+        "grid": [apply("mul", workers, cluster), 1, 1],
+        "block": [kernel_warps(kernel) * WARP_SIZE, 1, 1],
+        "cluster": [cluster, 1, 1],
+        "shared_bytes": kernel.attributes[SHARED_BYTES].value,
+        "schedule": str(recorded_on(kernel)),
+        "roles": [
+            {"name": r.label.value, "first_warp": first_warp(r), "warps": r.warps.value}
+            for r in roles_of(kernel)
+        ],
+        "shared": to_json(kernel.attributes[SHARED_MAP], kernel) if SHARED_MAP in kernel.attributes else [],
+    }

@@ -1,0 +1,212 @@
+"""What acquire, commit, wait and release mean in barriers. All positions, phases and counts come from here."""
+
+import math
+from abc import ABC, abstractmethod
+
+from mlir import ir
+from mlir.dialects import builtin, llvm, nvgpu, nvvm, scf
+
+from mlsysc.dialects import pipe
+from mlsysc.dialects.target import WARP_SIZE
+from mlsysc.passes.analysis.rings import Fill, RingUse, buffer_bytes, cluster_shape, engine_of, padded_bytes
+from mlsysc.passes.analysis.shared_map import BARRIER_BYTES
+from mlsysc.passes.kit import (
+    Op,
+    V,
+    constant,
+    convert,
+    erase,
+    index_type,
+    int_type,
+    parent,
+    select,
+    target_of,
+    when,
+)
+from mlsysc.passes.pipe.allocate_shared import BARRIERS, BUFFERS
+from mlsysc.passes.threads.ptx import CLUSTER_SPACE, SHARED_SPACE
+from mlsysc.passes.threads.team import Team, elected, i32, sync_warp
+
+SUSPEND_TICKS = 10_000_000
+"""How long the hardware may suspend a waiting warp before it tests the barrier again."""
+
+
+class Cursor:
+    """A thread's position in a ring. It lives in variables that LLVM turns into registers."""
+
+    def __init__(self, depth: int) -> None:
+        self.depth = depth
+        self._slot, self._lap = (llvm.alloca(llvm.PointerType.get(), i32(1), int_type()) for _ in range(2))
+        llvm.store(i32(0), self._slot)
+        llvm.store(i32(0), self._lap)
+
+    def slot(self) -> V:
+        return V(llvm.load(int_type(), self._slot))
+
+    def parity(self) -> V:
+        """Whether the cursor has gone round an odd number of times."""
+        return V(llvm.load(int_type(), self._lap))
+
+    def advance(self) -> None:
+        following = self.slot() + 1
+        wraps = following.equals(self.depth)
+        llvm.store(select(wraps, 0, following) if self.depth > 1 else i32(0), self._slot)
+        llvm.store(
+            self.parity() ^ convert(wraps, int_type()) if self.depth > 1 else self.parity() ^ 1, self._lap
+        )
+
+
+class Protocol(ABC):
+    """The lowering of one ring. Build it at the top of the kernel."""
+
+    def __init__(self, use: RingUse) -> None:
+        self.use, self.depth, self.engines = use, use.type.depth, use.engines
+        self.producing, self.waiting, self.releasing = (Cursor(self.depth) for _ in range(3))
+        self.has_async_readers = use.is_read_by(pipe.MmaOp, pipe.StoreAsyncOp)
+        self.is_stored = use.is_read_by(pipe.StoreAsyncOp)
+        self.stores_by_warp = self.is_stored and all(
+            getattr(op, "warp_rows", None) is not None for op in use.readers
+        )
+
+    def buffers(self, cursor: Cursor) -> list[ir.Value]:
+        slot = convert(cursor.slot(), index_type())
+        places = zip(self.use.type.buffers, self.use.ring.attributes[BUFFERS], strict=True)
+        return [pipe.buffer(type, slot * padded_bytes(type) + start) for type, start in places]
+
+    def fence_writes(self) -> None:
+        """wgmma and TMA read through the async proxy, which does not see plain stores without this."""
+        if self.has_async_readers:
+            nvvm.fence_proxy(nvvm.ProxyKind.async_shared, space=nvvm.SharedSpace.shared_cta)
+
+    @abstractmethod
+    def acquire(self, team: Team) -> None: ...
+
+    @abstractmethod
+    def commit(self, team: Team, fill: Fill) -> None: ...
+
+    @abstractmethod
+    def wait(self, team: Team) -> None: ...
+
+    @abstractmethod
+    def release(self, team: Team) -> None: ...
+
+
+class LocalProtocol(Protocol):
+    """One role writes the ring with plain stores and reads it itself, so its own barrier is enough."""
+
+    def _sync(self, team: Team) -> None:
+        if self.stores_by_warp:
+            sync_warp()
+        else:
+            team.sync()
+
+    def acquire(self, team: Team) -> None:
+        if self.is_stored:
+            nvvm.cp_async_bulk_wait_group(self.depth - 1, read=True)
+        self._sync(team)
+
+    def commit(self, team: Team, fill: Fill) -> None:
+        self.fence_writes()
+
+    def wait(self, team: Team) -> None:
+        self._sync(team)
+
+    def release(self, team: Team) -> None:
+        if self.is_stored:
+            nvvm.cp_async_bulk_commit_group()
+
+
+class BarrierProtocol(Protocol):
+    """Each slot has a `full` mbarrier that the consumers wait on, and an `empty` one for the producer."""
+
+    def __init__(self, use: RingUse, is_solo: bool) -> None:
+        super().__init__(use)
+        self.is_solo = is_solo
+        """Whether a single thread runs the producer."""
+        self.ctas = math.prod(cluster_shape(parent(use.ring))) if use.is_multicast else 1
+        self.start = use.ring.attributes[BARRIERS].value
+        self.full, self.empty = (self._group(self.start + n * self.depth * BARRIER_BYTES) for n in range(2))
+
+    def _group(self, offset: int) -> ir.Value:
+        memory = pipe.buffer(pipe.buffer_type([self.depth], int_type(64), 0), constant(offset))
+        type = ir.Type.parse(
+            f"!nvgpu.mbarrier.group<memorySpace = #gpu.address_space<workgroup>, num_barriers = {self.depth}>"
+        )
+        return V(builtin.UnrealizedConversionCastOp([type], [memory]).result)
+
+    def initialize(self) -> None:
+        """One arrival for TMA's bytes, for each thread's cp.async, and for each warp that stores or reads."""
+        warps = self.use.producer.warps.value
+        arrivals = {pipe.Engine.TMA: 1, pipe.Engine.ASYNC: warps * WARP_SIZE, pipe.Engine.SYNC: warps}
+        filled = sum(arrivals[engine] for engine in self.engines or {pipe.Engine.SYNC})
+        drained = sum(role.warps.value for role in self.use.consumers) * self.ctas
+        for slot in map(constant, range(self.depth)):
+            nvgpu.mbarrier_init(self.full, constant(filled), slot)
+            nvgpu.mbarrier_init(self.empty, constant(drained), slot)
+
+    def _await(self, group: ir.Value, cursor: Cursor, parity: V) -> None:
+        slot = convert(cursor.slot(), index_type())
+        if target_of(self.use.ring).suspends_on_barrier:
+            nvgpu.mbarrier_try_wait_parity(group, convert(parity, int_type(1)), constant(SUSPEND_TICKS), slot)
+            return
+        spin = scf.WhileOp([], [])
+        with ir.InsertionPoint(spin.regions[0].blocks.append()):
+            scf.condition(~V(nvvm.mbarrier_test_wait(int_type(1), _pointer(group, slot), parity)), [])
+        with ir.InsertionPoint(spin.regions[1].blocks.append()):
+            scf.yield_([])
+
+    def acquire(self, team: Team) -> None:
+        # A fresh barrier passes a wait for parity 1, so the first lap does not block.
+        with when(team.warp.equals(0) if self.engines == {pipe.Engine.TMA} and not self.is_solo else None):
+            self._await(self.empty, self.producing, self.producing.parity() ^ 1)
+
+    def commit(self, team: Team, fill: Fill) -> None:
+        slot = convert(self.producing.slot(), index_type())
+        if pipe.Engine.TMA in self.engines:
+            copies = [op for op in fill.writers if engine_of(op) == pipe.Engine.TMA]
+            with (
+                when(None if self.is_solo else team.warp.equals(0)),
+                when(None if self.is_solo else elected()),
+            ):
+                expected = sum(buffer_bytes(copy.buffer.type) for copy in copies)
+                nvgpu.mbarrier_arrive_expect_tx(self.full, constant(expected), slot)
+                for copy in copies:
+                    _start_copy(copy, slot * BARRIER_BYTES + self.start)
+        if pipe.Engine.ASYNC in self.engines:
+            nvvm.cp_async_mbarrier_arrive(_pointer(self.full, slot), noinc=True)
+        if pipe.Engine.SYNC in self.engines or not self.engines:
+            self.fence_writes()
+            sync_warp()
+            with when(team.lane.equals(0)):
+                nvgpu.mbarrier_arrive(self.full, slot)
+
+    def wait(self, team: Team) -> None:
+        self._await(self.full, self.waiting, self.waiting.parity())
+        if pipe.Engine.ASYNC in self.engines:
+            self.fence_writes()
+
+    def release(self, team: Team) -> None:
+        slot = convert(self.releasing.slot(), index_type())
+        if self.is_stored:
+            nvvm.cp_async_bulk_commit_group()
+            nvvm.cp_async_bulk_wait_group(0, read=True)
+        if self.use.is_read_by(pipe.ReadOp, pipe.StoreAsyncOp):
+            sync_warp()
+        with when(team.lane < self.ctas):  # Lane N tells CTA N, whose multicast will overwrite this slot.
+            if self.ctas == 1:
+                nvgpu.mbarrier_arrive(self.empty, slot)
+            else:
+                remote = nvvm.mapa(llvm.PointerType.get(CLUSTER_SPACE), _pointer(self.empty, slot), team.lane)
+                nvvm.mbarrier_arrive(None, remote)
+
+
+def _pointer(group: ir.Value, slot: V) -> V:
+    return V(llvm.inttoptr(llvm.PointerType.get(SHARED_SPACE), nvgpu.mbarrier_get(int_type(), group, slot)))
+
+
+def _start_copy(copy: Op, barrier: V) -> None:
+    with copy.location:
+        pipe.copy_async(
+            copy.engine, copy.source, copy.offsets, [], copy.buffer, barrier=barrier, multicast=copy.multicast
+        )
+    erase(copy)

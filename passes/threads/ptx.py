@@ -1,0 +1,109 @@
+"""Single PTX instructions that the nvvm dialect lacks, as inline assembly. No other module writes PTX."""
+
+from collections.abc import Sequence
+
+from mlir import ir
+from mlir.dialects import llvm
+
+from mlsysc.passes.kit import V, int_type
+
+GLOBAL_SPACE, SHARED_SPACE, CLUSTER_SPACE = 1, 3, 7
+_CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "f32": "f", "f64": "d", "!llvm.ptr<1>": "l"}
+
+
+def struct_of(types: Sequence[ir.Type]) -> ir.Type:
+    type: ir.Type = llvm.StructType.get_literal(list(types))
+    return type
+
+
+def fields(struct: ir.Value, types: Sequence[ir.Type]) -> list[V]:
+    return [V(llvm.extractvalue(type, struct, [position])) for position, type in enumerate(types)]
+
+
+def _asm(
+    text: str, results: Sequence[ir.Type], inputs: Sequence[ir.Value], tied: int = 0, pure: bool = False
+) -> list[V]:
+    """The first `tied` inputs share their registers with the results."""
+    constraints = [f"={_CONSTRAINTS[str(type)]}" for type in results]
+    constraints += [str(n) if n < tied else _CONSTRAINTS[str(value.type)] for n, value in enumerate(inputs)]
+    type = struct_of(results) if len(results) > 1 else next(iter(results), None)
+    op = llvm.InlineAsmOp(type, list(inputs), text, ",".join(constraints), has_side_effects=not pure)
+    return fields(op.result, results) if len(results) > 1 else [V(result) for result in op.results]
+
+
+def _registers(first: int, count: int) -> str:
+    return "{" + ", ".join(f"${n}" for n in range(first, first + count)) + "}"
+
+
+def pin(value: ir.Value) -> V:
+    """The same value, made at this point. LLVM sees no dependence between wgmma's registers and its fences."""
+    return _asm("", [value.type], [value], tied=1)[0]
+
+
+def compute(instruction: str, result: ir.Type, *operands: ir.Value) -> V:
+    """An arithmetic instruction such as `ex2.approx.ftz.f32`."""
+    places = ", ".join(f"${n}" for n in range(len(operands) + 1))
+    return _asm(f"{instruction} {places};", [result], operands, pure=True)[0]
+
+
+def _access(size: int, words: int, first: int) -> tuple[str, str]:
+    return (f"v{words}.b32", _registers(first, words)) if words > 1 else (f"b{size * 8}", f"${first}")
+
+
+def load_if(condition: ir.Value, pointer: ir.Value, size: int, otherwise: Sequence[ir.Value]) -> list[V]:
+    """A predicated load of `size` bytes from global memory. A branch for each would slow down ptxas."""
+    count = len(otherwise)
+    kind, registers = _access(size, count, 0)
+    text = f"@${2 * count} ld.global.{kind} {registers}, [${2 * count + 1}];"
+    return _asm(text, [word.type for word in otherwise], [*otherwise, condition, pointer], tied=count)
+
+
+def store_if(condition: ir.Value, pointer: ir.Value, size: int, words: Sequence[ir.Value]) -> None:
+    """A predicated store of `size` bytes to global memory."""
+    kind, registers = _access(size, len(words), 2)
+    _asm(f"@$0 st.global.{kind} [$1], {registers};", [], [condition, pointer, *words])
+
+
+def atomic_if(condition: ir.Value, pointer: ir.Value, kind: str, value: ir.Value, otherwise: ir.Value) -> V:
+    """A predicated atomic such as `relaxed.gpu.global.add.f32`."""
+    return _asm(
+        f"@$2 atom.{kind} $0, [$3], $4;", [value.type], [otherwise, condition, pointer, value], tied=1
+    )[0]
+
+
+def wgmma_from_registers(
+    signature: str,
+    acc: Sequence[ir.Value],
+    a: Sequence[ir.Value],
+    b: ir.Value,
+    accumulate: bool,
+    transpose_b: bool | None,
+) -> list[V]:
+    """wgmma with A in four registers. `signature` is as in `m64n128k16.f32.f16.f16`."""
+    count, is_float = len(acc), ".f32." in signature
+    first = 2 * count if accumulate else count
+    options = [
+        int(accumulate),
+        *([1, 1] if is_float else []),
+        *([] if transpose_b is None else [int(transpose_b)]),
+    ]
+    operands = [_registers(0, count), _registers(first, len(a)), f"${first + len(a)}", *map(str, options)]
+    text = f"wgmma.mma_async.sync.aligned.{signature} {', '.join(operands)};"
+    return _asm(
+        text, [value.type for value in acc], [*(acc if accumulate else []), *a, b], tied=first - count
+    )
+
+
+def mma_sync(
+    signature: str, acc: Sequence[ir.Value], a: Sequence[ir.Value], b: Sequence[ir.Value]
+) -> list[V]:
+    """mma.sync on fp8, which nvgpu refuses. `signature` is as in `m16n8k32.row.col.f32.e4m3.e4m3.f32`."""
+    sums = _registers(0, len(acc))
+    operands = [sums, _registers(2 * len(acc), len(a)), _registers(2 * len(acc) + len(a), len(b)), sums]
+    text = f"mma.sync.aligned.{signature} {', '.join(operands)};"
+    return _asm(text, [value.type for value in acc], [*acc, *a, *b], tied=len(acc))
+
+
+def narrow_to_fp8(kind: str, low: ir.Value, high: ir.Value) -> V:
+    """Two f32 as the bytes of an i16. Values out of range become the largest finite one."""
+    return compute(f"cvt.rn.satfinite.{kind}x2.f32", int_type(16), high, low)

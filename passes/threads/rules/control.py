@@ -1,0 +1,93 @@
+"""Loops, conditions, and the ops that are one thread's already."""
+
+from typing import Any
+
+from mlir import ir
+from mlir.dialects import builtin, memref, scf
+
+from mlsysc.dialects import pipe
+from mlsysc.passes.analysis.dependence import branches
+from mlsysc.passes.analysis.layouts import is_tile
+from mlsysc.passes.kit import Op, V, constant_value, convert, error, for_loop, index_type, terminator
+from mlsysc.passes.threads.thread import OTHER, Thread, flat_types, lowers
+
+
+def _lower_block(thread: Thread, block: ir.Block) -> list[V]:
+    thread.lower_all(list(block.operations)[:-1])
+    return thread.flatten(terminator(block).operands)
+
+
+@lowers(scf.ForOp)
+def _for(thread: Thread, op: Op) -> list[Any]:
+    def inside(counter: V, carried: list[V]) -> list[V]:
+        thread.bind(op.body.arguments, [counter, *thread.regroup(op.inner_iter_args, carried)])
+        return _lower_block(thread, op.body)
+
+    start, stop, step = thread.all([op.lowerBound, op.upperBound, op.step])
+    # Unrolling a loop over tiles gains little, and costs registers and compile time.
+    results = for_loop(start, stop, step, thread.flatten(op.initArgs), inside, rolled=True)
+    return thread.regroup(op.results, results)
+
+
+@lowers(scf.IfOp)
+def _if(thread: Thread, op: Op) -> list[Any]:
+    lowered = scf.IfOp(thread[op.condition], flat_types(op.results), has_else=len(branches(op)) > 1)
+    for old, new in zip(branches(op), branches(lowered), strict=True):
+        with ir.InsertionPoint(new):
+            scf.YieldOp(_lower_block(thread, old))
+    return thread.regroup(op.results, lowered.results)
+
+
+@lowers(pipe.SyncOp)
+def _sync(thread: Thread, op: Op) -> None:
+    thread.team.sync()
+
+
+@lowers(pipe.BufferOp)
+def _buffer(thread: Thread, op: Op) -> list[V]:
+    return [thread[op.offset]]
+
+
+@lowers(memref.DimOp)
+def _dim(thread: Thread, op: Op) -> list[V]:
+    return [thread.parameters.integer(thread.host.view(op.source).shape[constant_value(op.index)])]
+
+
+@lowers(builtin.UnrealizedConversionCastOp)
+def _barrier_group(thread: Thread, op: Op) -> list[V]:
+    """nvgpu has no op that makes a group of barriers from given memory."""
+    if len(op.inputs) != 1 or not pipe.is_buffer(op.inputs[0].type):
+        raise error(op, "only a buffer can be cast inside a kernel")
+    buffer = op.inputs[0].type
+    type = ir.MemRefType.get(
+        buffer.shape, buffer.element_type, memory_space=thread.shared_memory.type.memory_space
+    )
+    view = memref.ViewOp(type, thread.shared_memory, convert(thread[op.inputs[0]], index_type()), []).result
+    return [
+        V(result)
+        for result in builtin.UnrealizedConversionCastOp([r.type for r in op.results], [view]).results
+    ]
+
+
+@lowers(OTHER)
+def _as_it_is(thread: Thread, op: Op) -> list[V]:
+    name = op.operation.name
+    if not name.startswith(("llvm.", "nvvm.", "nvgpu.", "scf.", "ub.")) or any(
+        map(is_tile, (*op.operands, *op.results))
+    ):
+        note = "an earlier pass should have lowered it" if name.startswith(("pipe.", "tile.")) else None
+        raise error(op, f"{name} cannot be lowered to threads", note)
+    keeps_index = name.startswith("nvgpu.")
+    operands = [
+        convert(thread[v], v.type) if keeps_index and v.type == index_type() else thread[v]
+        for v in op.operands
+    ]
+    attributes = {key: op.attributes[key] for key in op.attributes}
+    copy = ir.Operation.create(name, flat_types(op.results), operands, attributes, regions=len(op.regions))
+    for old, new in zip(op.regions, copy.regions, strict=True):
+        for block in old.blocks:
+            lowered = new.blocks.append(*flat_types(block.arguments))
+            thread.bind(block.arguments, map(V, lowered.arguments))
+            with ir.InsertionPoint(lowered):
+                thread.lower_all(block.operations)
+    return [V(result) for result in copy.results]

@@ -1,0 +1,141 @@
+"""Copies between global and shared memory: by TMA, by cp.async, or through registers."""
+
+import math
+from collections.abc import Iterator
+
+from mlir import ir
+from mlir.dialects import llvm, nvvm
+
+from mlsysc.dialects import pipe
+from mlsysc.dialects.layout import ATOM_ROWS, CHUNK_BYTES, coalesced
+from mlsysc.passes.analysis.accesses import memory_of
+from mlsysc.passes.analysis.alignment import may_assume, tma_conditions
+from mlsysc.passes.analysis.operands import MAX_BOX_EXTENT, MIN_ASYNC_BYTES, fits_tma
+from mlsysc.passes.analysis.rings import buffer_layout, cluster_shape, engine_of
+from mlsysc.passes.kit import Op, V, convert, each, element_bytes, error, int_type, select, when
+from mlsysc.passes.threads.arithmetic import scalar_constant
+from mlsysc.passes.threads.ptx import CLUSTER_SPACE
+from mlsysc.passes.threads.rules.global_memory import Memory, load_run, only_first_copy
+from mlsysc.passes.threads.rules.shared_memory import run_pointers, store_run
+from mlsysc.passes.threads.team import i32
+from mlsysc.passes.threads.thread import Thread, lowers
+from mlsysc.passes.work.lower_work import cluster_position, cluster_stride
+
+RUNS_IN_FLIGHT = 8
+"""How many runs a thread copies in one step. All at once would take more registers than there are."""
+
+
+def _boxes(thread: Thread, op: Op, first_row: V | int, rows: int) -> Iterator[tuple[V, V, list[V]]]:
+    """The tensor map, offset in shared memory and coordinates of each box that covers some rows of a buffer."""
+    buffer, memory = op.buffer.type, memory_of(op)
+    conditions = tma_conditions(thread.host, op, memory, op.offsets)
+    if not thread.target.tma or not fits_tma(buffer) or not may_assume(thread.host, conditions):
+        raise error(
+            op,
+            f"TMA on {thread.target.name} cannot copy between {memory.type} and {buffer}",
+            "it needs 16-byte aligned rows and offsets, and a buffer with panels",
+        )
+    thread.parameters.assume(conditions)
+    width, columns = pipe.panel_width(buffer), buffer.shape[-1]
+    height = (
+        rows
+        if buffer.rank > 2
+        else max(n for n in range(ATOM_ROWS, MAX_BOX_EXTENT + 1, ATOM_ROWS) if rows % n == 0)
+    )
+    box = [*(buffer.shape[:-1] if buffer.rank > 2 else [height]), width // element_bytes(buffer)]
+    tensor_map = thread.parameters.tensor_map(
+        thread.host.view(memory), box, width if width > CHUNK_BYTES else 0
+    )
+    *outer, top, left = thread.all(op.offsets)
+    start = thread[op.buffer] + first_row * width
+    for column in range(0, columns, box[-1]):
+        for row in range(0, rows, height):
+            offset = start + buffer_layout(buffer).address(row * columns + column)
+            yield tensor_map, offset, [left + column, top + first_row + row, *reversed(outer)]
+
+
+def _copy_by_tma(thread: Thread, op: Op) -> None:
+    if op.barrier is None:
+        raise error(op, "this copy has no barrier", "copy into an acquired slot, and run lower-rings first")
+    rows, first_row, mask = math.prod(op.buffer.type.shape[:-1]), i32(0), None
+    if op.multicast is not None:
+        shape, axis = cluster_shape(thread.kernel), op.multicast.value
+        if op.buffer.type.rank != 2 or rows % (shape[axis] * ATOM_ROWS):
+            raise error(
+                op, f"{shape[axis]} CTAs cannot share {op.buffer.type} by multiples of {ATOM_ROWS} rows"
+            )
+        rows //= shape[axis]
+        first_row = cluster_position(shape, axis) * rows
+        peers = sum(1 << n * cluster_stride(shape, axis) for n in range(shape[axis]))
+        mask = convert(
+            peers << cluster_position(shape, 1 - axis) * cluster_stride(shape, 1 - axis), int_type(16)
+        )
+    barrier = thread.shared_pointer(thread[op.barrier])
+    for tensor_map, offset, coordinates in _boxes(thread, op, first_row, rows):
+        destination = llvm.inttoptr(llvm.PointerType.get(CLUSTER_SPACE), thread.shared_address + offset)
+        nvvm.cp_async_bulk_tensor_shared_cluster_global(
+            destination, tensor_map, coordinates, barrier, [], multicast_mask=mask
+        )
+
+
+@lowers(pipe.StoreAsyncOp)
+def _store_async(thread: Thread, op: Op) -> None:
+    rows = math.prod(op.buffer.type.shape[:-1])
+    if op.warp_rows is not None and (
+        op.warp_rows.value * thread.team.warps != rows or op.warp_rows.value % ATOM_ROWS
+    ):
+        raise error(op, f"{thread.team.warps} warps cannot store {rows} rows by {op.warp_rows.value} each")
+    part = (0, rows) if op.warp_rows is None else (thread.team.warp * op.warp_rows.value, op.warp_rows.value)
+    for tensor_map, offset, coordinates in _boxes(thread, op, *part):
+        nvvm.cp_async_bulk_tensor_global_shared_cta(tensor_map, thread.shared_pointer(offset), coordinates)
+
+
+@lowers(pipe.CopyAsyncOp)
+def _copy_async(thread: Thread, op: Op) -> None:
+    if engine_of(op) == pipe.Engine.TMA:
+        _copy_by_tma(thread, op)
+        return
+    buffer, memory = op.buffer.type, Memory(thread, op)
+    run, offsets = memory.choose_run(buffer.shape[-1]), thread.all(op.offsets)
+    if engine_of(op) == pipe.Engine.ASYNC and run * memory.size < MIN_ASYNC_BYTES:
+        raise error(
+            op, f"cp.async needs rows and offsets that are aligned to {MIN_ASYNC_BYTES} bytes", "copy by sync"
+        )
+    height = _slab_height(buffer, run * thread.team.threads * RUNS_IN_FLIGHT)
+    if height is None:
+        _copy_slab(thread, op, memory, buffer.shape, offsets, thread[op.buffer], run)
+        return
+    row_bytes = buffer_layout(buffer).dims[0][0].stride
+    with each(i32(0), buffer.shape[0], height, rolled=True) as row:
+        moved = [*offsets[:-2], offsets[-2] + row, offsets[-1]]
+        _copy_slab(
+            thread, op, memory, [height, buffer.shape[1]], moved, thread[op.buffer] + row * row_bytes, run
+        )
+
+
+def _slab_height(buffer: ir.MemRefType, elements: int) -> int | None:
+    """The rows to copy in each step of a loop; None to copy all at once."""
+    if buffer.rank != 2 or math.prod(buffer.shape) <= 2 * elements:
+        return None
+    rows, columns = buffer.shape
+    heights = [n for n in range(ATOM_ROWS, rows, ATOM_ROWS) if rows % n == 0]
+    return max((n for n in heights if n * columns <= elements), default=min(heights, default=None))
+
+
+def _copy_slab(
+    thread: Thread, op: Op, memory: Memory, shape: list[int], offsets: list[V], start: V, run: int
+) -> None:
+    layout = coalesced(shape, run, thread.team.warps, shrink=False)
+    size, zero = run * memory.size, scalar_constant(0, op.buffer.type.element_type)
+    with when(only_first_copy(thread, layout) if layout.replica else None):
+        sources = list(memory.runs(layout, offsets, run))
+        targets = run_pointers(thread, op.buffer.type, start, layout, run)
+        if engine_of(op) == pipe.Engine.SYNC:
+            for target, values in zip(
+                targets, [load_run(*source, zero, run) for source in sources], strict=True
+            ):
+                store_run(target, values)
+            return
+        cache = nvvm.LoadCacheModifierKind.CG if size == CHUNK_BYTES else nvvm.LoadCacheModifierKind.CA
+        for target, (inside, pointer) in zip(targets, sources, strict=True):
+            nvvm.cp_async_shared_global(target, pointer, size, cache, cp_size=select(inside, i32(size), 0))

@@ -1,0 +1,174 @@
+"""Loads, stores and atomics between global memory and registers."""
+
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+from mlsysc.dialects import tile
+from mlsysc.dialects.layout import Layout, coalesced
+from mlsysc.passes.analysis.accesses import ORDERED, memory_of
+from mlsysc.passes.analysis.alignment import vector_conditions, widest_run
+from mlsysc.passes.analysis.layouts import is_tile, layout_of
+from mlsysc.passes.kit import (
+    Op,
+    V,
+    constant,
+    convert,
+    element_bytes,
+    element_type,
+    int_type,
+    maximum,
+    minimum,
+)
+from mlsysc.passes.threads import ptx
+from mlsysc.passes.threads.arithmetic import scalar_constant
+from mlsysc.passes.threads.thread import Fragment, Thread, fragment, lowers, offset_by
+from mlsysc.passes.threads.words import pack, scalar_type, unpack
+
+
+class Memory:
+    """A global memref as one thread sees it, clipped to the bounds of an access."""
+
+    def __init__(self, thread: Thread, op: Op) -> None:
+        self.thread, self.op = thread, op
+        self.view = thread.host.view(memory_of(op))
+        self.size = element_bytes(memory_of(op).type)
+        self.base = thread.parameters.pointer(self.view)
+        self.limits = [thread.parameters.integer(extent) for extent in self.view.shape]
+        for axis, bound in enumerate(thread.all(getattr(op, "bounds", []))):
+            self.limits[axis] = minimum(self.limits[axis], maximum(bound, 0))
+
+    def distance(self, axis: int, index: V) -> V:
+        """In bytes. Strides and addresses are 64 bits wide, so that a tensor can have more than 2^31 elements."""
+        return convert(index, int_type(64)) * (
+            self.thread.parameters.integer(self.view.strides[axis], 64) * self.size
+        )
+
+    def element(self, indices: Sequence[V]) -> tuple[V, V]:
+        """Whether an element is in bounds, and its address."""
+        inside, pointer = constant(1, int_type(1)), self.base
+        for axis, index in enumerate(indices):
+            inside, pointer = (
+                inside & index.below(self.limits[axis]),
+                offset_by(pointer, self.distance(axis, index)),
+            )
+        return inside, pointer
+
+    def choose_run(self, most: int) -> int:
+        """How many neighbours to access at once, with what that assumes added to the guard."""
+        op, host = self.op, self.thread.host
+        run = widest_run(host, memory_of(op), op.offsets, op.bounds, most)
+        if run > 1:
+            self.thread.parameters.assume(vector_conditions(host, memory_of(op), op.offsets, op.bounds, run))
+        return run
+
+    def runs(self, layout: Layout, offsets: Sequence[V], run: int) -> Iterator[tuple[V, V]]:
+        """Like `element`, for each run of this thread's part of a tile, in row-major order."""
+        team, leading = self.thread.team, len(offsets) - len(layout.dims)
+        starts = [o + layout.thread_offset(d, team.lane, team.warp) for d, o in enumerate(offsets[leading:])]
+        last, stride = len(offsets) - 1, self.view.strides[-1]
+        steps = layout.register_offsets(len(starts) - 1)[::run]
+        columns = [(starts[-1] + step).below(self.limits[last]) for step in steps]
+        for row in itertools.product(*map(layout.register_offsets, range(len(starts) - 1))):
+            inside, pointer = self.element([*offsets[:leading], *map(operator.add, starts, row)])
+            pointer = offset_by(pointer, self.distance(last, starts[-1]))
+            for step, column in zip(steps, columns, strict=True):
+                along = step * self.size if stride == 1 else self.distance(last, constant(step, int_type()))
+                yield inside & column, offset_by(pointer, along)
+
+
+def only_first_copy(thread: Thread, layout: Layout) -> V:
+    """True in one of the threads that hold the same elements."""
+    number = layout.copy_number(thread.team.lane, thread.team.warp)
+    return number.equals(0) if isinstance(number, V) else constant(1, int_type(1))
+
+
+def _fill(thread: Thread, op: Op) -> V:
+    return scalar_constant(0, element_type(op.result.type)) if op.fill is None else V(thread[op.fill])
+
+
+def load_run(inside: V, pointer: V, fill: V, run: int) -> list[V]:
+    return unpack(
+        ptx.load_if(inside, pointer, run * element_bytes(fill.type), pack([fill] * run)), fill.type, run
+    )
+
+
+def _store_run(inside: V, pointer: V, values: Sequence[V]) -> None:
+    ptx.store_if(inside, pointer, len(values) * element_bytes(values[0].type), pack(values))
+
+
+@lowers(tile.LoadOp)
+def _load(thread: Thread, op: Op) -> list[Any]:
+    memory, offsets, fill = Memory(thread, op), thread.all(op.offsets), _fill(thread, op)
+    if not is_tile(op.result):
+        return load_run(*memory.element(offsets), fill, 1)
+    layout = layout_of(op.result)
+    run = memory.choose_run(layout.run_length)
+    scalars = [value for place in memory.runs(layout, offsets, run) for value in load_run(*place, fill, run)]
+    return [fragment(scalars, layout.local_shape)]
+
+
+@lowers(tile.StoreOp)
+def _store(thread: Thread, op: Op) -> None:
+    memory, offsets = Memory(thread, op), thread.all(op.offsets)
+    if not is_tile(op.value):
+        inside, pointer = memory.element(offsets)
+        _store_run(
+            inside & only_first_copy(thread, coalesced([1], 1, thread.team.warps)),
+            pointer,
+            [thread[op.value]],
+        )
+        return
+    layout = layout_of(op.value)
+    run, mine = memory.choose_run(layout.run_length), only_first_copy(thread, layout)
+    for (inside, pointer), values in zip(
+        memory.runs(layout, offsets, run), thread[op.value].reshape(-1, run), strict=True
+    ):
+        _store_run(inside & mine, pointer, list(values))
+
+
+def _elements(thread: Thread, op: Op, layout: Layout) -> list[tuple[V, V]]:
+    """Where each of this thread's elements of a gather, scatter or atomic is."""
+    memory, count = Memory(thread, op), int(np.prod(layout.local_shape))
+    columns = [
+        list(thread[index].flat) if is_tile(index) else [thread[index]] * count for index in op.indices
+    ]
+    return [memory.element([column[n] for column in columns]) for n in range(count)]
+
+
+@lowers(tile.GatherOp)
+def _gather(thread: Thread, op: Op) -> list[Fragment]:
+    layout, fill = layout_of(op.result), _fill(thread, op)
+    return [
+        fragment(
+            (load_run(*place, fill, 1)[0] for place in _elements(thread, op, layout)), layout.local_shape
+        )
+    ]
+
+
+@lowers(tile.ScatterOp)
+def _scatter(thread: Thread, op: Op) -> None:
+    layout = layout_of(op.value)
+    mine = only_first_copy(thread, layout)
+    for (inside, pointer), value in zip(_elements(thread, op, layout), thread[op.value].flat, strict=True):
+        _store_run(inside & mine, pointer, [value])
+
+
+@lowers(tile.AtomicOp)
+def _atomic(thread: Thread, op: Op) -> list[Fragment]:
+    layout, type = layout_of(op.value), scalar_type(op.value.type)
+    kind, bits = tile.AtomicKind(op.kind.value), element_bytes(type) * 8
+    if kind == tile.AtomicKind.EXCHANGE:
+        operation = f"exch.b{bits}"
+    else:
+        letter = "f" if isinstance(type, ir.FloatType) else "u" if kind == tile.AtomicKind.ADD else "s"
+        operation = f"{kind.name.lower()}.{letter}{bits}"
+    name = f"{'acq_rel' if ORDERED in op.attributes else 'relaxed'}.gpu.global.{operation}"
+    mine, zero = only_first_copy(thread, layout), constant(0, type)
+    updates = zip(_elements(thread, op, layout), thread[op.value].flat, strict=True)
+    old = [ptx.atomic_if(inside & mine, pointer, name, value, zero) for (inside, pointer), value in updates]
+    return [fragment(old, layout.local_shape)]

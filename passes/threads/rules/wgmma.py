@@ -1,0 +1,148 @@
+"""Hopper's warpgroup MMAs (PTX ISA, "Asynchronous Warpgroup Level Matrix Multiply-Accumulate")."""
+
+from collections.abc import Callable
+
+import numpy as np
+from mlir import ir
+from mlir.dialects import llvm, nvvm
+
+from mlsysc.dialects import pipe
+from mlsysc.dialects.layout import ATOM_ROWS, CHUNK_BYTES
+from mlsysc.dialects.target import WARPGROUP_WARPS
+from mlsysc.passes.analysis.layouts import layout_of
+from mlsysc.passes.analysis.mma import COLUMN_STEP, DEPTH_BYTES, WGMMA_ROWS, ptx_type
+from mlsysc.passes.analysis.rings import buffer_layout
+from mlsysc.passes.kit import Op, V, constant_value, element_bytes, error, int_type, producer, users
+from mlsysc.passes.threads import ptx
+from mlsysc.passes.threads.rules.dot import a_words, accumulator_places
+from mlsysc.passes.threads.team import i32
+from mlsysc.passes.threads.thread import Fragment, Thread, fragment, lowers
+from mlsysc.passes.threads.words import bitcast, vector_of
+
+# The fields of a matrix descriptor. Addresses and offsets count 16-byte chunks.
+_ADDRESS_MASK = 0x3FFFF
+_LEADING_OFFSET_BIT, _STRIDE_OFFSET_BIT, _SWIZZLE_BIT = 16, 32, 62
+_SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
+
+
+def _descriptors(
+    thread: Thread, op: Op, buffer: ir.Value, k_major: bool, first: V | int
+) -> Callable[[int, int], V]:
+    """A function from an offset along M or N, after this warpgroup's `first`, and one along K to a descriptor."""
+    memory, width = buffer_layout(buffer.type), pipe.panel_width(buffer.type)
+    rows, columns = memory.shape
+    if width not in _SWIZZLE_CODES or rows % ATOM_ROWS or not (k_major or element_bytes(buffer.type) == 2):
+        raise error(
+            op,
+            f"wgmma cannot read {buffer.type} this way",
+            "it needs a swizzle, and K contiguous unless elements have 16 bits",
+        )
+
+    def offset(across: V | int, k: int) -> V | int:
+        return memory.address(across * columns + k if k_major else across + k * columns)  # type: ignore[no-any-return]
+
+    next_panel = 1 if k_major else rows * width // CHUNK_BYTES
+    fixed = next_panel << _LEADING_OFFSET_BIT | ATOM_ROWS * width // CHUNK_BYTES << _STRIDE_OFFSET_BIT
+    fixed |= _SWIZZLE_CODES[width] << _SWIZZLE_BIT
+    start = ((thread.shared_address & _ADDRESS_MASK) + thread[buffer] + offset(first, 0)) // CHUNK_BYTES
+    low, high = start + (fixed & 0xFFFFFFFF), i32(int(np.uint32(fixed >> 32).astype(np.int32)))
+    return lambda across, k: bitcast(vector_of([low + offset(across, k) // CHUNK_BYTES, high]), int_type(64))
+
+
+def _starts_from_zero(acc: ir.Value) -> bool:
+    ready = producer(acc, pipe.ReadyOp)
+    return bool(constant_value(acc if ready is None else ready.input) == 0)
+
+
+def _pinned(scalars: Fragment) -> Fragment:
+    return fragment(map(ptx.pin, scalars.flat), scalars.shape)
+
+
+@lowers(pipe.ReadyOp)
+def _ready(thread: Thread, op: Op) -> list[Fragment]:
+    return [thread[op.input]]
+
+
+@lowers(pipe.MmaOp)
+def _mma(thread: Thread, op: Op) -> list[Fragment]:
+    layout, element = layout_of(op.result), op.b.type.element_type
+    depth = DEPTH_BYTES // element_bytes(element)
+    steps = int(np.prod(op.b.type.shape)) // layout.shape[1] // depth
+    leader = thread.team.warp // WARPGROUP_WARPS * WARPGROUP_WARPS
+    first_row, first_column = (layout.thread_offset(dim, 0, leader) for dim in (0, 1))
+    slabs = layout.register_offsets(0)[::2]
+
+    # Registers that were last written by other instructions must be complete before the fence.
+    is_zero, acc = _starts_from_zero(op.acc), thread[op.acc]
+    is_running = pipe.is_token(op.acc.type) and not producer(op.acc, pipe.ReadyOp)
+    acc = acc.copy() if is_zero or is_running else _pinned(acc)
+    b = _descriptors(thread, op, op.b, bool(op.transpose_b), first_column)
+    if pipe.is_buffer(op.a.type):
+        a = _descriptors(thread, op, op.a, not op.transpose_a, first_row)
+    else:
+        words = {
+            (s, k): [*map(ptx.pin, a_words(thread[op.a], s, k, element))]
+            for s in range(len(slabs))
+            for k in range(steps)
+        }
+
+    nvvm.wgmma_fence_aligned()
+    for slab, row in enumerate(slabs):
+        places = accumulator_places(slab, range(acc.shape[1] // 2))
+        instruction = _Instruction(op, depth, list(acc[places]))
+        for step in range(steps):
+            accumulate = step > 0 or not is_zero
+            if pipe.is_buffer(op.a.type):
+                instruction.from_shared(a(row, step * depth), b(0, step * depth), accumulate)
+            else:
+                instruction.from_registers(words[slab, step], b(0, step * depth), accumulate)
+        acc[places] = fragment(instruction.sums(), [-1])
+    nvvm.wgmma_commit_group_sync_aligned()
+    return [acc]
+
+
+class _Instruction:
+    """Chains wgmma instructions on one accumulator of 64 rows."""
+
+    def __init__(self, op: Op, depth: int, sums: list[V]) -> None:
+        self.op, self._sums, self._struct = op, sums, None
+        self.types = [value.type for value in sums]
+        self.shape = WGMMA_ROWS, len(sums) * COLUMN_STEP // 4, depth
+        self.sum_type = "f32" if isinstance(self.types[0], ir.FloatType) else "s32"
+        self.operand_types = ptx_type(op.a.type.element_type), ptx_type(op.b.type.element_type)
+
+    def sums(self) -> list[V]:
+        return self._sums if self._struct is None else ptx.fields(self._struct, self.types)
+
+    def from_shared(self, a: V, b: V, accumulate: bool) -> None:
+        type = ptx.struct_of(self.types)
+        if self._struct is None:
+            self._struct = llvm.mlir_undef(type)
+            for position, value in enumerate(self._sums if accumulate else []):
+                self._struct = llvm.insertvalue(self._struct, value, [position])
+        self._struct = nvvm.wgmma_mma_async(
+            type,
+            self._struct,
+            a,
+            b,
+            ir.Attribute.parse("#nvvm.shape<m = {}, n = {}, k = {}>".format(*self.shape)),
+            *(nvvm.WGMMATypes[name] for name in (*self.operand_types, self.sum_type)),
+            nvvm.WGMMAScaleOut.one if accumulate else nvvm.WGMMAScaleOut.zero,
+            nvvm.WGMMAScaleIn.one,
+            nvvm.WGMMAScaleIn.one,
+            nvvm.MMALayout.col if self.op.transpose_a else nvvm.MMALayout.row,
+            nvvm.MMALayout.col if self.op.transpose_b else nvvm.MMALayout.row,
+        )
+
+    def from_registers(self, a: list[V], b: V, accumulate: bool) -> None:
+        signature = "m{}n{}k{}.{}.{}.{}".format(*self.shape, self.sum_type, *self.operand_types)
+        transposes = not self.op.transpose_b if element_bytes(self.op.b.type) == 2 else None
+        self._sums = ptx.wgmma_from_registers(signature, self._sums, a, b, accumulate, transposes)
+
+
+@lowers(pipe.MmaWaitOp)
+def _mma_wait(thread: Thread, op: Op) -> list[Fragment]:
+    if op.pending is None:
+        raise error(op, "this wait has no count", "run derive-waits first")
+    nvvm.wgmma_wait_group_sync_aligned(op.pending.value)
+    return [_pinned(thread[op.token]) if users(op.result) else thread[op.token]]

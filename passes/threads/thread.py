@@ -1,0 +1,147 @@
+"""The state of lowering one kernel to one thread's program, and the table of how each op is lowered.
+
+A tile becomes a `Fragment`: a NumPy array of the scalars that this thread holds, of the layout's local
+shape. A buffer becomes its byte offset in shared memory.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from typing import Any, TypeVar
+
+import numpy as np
+from mlir import ir
+from mlir.dialects import llvm, memref
+from numpy.typing import NDArray
+
+from mlsysc.dialects import pipe
+from mlsysc.passes.analysis.host import Host
+from mlsysc.passes.analysis.layouts import is_tile, layout_of
+from mlsysc.passes.kit import Op, V, convert, error, int_type, is_elementwise, producer, target_of
+from mlsysc.passes.threads.parameters import Parameters
+from mlsysc.passes.threads.ptx import SHARED_SPACE
+from mlsysc.passes.threads.team import Team
+from mlsysc.passes.threads.words import scalar_type
+
+Fragment = NDArray[np.object_]
+Rule = Callable[["Thread", Op], Sequence[Any] | None]
+"""Builds what one op becomes, and returns what its results become."""
+R = TypeVar("R", bound=Rule)
+RULES: dict[str, Rule] = {}
+ELEMENTWISE, OTHER = "elementwise", "other"
+SHARED_SYMBOL = "shared_memory"
+_DYNAMIC_INDEX = -(2**31)
+
+
+def lowers(*kinds: Any) -> Callable[[R], R]:
+    """Register the rule for some op classes, for `ELEMENTWISE` ops, or for all `OTHER` ops."""
+
+    def register(rule: R) -> R:
+        RULES.update({getattr(kind, "OPERATION_NAME", kind): rule for kind in kinds})
+        return rule
+
+    return register
+
+
+def fragment(scalars: Iterable[Any], shape: Sequence[int]) -> Fragment:
+    """Scalars in row-major order as an array."""
+    return np.fromiter(scalars, dtype=object).reshape(shape)
+
+
+def shared_memory_type() -> ir.MemRefType:
+    return ir.MemRefType.get([0], int_type(8), memory_space=ir.IntegerAttr.get(int_type(64), SHARED_SPACE))
+
+
+def offset_by(pointer: ir.Value, size: ir.Value | int) -> V:
+    """A pointer moved by a number of bytes."""
+    if isinstance(size, int):
+        return V(llvm.getelementptr(pointer.type, pointer, [], [size], int_type(8), 0) if size else pointer)
+    return V(llvm.getelementptr(pointer.type, pointer, [size], [_DYNAMIC_INDEX], int_type(8), 0))
+
+
+class Thread:
+    """Lowers the ops of one kernel into the body of one function."""
+
+    team: Team
+    """The role that is being lowered."""
+
+    def __init__(self, kernel: Op, host: Host, entry: ir.Block) -> None:
+        self.kernel, self.host, self.target = kernel, host, target_of(kernel)
+        self.parameters = Parameters(host, entry)
+        self._values: dict[ir.Value, Any] = {}
+        with ir.InsertionPoint(entry):
+            self.shared_memory = memref.get_global(shared_memory_type(), SHARED_SYMBOL)
+            self.shared_address = convert(
+                memref.extract_aligned_pointer_as_index(self.shared_memory), int_type()
+            )
+            self._shared = llvm.inttoptr(llvm.PointerType.get(SHARED_SPACE), self.shared_address)
+        self._prologue = ir.InsertionPoint(entry.operations[0])
+
+    def shared_pointer(self, offset: ir.Value | int) -> V:
+        """A pointer to a byte of shared memory."""
+        return offset_by(self._shared, offset)
+
+    def __getitem__(self, value: ir.Value) -> Any:
+        if value not in self._values:
+            with self._prologue:
+                self._bring_from_host(value)
+        return self._values[value]
+
+    def all(self, values: Iterable[ir.Value]) -> list[Any]:
+        return [self[value] for value in values]
+
+    def bind(self, values: Iterable[ir.Value], lowered: Iterable[Any]) -> None:
+        self._values.update(zip(values, lowered, strict=True))
+
+    def _bring_from_host(self, value: ir.Value) -> None:
+        """What the host can compute becomes a parameter. Each thread computes the rest again."""
+        op, formula = producer(value), self.host.formula(value)
+        if isinstance(value.type, ir.MemRefType):
+            raise error(
+                op or self.kernel, "a kernel can use a global memref only in loads, stores and copies"
+            )
+        if op is None:
+            held = scalar_type(value.type)
+            passed = self.parameters.scalar(
+                self.host.values.index(value), int_type(8) if held == int_type(1) else held
+            )
+            self._values[value] = passed.differs(0) if held == int_type(1) else passed
+        elif formula is None or not op.operands:
+            self.lower(op)
+        else:
+            bits = 64 if value.type == int_type(64) else 32
+            self._values[value] = convert(self.parameters.integer(formula, bits), scalar_type(value.type))
+
+    def lower(self, op: Op) -> None:
+        rule = RULES.get(op.operation.name) or RULES[ELEMENTWISE if is_elementwise(op) else OTHER]
+        with op.location:
+            self.bind(op.results, rule(self, op) or [])
+
+    def lower_all(self, ops: Iterable[Op]) -> None:
+        for op in ops:
+            self.lower(op)
+
+    def flatten(self, values: Iterable[ir.Value]) -> list[V]:
+        """All the scalars of some values, to pass through a loop or a condition."""
+        return [s for value in values for s in (self[value].flat if is_tile(value) else [self[value]])]
+
+    def regroup(self, values: Iterable[ir.Value], scalars: Iterable[ir.Value]) -> list[Any]:
+        """The inverse of `flatten`."""
+        remaining = map(V, scalars)
+        shapes = [layout_of(value).local_shape if is_tile(value) else None for value in values]
+        return [
+            next(remaining) if s is None else fragment(islice(remaining, math.prod(s)), s) for s in shapes
+        ]
+
+
+def flat_types(values: Iterable[ir.Value]) -> list[ir.Type]:
+    """The types of the scalars that `Thread.flatten` gives."""
+    types = []
+    for value in values:
+        count = math.prod(layout_of(value).local_shape) if is_tile(value) else 1
+        types += [
+            int_type()
+            if pipe.is_buffer(value.type)
+            else scalar_type(pipe.tile_type(value.type) or value.type)
+        ] * count
+    return types

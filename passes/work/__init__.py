@@ -1,0 +1,1 @@
+"""Passes that map work items to CTAs."""

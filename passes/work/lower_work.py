@@ -1,0 +1,104 @@
+"""Turns the scheduler into a loop that computes each work item from its number.
+
+    pipe.work (%i, %j) in (%m, %n) { ... }
+becomes
+    scf.for %number = this worker to %m * %n step all workers {
+      %i = %number / %n
+      %j = %number % %n
+      ...
+    }
+
+Where each worker has one item, there is no loop.
+"""
+
+import math
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import nvvm
+
+from mlsysc.dialects import pipe
+from mlsysc.passes.analysis.host import Host
+from mlsysc.passes.analysis.rings import cluster_shape
+from mlsysc.passes.kit import (
+    Op,
+    V,
+    before,
+    body,
+    convert,
+    each,
+    erase,
+    index_type,
+    int_type,
+    minimum,
+    move,
+    register_pass,
+    replace,
+    walk,
+)
+from mlsysc.passes.work.map_work import item_count
+
+
+@register_pass("lower-work")
+@dataclass(frozen=True)
+class LowerWork:
+    """Compute work items and positions in the cluster from the CTA's number."""
+
+    def run(self, module: ir.Module) -> None:
+        for kernel in walk(module, pipe.KernelOp):
+            shape = cluster_shape(kernel)
+            for work in walk(kernel, pipe.WorkOp):
+                _lower(kernel, work, math.prod(shape))
+            for op in walk(kernel, pipe.ClusterIdOp):
+                with before(op):
+                    position = convert(cluster_position(shape, op.axis.value), index_type())
+                replace(op, [position])
+
+
+def cluster_stride(shape: tuple[int, ...], axis: int) -> int:
+    """How far apart the ranks of neighbours along an axis are."""
+    return math.prod(shape[:axis])
+
+
+def cluster_position(shape: tuple[int, ...], axis: int) -> V:
+    """Build this CTA's position along an axis of its cluster. The launch is one-dimensional."""
+    return V(nvvm.read_ptx_sreg_ctaid_x(int_type())) // cluster_stride(shape, axis) % shape[axis]
+
+
+def _lower(kernel: Op, work: Op, cluster_size: int) -> None:
+    host = Host(kernel)
+    with before(work):
+        items = item_count(list(work.extents))
+        first = convert(nvvm.read_ptx_sreg_ctaid_x(int_type()), index_type()) // cluster_size
+        if host.formula(items) == host.required(kernel.workers):
+            _inline(work, first)
+        else:
+            workers = convert(nvvm.read_ptx_sreg_nctaid_x(int_type()), index_type()) // cluster_size
+            with each(first, items, workers) as number:
+                _inline(work, number)
+    erase(work)
+
+
+def _inline(work: Op, number: V) -> None:
+    extents = [V(extent) for extent in work.extents]
+    item: list[V] = []
+    if work.group is not None and len(extents) >= 2:
+        columns, rows = extents.pop(), extents.pop()
+        within = number % (rows * columns) if extents else number
+        item = _grouped(within, rows, columns, work.group.value)
+        number = number // (rows * columns)
+    while extents:
+        extent = extents.pop()
+        item.insert(0, number % extent if extents else number)
+        number = number // extent
+    for coordinate, value in zip(body(work).arguments, item, strict=True):
+        coordinate.replace_all_uses_with(value)
+    move(body(work).operations)
+
+
+def _grouped(number: V, rows: V, columns: V, group: int) -> list[V]:
+    """Down `group` rows, then across. The last group may have fewer rows."""
+    first_row = number // (columns * group) * group
+    height = minimum(rows - first_row, group)
+    within = number - first_row * columns
+    return [first_row + within % height, within // height]
