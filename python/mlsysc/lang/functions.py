@@ -1,0 +1,86 @@
+"""Functions that make tiles, and elementwise mathematics."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mlsysc.lang import types
+from mlsysc.lang.tracing import Mistake, emit, integer_attribute
+from mlsysc.lang.types import f32, i1, index, type_of
+from mlsysc.lang.values import Value, as_value, elementwise, extreme, tile_shape, unified
+
+
+def full(shape: Sequence[int] | int, value: Any, dtype: Any = None) -> Value:
+    """A tile of one value, or a scalar if `shape` is `()`."""
+    return as_value(value, None if dtype is None else types.dtype(dtype)).broadcast_to(tile_shape(shape))
+
+
+def zeros(shape: Sequence[int] | int, dtype: Any = f32) -> Value:
+    """A tile of zeros."""
+    return full(shape, 0, dtype)
+
+
+def arange(size: int) -> Value:
+    """The indices 0, 1, ..., size - 1."""
+    op = emit("tile.iota", [], [type_of(index, tile_shape([size]))], {"axis": integer_attribute(0)})
+    return Value(op.result, natural=True)
+
+
+def where(condition: Any, when_true: Any, when_false: Any) -> Any:
+    """For each element, one of two values."""
+    if isinstance(condition, bool):
+        return when_true if condition else when_false
+    return elementwise("arith.select", [as_value(condition, i1), *unified(when_true, when_false)])
+
+
+def _are_numbers(*items: Any) -> bool:
+    return not any(isinstance(item, Value) for item in items)
+
+
+def maximum(left: Any, right: Any) -> Any:
+    """The larger of two. NaN wins."""
+    return max(left, right) if _are_numbers(left, right) else extreme("max", left, right)
+
+
+def minimum(left: Any, right: Any) -> Any:
+    """The smaller of two. NaN wins."""
+    return min(left, right) if _are_numbers(left, right) else extreme("min", left, right)
+
+
+def cdiv(size: Any, step: Any) -> Any:
+    """`size / step`, rounded up."""
+    if _are_numbers(size, step):
+        return -(-size // step)
+    a, b = unified(size, step)
+    if a.dtype.is_float:
+        raise Mistake(f"cdiv takes integers, not {a} and {b}")
+    natural = a.natural and b.natural
+    result = elementwise("arith.ceildivui" if natural else "arith.ceildivsi", [a, b])
+    result.natural = natural
+    return result
+
+
+def fma(a: Any, b: Any, c: Any) -> Value:
+    """`a * b + c`, rounded once."""
+    return elementwise("math.fma", unified(a, b, c, as_float=True))
+
+
+def _math(name: str, doc: str) -> Callable[[Any], Value]:
+    def apply(x: Any) -> Value:
+        return elementwise(f"math.{name}", unified(x, as_float=True))
+
+    apply.__name__, apply.__doc__ = name, doc
+    return apply
+
+
+exp = _math("exp", "e to the power of each element.")
+exp2 = _math("exp2", "2 to the power of each element: one instruction, where `exp` takes two.")
+log = _math("log", "The natural logarithm.")
+log2 = _math("log2", "The logarithm to base 2.")
+sqrt = _math("sqrt", "The square root.")
+rsqrt = _math("rsqrt", "The reciprocal of the square root.")
+tanh = _math("tanh", "The hyperbolic tangent.")
+erf = _math("erf", "The error function.")
+sin = _math("sin", "The sine.")
+cos = _math("cos", "The cosine.")
+floor = _math("floor", "Each element rounded down.")
+ceil = _math("ceil", "Each element rounded up.")

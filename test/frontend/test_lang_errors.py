@@ -1,0 +1,104 @@
+"""Each mistake in a kernel is reported at the line that is marked `# here`."""
+
+import runpy
+
+import pytest
+
+import mlsysc
+
+HEADER = """from mlsysc import lang
+from mlsysc.lang import array, f16, f32
+
+def helper(v):
+    return v if v > 0 else 0  # helper
+
+@lang.kernel
+def broken(x: array(f32, None, None), h: array(f16, 64, 64)):
+"""
+IN_GRID = {
+    "x.load((0, 0), (8, 4)) + x.load((0, 0), (4, 8))  # here": r"shapes \[8, 4\] and \[4, 8\] do not broadcast",
+    "h.load((0, 0), (16, 32)) @ h.load((0, 0), (16, 32))  # here": r"multiply f16\[16, 32\] by f16\[16, 32\]",
+    "h.load((0, 0), (16, 16)) @ x.load((0, 0), (16, 16))  # here": "convert one with",
+    "x.load(0, 8)  # here": "needs 2 offsets, not 1",
+    "x.load((0, 0), (2, 2, 2))  # here": "cannot fit a tile of rank 3",
+    "x.load((0, 0), x.shape)  # here": "known at compile time",
+    "x.load((i / 2, 0), 8)  # here": "must be an integer, not f32",
+    "x.load((lang.arange(8), 0), 8)  # here": "must be a scalar",
+    "x.atomic('max', (0, 0), 1.0)  # here": "cannot max elements of type",
+    "x.atomic('mul', (0, 0), 1.0)  # here": "the atomics are",
+    "lang.arange(8).sum(1)  # here": "has no axis 1",
+    "lang.arange(8)[3]  # here": "is indexed with",
+    "lang.arange(8).reshape(3, 3)  # here": "cannot turn 8 elements into 9",
+    "lang.empty(8, f32)  # here": "only outside a grid",
+    "lang.zeros(8, 'f17')  # here": "not an element type",
+    "i + 2**40  # here": "does not fit in index",
+    "i // 0  # here": "division by zero",
+    "i + 'one'  # here": "expected a number",
+    "undefined + 1  # here": "NameError: name 'undefined'",
+    "helper(i)": "known only at run time",
+    "y = i > 0 and i < 4  # here": "known only at run time",
+    "for j in lang.grid(2): pass  # here": "only outside a grid",
+    "for j in range(8, 0, -1): pass  # here": "step must be positive",
+    "for j in range(4):  # here\n  break": "cannot leave",
+    "if i > 0:  # here\n  return": "cannot leave|cannot depend",
+    "if lang.arange(8) > 0:  # here\n  pass": "takes a scalar",
+    "t = 0.0\nfor j in range(4):  # here\n  t += lang.zeros(8)": r"t is f32 before the loop, but f32\[8\]",
+    "for j in range(4):\n  t = j\nx[0, 0] = t  # here": "t is set inside a run-time loop",
+    "if i > 0:\n  t = i\nx[0, 0] = t + 1  # here": "t is not a scalar or a tile on both sides",
+    "kept = []\nfor j in range(4):\n  kept.append(j)\nx[0, 0] = kept[0]  # here": "that has ended",
+    "lang.reduce(lang.zeros(8), 0, lambda a, b: a + x[0, 0])  # here": "scalar arithmetic",
+}
+ON_HOST = {
+    "x.load((0, 0), 8)  # here": "only inside a grid",
+    "for j in range(x.shape[0]): pass  # here": "only inside a grid",
+    "for i in lang.grid(2, schedule='stage=3'): pass  # here": "did you mean stages",
+    "lang.require(h.shape[0] == 32, 'h needs 32 rows')  # here": "h needs 32 rows",
+    "h.reshape(63, 64)  # here": "keep the number of elements",
+    "x.transpose(0, 0)  # here": "not an order",
+    "x[:, -1:]  # here": "no negative number",
+    "lang.empty((-1,), f32)  # here": "sizes run from 0",
+    "lang.empty((x.shape[0] / 2).to(lang.index), f32)  # here": "cannot depend on floats",
+}
+
+
+def indented(text, depth):
+    return "".join(f"{'  ' * depth}{line}\n" for line in text.splitlines())
+
+
+CASES = {"  for i in lang.grid(4):\n" + indented(text, 2): error for text, error in IN_GRID.items()}
+CASES |= {indented(text, 1): error for text, error in ON_HOST.items()}
+
+
+def failure_of(path, text):
+    path.write_text(text)
+    with pytest.raises(mlsysc.CompileError) as caught:
+        runpy.run_path(str(path))["broken"].mlir()
+    return caught
+
+
+@pytest.mark.parametrize("body", CASES, ids=[*IN_GRID, *ON_HOST])
+def test_a_mistake_is_reported_at_its_line(tmp_path, body):
+    path, text = tmp_path / "kernel.py", HEADER + body
+    mark = "# here" if "# here" in body else "# helper"
+    line = text[: text.index(mark)].count("\n") + 1
+    caught = failure_of(path, text)
+    caught.match(CASES[body])
+    assert str(caught.value).startswith(f"{path}:{line - ('return' in body)}:")
+
+
+@pytest.mark.parametrize(
+    ("signature", "body", "error"),
+    [
+        ("x", "pass", "x needs a type"),
+        ("x: f32, *, size", "pass", "missing a required .*argument: 'size'"),
+        ("x: f32", "return x", "returns arrays"),
+    ],
+)
+def test_a_bad_signature_is_reported_at_the_definition(tmp_path, signature, body, error):
+    text = f"from mlsysc.lang import *\n@kernel\ndef broken({signature}):\n  {body}\n"
+    failure_of(tmp_path / "kernel.py", text).match(f"kernel.py:3:1: error: .*{error}")
+
+
+def test_the_language_works_only_inside_a_kernel():
+    with pytest.raises(mlsysc.CompileError, match="only inside a kernel"):
+        mlsysc.lang.zeros(8)
