@@ -116,7 +116,7 @@ class Binding:
         # Rounding outwards stays inside the same pages, and no access may use those bytes.
         origin = low - low % MAX_ACCESS_BYTES
         size = round_up(high - origin, MAX_ACCESS_BYTES)
-        data = np.frombuffer((ctypes.c_uint8 * size).from_address(origin), np.uint8)
+        data = np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(origin)), np.uint8)
         for member in members:
             member.offset = member.array.ctypes.data - origin if member.array.size else 0
             member.address = global_base(len(self.regions)) + member.offset
@@ -175,7 +175,12 @@ def _pack(parameter: Variable, arg: Any, member: _Mapped | None, what: str) -> b
         return _tensor(arg, member, what).encode()
     if isinstance(arg, bytes) and len(arg) == parameter.size:
         return arg
-    if isinstance(arg, np.generic) and arg.dtype.kind in "fV" and arg.itemsize == parameter.size:
+    if (
+        isinstance(arg, np.generic)
+        and arg.dtype.kind in "fV"
+        and arg.itemsize == parameter.size
+        and type.kind in "fb"
+    ):
         return arg.tobytes()
     if member or arg is None:
         if parameter.size != 8 or type.kind == "f":

@@ -72,7 +72,7 @@ class Cta(_Unit):
         self.agent = machine.new_agent()
         within = zip(cluster.position, config.cluster, coordinates(rank, config.cluster), strict=True)
         self.position = tuple(outer * size + inner for outer, size, inner in within)
-        self.name = f"CTA {self.position[0] if config.grid[1:] == (1, 1) else self.position}"
+        self.name: str = f"CTA {self.position[0] if config.grid[1:] == (1, 1) else self.position}"
 
         stop = program.dynamic_shared_start + config.shared_bytes
         describe = partial(_describe_shared, config, program, self.name)

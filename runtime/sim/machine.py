@@ -27,6 +27,7 @@ _ACTIVE_CLUSTERS = 2
 _QUANTA = (4, 32, 128, 512)  # Instructions that a warp may run before another gets a turn.
 _SOON, _LATE = 64, 1 << 14  # Turns until an operation finishes, unless every warp waits before then.
 _FRUITLESS_POLLS = 200  # How often every sleeper retries before it counts as a deadlock.
+_GRACE = 100_000  # Instructions between a symptom and its report.
 _TURNS_BETWEEN_REPORTS = 64
 
 
@@ -53,6 +54,7 @@ class Machine:
         self._tickets = itertools.count()
         self._headway_at = 0
         self._fruitless = (0, 0)
+        self._suspicion: tuple[int, Violation] | None = None
 
         self.total_clusters = math.prod(config.clusters)
         self.finished_clusters = 0
@@ -72,6 +74,10 @@ class Machine:
     def note_headway(self) -> None:
         self._headway_at = self.counters.instructions
         self.changes += 1
+
+    def suspect(self, violation: Violation) -> None:
+        """Report a symptom a little later, in case its cause shows: a write that comes too late."""
+        self._suspicion = self._suspicion or (self.counters.instructions + _GRACE, violation)
 
     # Asynchronous operations.
 
@@ -153,8 +159,12 @@ class Machine:
                 self._retry_polls()
             if not self._turn % _TURNS_BETWEEN_REPORTS:
                 report(self)
+                if self._suspicion and self.counters.instructions > self._suspicion[0]:
+                    raise self._suspicion[1]
         while self._timeline:
             self._finish_next()
+        if self._suspicion:
+            raise self._suspicion[1]
         self.counters.instructions = sum(self.executed)
         for op, count in zip(self.program.ops, self.executed, strict=True):
             if count:

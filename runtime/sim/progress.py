@@ -1,8 +1,8 @@
 """Tell the user of a long run how far it is, and how long it will take."""
 
 import sys
-import time
 from collections.abc import Callable
+from time import monotonic
 from typing import Any
 
 from .machine import Machine
@@ -25,7 +25,7 @@ class Progress:
         self.listener = listener
         self.kernel = kernel
         self.flops = flops
-        self.start = time.monotonic()
+        self.start = monotonic()
         self.fraction = 0.0
         self.estimated = False
         self.bar: Any = None
@@ -41,7 +41,7 @@ class Progress:
         self.fraction = fraction
 
     def _show(self, fraction: float) -> None:
-        elapsed = time.monotonic() - self.start
+        elapsed = monotonic() - self.start
         if elapsed < QUIET_SECONDS:
             return
         from tqdm import tqdm  # Most runs are over before they need it.

@@ -182,7 +182,7 @@ def race(earlier: Access, later: Access, where: str) -> Violation:
     completion = f"; it is over only after {earlier.completion}" if earlier.completion else ""
     return Violation(
         "race",
-        f"the {later} {_verb(later)} {where}, unordered with a {earlier.what}",
+        f"the {later} {_verb(later)} {where}, racing with an earlier {earlier.what}",
         earlier.place.note(f"the {earlier} {_verb(earlier)} the same bytes {state}{completion}"),
         *last_waits([later, earlier]),
         place=later.place,
@@ -192,9 +192,10 @@ def race(earlier: Access, later: Access, where: str) -> Violation:
 def _missing_fence(write: Access, access: Access, where: str) -> Violation:
     return Violation(
         "proxy-fence",
-        f"the {access} {_verb(access)} {where} through the async proxy, with no proxy fence after its {write.what}",
+        f"the {access} {_verb(access)} {where} through the async proxy, "
+        f"with no proxy fence after its {write.what}",
         write.place.note(f"the {write} writes it through the generic proxy"),
-        "put fence.proxy.async between the two, in the writer before it signals or in the reader after it waits",
+        "put fence.proxy.async in the writer before it signals, or in the reader after it waits",
         place=access.place,
     )
 

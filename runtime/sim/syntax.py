@@ -83,9 +83,9 @@ class Scope:
         while scope:
             if (found := scope.variables.get(name)) and found.count is None:
                 return found
-            if (found := scope.variables.get(stem)) and 0 < len(digits) < 10:
-                if int(digits) < (found.count or 0):
-                    return found
+            found = scope.variables.get(stem)
+            if found and 0 < len(digits) < 10 and int(digits) < (found.count or 0):
+                return found
             scope = scope.parent
         return None
 

@@ -32,6 +32,7 @@ from .values import (
 
 if TYPE_CHECKING:
     from .grid import Cta
+    from .machine import Machine
 
 T = TypeVar("T")
 
@@ -66,9 +67,10 @@ class Path:
 
 class Warp:
     def __init__(self, cta: Cta, index: int, threads: int) -> None:
-        self.cta = cta
-        self.machine = machine = cta.machine
-        self.index = index
+        machine = cta.machine
+        self.cta: Cta = cta
+        self.machine: Machine = machine
+        self.index: int = index
         self.role = machine.config.role(index)
         self.name = f"warp {index}{self.role} of {cta.name}"
         self.live = (1 << threads) - 1

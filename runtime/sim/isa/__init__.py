@@ -12,6 +12,7 @@ from . import (  # noqa: F401
     floating,
     integer,
     loadstore,
+    maps,
     mbarrier,
     mma,
     move,

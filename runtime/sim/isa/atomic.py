@@ -68,7 +68,7 @@ def atomic(d: Decoder) -> Run:
                 if defined is not None and operation != "exch":
                     origin = region.origin(int(offsets[defined.argmin() // size]))
                 if origin:
-                    raise poison_stored(warp, "an atomic", region.describe(offsets.item(0)), origin)
+                    poison_stored(warp, "an atomic", region.describe(offsets.item(0)), origin)
             count_conflicts(warp, region, offsets, lanes, size)
             if returns:
                 ordering.read(warp, region, offsets)

@@ -95,7 +95,8 @@ class NamedBarriers:
     def describe(self, number: int, current: _Round) -> str:
         came = listing("warp", (warp.index for warp, _ in current.arrivals))
         count = WARP_SIZE * len(current.arrivals)
-        return f"at named barrier {number}, where {count} of {self._expected(current)} threads have arrived ({came})"
+        expected = self._expected(current)
+        return f"at named barrier {number}, where {count} of {expected} threads have arrived ({came})"
 
 
 @instruction("bar", "barrier")

@@ -82,7 +82,7 @@ def tensor_box(warp: Warp, tensor: Tensor, corner: list[int], writes: bool) -> S
     if corner[0] * size % CHUNK:
         raise Violation(
             "misaligned",
-            f"{warp.name} starts a TMA copy at element {corner[0]} of a row, which is no multiple of {CHUNK} bytes",
+            f"{warp.name} starts a TMA copy at element {corner[0]} of a row, off a {CHUNK}-byte boundary",
         )
     if writes and min(corner) < 0:
         raise Violation(

@@ -148,7 +148,7 @@ def elect(d: Decoder) -> Run:
 
     def run(warp: Warp, lanes: int) -> None:
         for group in _groups(warp, mask, lanes):
-            # The ISA promises only the same lane each time, but code from other compilers relies on the lowest.
+            # The ISA promises only the same lane each time, but Triton relies on the lowest.
             leader = lane_indices(group)[0]
             warp.put(number, np.full(WARP_SIZE, leader, np.uint32), group)
             warp.put(chosen, leader == LANE, group)

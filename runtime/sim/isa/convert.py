@@ -1,5 +1,7 @@
 """Conversions between number formats (PTX ISA 9.7.9.21)."""
 
+from typing import Any
+
 import ml_dtypes
 import numpy as np
 
@@ -42,7 +44,7 @@ def _to_tf32(d: Decoder) -> Function:
 
     def function(a: Array) -> Array:
         bits = a.view(np.uint32)
-        bias = {"rna": half, "rz": 0, "rn": half - 1 + (bits >> _TF32_DROPPED_BITS & 1)}[mode]
+        bias: Any = {"rna": half, "rz": 0, "rn": half - 1 + (bits >> _TF32_DROPPED_BITS & 1)}[mode]
         rounded = (bits + bias >> _TF32_DROPPED_BITS << _TF32_DROPPED_BITS).view(FLOAT32)
         return np.where(np.isnan(a), np.float32(np.nan), rounded)
 

@@ -42,7 +42,7 @@ class Tile:
         values = values.T if self.mn_major else values
         if defined is None:
             return values, None, ""
-        poisoned = ~defined.reshape(len(self.chunks), -1, type.size).any(2)
+        poisoned = defined.reshape(len(self.chunks), -1, type.size).max(2) == 0
         origin = region.origin(self.chunks.item(defined.argmin() // CHUNK))
         return values, poisoned.any(0 if self.mn_major else 1), origin
 

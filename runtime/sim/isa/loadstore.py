@@ -6,7 +6,7 @@ import numpy as np
 
 from ..counters import extra_wavefronts
 from ..decoder import Decoder, instruction
-from ..hazards import Violation
+from ..hazards import Place, Violation
 from ..memory import MAX_ACCESS_BYTES, Region, scatter
 from ..program import Run
 from ..values import ALL_LANES, UNSIGNED, WARP_SIZE, Array, Poisoned, Type, lane_flags, lane_indices, lanes_of
@@ -28,8 +28,9 @@ def count_conflicts(warp: Warp, region: Region, offsets: Array, lanes: int, size
         warp.machine.counters.bank_conflicts[warp.op.place.line] += extra
 
 
-def poison_stored(warp: Warp, what: str, where: str, origin: str) -> Violation:
-    return Violation("poison", f"{what} by {warp.name} writes {where} with a value that comes from {origin}")
+def poison_stored(warp: Warp, what: str, where: str, origin: str, place: Place | None = None) -> None:
+    message = f"{what} by {warp.name} writes {where} with a value that comes from {origin}"
+    warp.machine.suspect(Violation("poison", message, place=place or warp.op.place))
 
 
 def load(
@@ -82,7 +83,7 @@ def store(
         flags = None if defined is None or defined[which].all() else defined[which]
         if flags is not None and region.space == "global" and warp.machine.config.check:
             offset = int(offsets[flags.argmin() // size] + flags.argmin() % size)
-            raise poison_stored(warp, f"a {what}", region.describe(offset), origin)
+            poison_stored(warp, f"a {what}", region.describe(offset), origin)
         count_conflicts(warp, region, offsets, lanes, size)
         region.record(warp, offsets, size, access, None, partial(_same_bytes, region, offsets, data[which]))
         region.write(offsets, data[which], flags)

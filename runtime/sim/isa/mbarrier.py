@@ -93,7 +93,8 @@ def count_bytes(d: Decoder) -> Run:
             if d.name == "mbarrier.expect_tx":
                 barrier.expect(access, warp.clock, amount)
             else:
-                barrier.start_copy(access, warp.clock, amount)
+                barrier.admit_copy(access, warp.clock)
+                barrier.start_copy(access, amount)
                 barrier.finish_copy(access, {}, amount)
 
     return run

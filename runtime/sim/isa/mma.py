@@ -127,8 +127,8 @@ def multiply(d: Decoder) -> Run:
                 warp.regs[slot] = value
             return
         spread = fragments.product_poison(
-            fragments.left_rows(poison[:a_end]).any(1),
-            fragments.right_rows(poison[a_end:b_end]).any(1),
+            fragments.left_rows(poison[:a_end]).max(1),
+            fragments.right_rows(poison[a_end:b_end]).max(1),
             fragments.accumulator_matrix(poison[b_end:].repeat(1 + packed, 1), packed),
             (16, 8),
         )

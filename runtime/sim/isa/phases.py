@@ -117,7 +117,7 @@ class Mbarrier:
                 kind,
                 f"the {access} reaches {self.name} in phase {self.phase}, "
                 f"with no order after the end of phase {self.phase - 1}",
-                self.init.place.note(f"the barrier is initialised to {self.count} arrivals a phase"),
+                self.init.place.note(f"the barrier is initialised with a count of {self.count}"),
                 *last_waits([access]),
                 advice,
                 place=access.place,
@@ -131,7 +131,7 @@ class Mbarrier:
             raise Violation(
                 "arrival-count",
                 f"the {access} adds {count} to {self.name}, whose {self.status()}",
-                self.init.place.note(f"the barrier is initialised to {self.count} arrivals a phase"),
+                self.init.place.note(f"the barrier is initialised with a count of {self.count}"),
                 *(other.place.note(f"{other.who} has arrived") for other in self.arrivals[:2]),
                 place=access.place,
             )
@@ -149,13 +149,11 @@ class Mbarrier:
                 "byte-count", f"{self.name} expects {self.expected_bytes} bytes, over {MAX_COUNT}"
             )
 
-    def start_copy(self, access: Access, clock: Clock, size: int) -> None:
-        self._require_current(
-            access,
-            clock,
-            "byte-count",
-            "that phase expects too few bytes, or the copy does not wait for its slot",
-        )
+    def admit_copy(self, access: Access, clock: Clock) -> None:
+        advice = "that phase expects too few bytes, or the copy does not wait for its slot"
+        self._require_current(access, clock, "byte-count", advice)
+
+    def start_copy(self, access: Access, size: int) -> None:
         self.issued_bytes += size
         self._settle(access)
 
@@ -188,10 +186,10 @@ class Mbarrier:
             if not wait.precedes(self.clock):
                 raise Violation(
                     "parity",
-                    f"phase {self.phase} of {self.name} can end before {wait.who} has waited for the one before, "
-                    "which would then hang",
+                    f"phase {self.phase} of {self.name} can end before {wait.who} has waited for "
+                    "the one before, and that wait would then hang",
                     cause.place.note(f"the {cause} ends the phase"),
-                    self.init.place.note(f"the barrier is initialised to {self.count} arrivals a phase"),
+                    self.init.place.note(f"the barrier is initialised with a count of {self.count}"),
                     *last_waits([cause]),
                     place=wait.place,
                 )
@@ -210,8 +208,8 @@ class Mbarrier:
         if self.check and known < self.phase - 1:
             raise Violation(
                 "parity",
-                f"{warp.name} passes {self.name} with parity {parity} on phase {self.phase - 1}, but could have "
-                f"passed two phases earlier: it is ordered after only {known} of its phases",
+                f"{warp.name} passes {self.name} with parity {parity} on phase {self.phase - 1}, but "
+                f"could have passed two phases earlier: it is ordered after only {known} of its phases",
                 *last_waits([warp.access("wait")]),
             )
         join(warp.clock, self.finished)

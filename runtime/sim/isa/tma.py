@@ -169,9 +169,10 @@ def _deliver(
     write, clock, size = warp.async_access("TMA load", True, ""), warp.clock.copy(), span.chunks * CHUNK
     write.swizzle = tensor.swizzle if tensor else None
     write.completion = f"phase {barrier.phase} of {barrier.name}"
-    cta.shared.record(warp, chunks, CHUNK, write)
     barrier.cta.visit(write)
-    barrier.start_copy(write, clock, size)
+    barrier.admit_copy(write, clock)  # Too few expected bytes would otherwise show up as the race they cause.
+    cta.shared.record(warp, chunks, CHUNK, write)
+    barrier.start_copy(write, size)
 
     def finish() -> None:
         data, defined = span.read()
@@ -214,9 +215,7 @@ def _store(d: Decoder, tiled: bool, hints: int) -> Run:
             data, defined = region.read(chunks, CHUNK)
             if defined is not None and (undefined := span.first_undefined(defined)):
                 origin = region.origin(int(chunks[undefined[0]]) + undefined[1] % CHUNK)
-                violation = poison_stored(warp, "a TMA store", span.region.describe(undefined[1]), origin)
-                violation.place = write.place
-                raise violation
+                poison_stored(warp, "a TMA store", span.region.describe(undefined[1]), origin, write.place)
             if operation and type:
                 old, defined = span.read()
                 data = OPERATIONS[operation](old.view(type.dtype), data.view(type.dtype)).view(np.uint8)
