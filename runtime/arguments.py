@@ -101,10 +101,10 @@ def _naming(name: str, value: Value) -> Iterator[None]:
 
 
 def _wrong_dtype(name: str, value: Value, found: str) -> LaunchError:
-    home = "ml_dtypes" if value.dtype.numpy.isbuiltin != 1 else "numpy"
+    home = "numpy" if value.dtype.is_in_numpy else "ml_dtypes"
     return LaunchError(
         f"{name} should have elements of type {value.dtype}, not {found}.\n"
-        f"note: convert it to {home}.{value.dtype.numpy.name} or torch.{value.dtype.torch}"
+        f"note: convert it to {home}.{value.dtype.torch} or torch.{value.dtype.torch}"
     )
 
 

@@ -46,7 +46,7 @@ def overlap(a: View, b: View) -> bool:
     if max(first.start, second.start) >= min(first.stop, second.stop):
         return False
     try:
-        return bool(np.shares_memory(a.numpy(), b.numpy(), max_work=_MAX_WORK))  # type: ignore[arg-type]
+        return bool(np.shares_memory(a.words(), b.words(), max_work=_MAX_WORK))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 

@@ -66,10 +66,14 @@ class DeviceArray:
     """A dense array on a GPU. Any library's `from_dlpack` takes it without a copy."""
 
     def __init__(self, shape: tuple[int, ...], dtype: DType, device: int) -> None:
-        self.shape, self.dtype = shape, dtype.numpy
+        self.shape = shape
         block = memory.Block(math.prod(shape) * dtype.size, device)
         strides = tuple(stride * dtype.size for stride in Layout.dense(shape).strides)
         self.view = View(block, dtype, shape, strides, block.address, device)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.view.dtype.numpy
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _CUDA, self.view.device
@@ -80,7 +84,7 @@ class DeviceArray:
         if copy:
             raise BufferError("a DeviceArray cannot be exported as a copy")
         # NumPy builds the capsule and manages its lifetime; only the device and the type need correcting.
-        words = self.view.numpy().view(f"u{self.dtype.itemsize}")
+        words = self.view.words()
         capsule = words.__dlpack__(max_version=max_version) if max_version else words.__dlpack__()
         tensor, _flags = _open(capsule)
         tensor.device_type, tensor.device_id = self.__dlpack_device__()

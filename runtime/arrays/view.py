@@ -76,9 +76,12 @@ class View:
         return range(self.address + below, self.address + above + self.dtype.size)
 
     def numpy(self) -> NDArray[Any]:
-        """A NumPy array at the same address. Its elements may be touched only if that is on the host."""
+        return self.words().view(self.dtype.numpy)
+
+    def words(self) -> NDArray[Any]:
+        """Unsigned integers at the same address. They may be touched only if that is on the host."""
         if self.is_empty:
-            return np.empty(self.shape, self.dtype.numpy)
+            return np.empty(self.shape, f"u{self.dtype.size}")
         interface = {
             "version": 3,
             "typestr": f"u{self.dtype.size}",
@@ -86,8 +89,7 @@ class View:
             "strides": self.byte_strides,
             "data": (self.address, not self.writable),
         }
-        words = np.asarray(SimpleNamespace(__array_interface__=interface, owner=self.array))
-        return words.view(self.dtype.numpy)
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=self.array))
 
 
 class Library(ABC):
@@ -104,7 +106,7 @@ class Library(ABC):
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Any: ...
 
     def copy(self, target: View, source: View) -> None:
-        target.numpy()[...] = source.numpy()
+        target.words()[...] = source.words()
 
     def stream(self) -> int:
         return 0

@@ -39,12 +39,12 @@ def transfer(target: View, source: View) -> None:
             return
         source = _mirror(source, fill=True)
     if target.device == HOST:
-        target.numpy()[...] = source.numpy()
+        target.words()[...] = source.words()
         return
     if not (target.is_dense() and source.is_dense()):
         # The gaps of a strided target belong to someone else, and must go back as they were.
         mirror = _mirror(target, fill=not target.is_dense())
-        mirror.numpy()[...] = source.numpy()
+        mirror.words()[...] = source.words()
         source = mirror
     with active(gpu_numbered(target.device)):
         call("cuMemcpyHtoD", target.span().start, source.span().start, len(target.span()))

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from mlsysc import LaunchError
 from mlsysc.runtime import gpus
 from mlsysc.runtime.arrays.libraries import NUMPY, native_library
-from mlsysc.runtime.dtypes import DTYPES
+from mlsysc.runtime.dtypes import DTYPES, of_numpy
 from mlsysc.runtime.overlap import overlaps_itself
 
 VIEWS = {
@@ -97,6 +97,12 @@ def test_a_written_argument_is_copied_back_and_returned(edited, draw):
     assert_array_equal(out, x + expected)
     with pytest.raises(LaunchError, match="y is written, but it overlaps x"):
         program(x, x, 1, device="sim")
+
+
+@pytest.mark.parametrize("dtype", DTYPES.values(), ids=list(DTYPES))
+def test_types_agree_with_numpy(dtype):
+    assert (of_numpy(dtype.numpy), dtype.numpy.itemsize) == (dtype, dtype.size)
+    assert dtype.is_integer == (dtype.numpy.kind in "ib")
 
 
 def read_only(array):

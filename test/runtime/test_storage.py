@@ -129,8 +129,9 @@ def test_places_that_cannot_take_a_cubin(program, tmp_path):
 def test_running_a_saved_program_imports_no_compiler(saved):
     script = f"""
 import sys, numpy, mlsysc.runtime
-x = numpy.ones((1, 4), "f4")
-assert mlsysc.runtime.load({str(saved)!r})(x, x, 1, device="sim")[1] == 4
+program, x = mlsysc.runtime.load({str(saved)!r}), numpy.ones((1, 4), "f4")
+assert "ml_dtypes" not in sys.modules
+assert program(x, x, 1, device="sim")[1] == 4
 print([name for name in ("mlir", "mlsysc.compiler", "torch", "cuda.bindings") if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
