@@ -14,25 +14,14 @@ from typing import Any
 
 from gemm import Gemm, machine, measure_all
 
-from mlsysc.compiler.options import RUNGS
+from mlsysc.passes.heuristic.rungs import TITLES
 from mlsysc.tools.chart import Bar, bar_chart
 
 CASE = Gemm("ladder", (4096, 4096, 4096))
-STEPS = (
-    "single tile",
-    "K loop",
-    "spatial tiling",
-    "TMA",
-    "pipeline",
-    "persistent",
-    "warp specialisation",
-    "clusters",
-    "several consumers",
-)
 
 
 def measure(rungs: list[int], seconds: float) -> dict[str, Any]:
-    (rows,) = measure_all([CASE], {f"{rung}. {STEPS[rung - 1]}": {"rung": rung} for rung in rungs}, seconds)
+    (rows,) = measure_all([CASE], {f"{rung}. {TITLES[rung]}": {"rung": rung} for rung in rungs}, seconds)
     return {**machine(), "rows": rows}
 
 
@@ -84,7 +73,7 @@ def main() -> int:
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the result here")
     parser.add_argument("--svg", type=Path, metavar="FILE", help="write the chart here")
     parser.add_argument(
-        "--rung", action="append", type=int, choices=RUNGS, help="repeatable; the default is all"
+        "--rung", action="append", type=int, choices=TITLES, help="repeatable; the default is all"
     )
     parser.add_argument("--seconds", type=float, default=3.0, help="GPU time for all rungs together")
     options = parser.parse_args()
@@ -92,7 +81,7 @@ def main() -> int:
     if options.read:
         result = json.loads(options.read.read_text())
     else:
-        result = measure(options.rung or list(RUNGS), options.seconds)
+        result = measure(options.rung or list(TITLES), options.seconds)
     errors = [row["error"] for row in result["rows"] if "error" in row]
     if len(errors) == len(result["rows"]):
         sys.exit(errors[0])
