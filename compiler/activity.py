@@ -4,7 +4,7 @@ import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_SIZE = 1024
+_SIZE = 4096
 _note = mmap.mmap(-1, _SIZE)  # Anonymous and shared, so it survives the death of a forked child.
 
 

@@ -24,7 +24,7 @@ _INTEGER_LIMIT = 16
 GIB = 2**30
 
 
-def _default_shapes(program: Program) -> list[tuple[int, ...] | None]:
+def default_shapes(program: Program) -> list[tuple[int, ...] | None]:
     """The largest default size that keeps arrays with several dynamic extents quick to simulate."""
     candidates = [example_shapes(program.spec, size) for size in DEFAULT_SIZES]
     for shapes in candidates:
@@ -43,7 +43,7 @@ def _draw(random: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> 
 
 def random_arguments(program: Program, size: Size = None, seed: int = 0) -> list[Any]:
     """Arrays and numbers that the program accepts. `size` gives its dynamic extents."""
-    shapes = _default_shapes(program) if size is None else example_shapes(program.spec, size)
+    shapes = default_shapes(program) if size is None else example_shapes(program.spec, size)
     values = list(zip(program.spec.arguments, shapes, strict=True))
     needed = sum(math.prod(shape or ()) * (value.dtype.size + np.float32().nbytes) for value, shape in values)
     if needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):

@@ -53,6 +53,6 @@ def session(report: Callable[[str], None] = _print) -> Iterator[None]:
         report("\n".join(_lines(diagnostic, None)))
         return True
 
-    made = context()
+    made: Any = context()
     with made, ir.Location.unknown(), made.attach_diagnostic_handler(handle):
         yield

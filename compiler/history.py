@@ -9,11 +9,8 @@ from mlsysc.compiler.lowering import Lowering
 from mlsysc.compiler.parsing import to_text
 from mlsysc.compiler.pipeline import Call
 
-Change = tuple[str, int, int, int, int]
-"""As in difflib: `equal`, `replace`, `delete` or `insert`, a range of old lines and a range of new ones."""
-
 # One new op renumbers all later values, and one new region indents all inside it. Neither is a change.
-_INCIDENTAL = re.compile(r"(?<=[%^])[\w$.#-]+|^\s+")
+_INCIDENTAL = re.compile(r"%[\w$.#-]+|\^\w+")
 # difflib's exact matching is quadratic in the number of equal lines. Past this, it ignores common ones.
 _EXACT_LINES = 1500
 
@@ -26,10 +23,10 @@ class Snapshot:
     after: str
 
 
-def run_recorded(work: Lowering, calls: Sequence[Call]) -> list[Snapshot]:
-    """Run passes, and keep the IR around each."""
+def run_recorded(work: Lowering, calls: Sequence[Call], text: str | None = None) -> list[Snapshot]:
+    """Run passes, and keep the IR around each. `text` is the IR now, if the caller has it."""
     history: list[Snapshot] = []
-    first = to_text(work.module)
+    first = text or to_text(work.module)
 
     def record(work: Lowering, call: Call, seconds: float) -> None:
         history.append(Snapshot(call, seconds, history[-1].after if history else first, to_text(work.module)))
@@ -40,13 +37,15 @@ def run_recorded(work: Lowering, calls: Sequence[Call]) -> list[Snapshot]:
 
 def matcher(before: str, after: str) -> difflib.SequenceMatcher[str]:
     """Compares two modules line by line."""
-    old, new = ([_INCIDENTAL.sub("", line) for line in text.splitlines()] for text in (before, after))
+    old, new = (
+        [_INCIDENTAL.sub("", line.lstrip()) for line in text.split("\n")[:-1]] for text in (before, after)
+    )
     return difflib.SequenceMatcher(None, old, new, autojunk=len(new) > _EXACT_LINES)
 
 
 def difference(before: str, after: str, context: int = 2) -> list[str]:
     """The changed lines with some around them, each marked `+`, `-` or with a space."""
-    old, new, lines = before.splitlines(), after.splitlines(), []
+    old, new, lines = before.split("\n")[:-1], after.split("\n")[:-1], []
     groups = list(matcher(before, after).get_grouped_opcodes(context))
     if not groups:  # Only which value is used where has changed.
         groups = list(difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(context))

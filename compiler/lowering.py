@@ -14,6 +14,7 @@ from mlsysc.compiler.pipeline import Call
 from mlsysc.compiler.runner import run_pass
 from mlsysc.compiler.source import Source
 from mlsysc.dialects.target import DEFAULT_TARGET, TARGETS, target_of
+from mlsysc.passes.manifest import manifest_of
 
 if TYPE_CHECKING:
     from mlsysc.runtime import Program
@@ -75,7 +76,6 @@ class Lowering:
 
     def program(self, assemble: bool = True) -> "Program":
         """After all the passes: the program. Without a cubin it still runs on the simulator."""
-        from mlsysc.passes.manifest import manifest_of
         from mlsysc.runtime import Program
 
         manifest, cubin = manifest_of(self.module), None

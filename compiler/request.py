@@ -1,25 +1,32 @@
 """Writes the user's request into a module: one function, a target and a schedule."""
 
-from collections.abc import Iterator
-
 from mlir import ir
 
 from mlsysc.compiler.messages import nearest, quoted, refusal
 from mlsysc.compiler.options import RUNGS, Options
 from mlsysc.compiler.versions import LOWERED_ATTRIBUTE
-from mlsysc.dialects import schedule, target
+from mlsysc.dialects import pipe, schedule, target, tile
 from mlsysc.dialects.schedule import Schedule
-from mlsysc.passes.kit import closure, error, walk
+from mlsysc.passes.analysis.alignment import VARIANT
+from mlsysc.passes.heuristic import rungs
+from mlsysc.passes.kit import Op, closure, error, walk
 from mlsysc.passes.kit.errors import place
+from mlsysc.passes.manifest import manifest_of
 
-KERNELS = ("tile.grid", "pipe.kernel")
+
+def _functions(module: ir.Module) -> list[Op]:
+    return [op for op in module.body.operations if op.operation.name == "func.func"]
+
+
+def _has_variants(module: ir.Module) -> bool:
+    return any(VARIANT in function.attributes for function in _functions(module))
 
 
 def stage_of(module: ir.Module) -> str:
     """The earliest stage that a module can still be emitted at."""
     if any(op.operation.name == "gpu.module" for op in module.body.operations):
         return "nvgpu"
-    if LOWERED_ATTRIBUTE in module.operation.attributes:
+    if LOWERED_ATTRIBUTE in module.operation.attributes or _has_variants(module):
         return "pipe"
     return "pipe" if any(op.operation.name.startswith("pipe.") for op in walk(module)) else "tile"
 
@@ -49,9 +56,9 @@ def _unwrap(module: ir.Module) -> None:
 def keep_function(module: ir.Module, wanted: str | None, file: str) -> str | None:
     """Erase all functions but the wanted one, or the only one, and those that it calls. Gives its name."""
     _unwrap(module)
-    if stage_of(module) == "nvgpu":
+    if stage_of(module) == "nvgpu" or _has_variants(module):
         return None
-    functions = [op for op in module.body.operations if op.operation.name == "func.func"]
+    functions = _functions(module)
     defined = {_name(op): op for op in functions if len(op.regions[0].blocks)}
     if not defined:
         problem = "has no function with a body" if len(module.body.operations) else "is empty"
@@ -96,24 +103,19 @@ def schedule_from(options: Options) -> Schedule:
         return asked
     if options.rung not in RUNGS:
         raise refusal(f"there is no rung {options.rung!r}", f"the rungs are {RUNGS[0]} to {RUNGS[-1]}")
-    from mlsysc.passes.heuristic.rungs import RUNGS as SCHEDULES
-
-    return SCHEDULES[options.rung] | asked
+    return rungs.RUNGS[options.rung] | asked
 
 
-def _first_variant(op: ir.OpView | ir.Operation) -> Iterator[ir.OpView]:
-    """The kernels that run when every condition on the host holds."""
-    for block in op.regions[0].blocks if len(op.regions) else ():
-        for inner in block.operations:
-            yield from [inner] if inner.operation.name in KERNELS else _first_variant(inner)
+def first_kernels(module: ir.Module) -> list[Op]:
+    """The kernels of the first variant, which is the one that the schedule was asked for."""
+    kernels = (walk(function, tile.GridOp, pipe.KernelOp) for function in _functions(module))
+    return next(filter(None, kernels), [])
 
 
 def _recorded(module: ir.Module) -> list[tuple[str | None, Schedule]]:
     """What has been chosen already for each kernel of the first variant, and where that kernel is."""
     if stage_of(module) != "nvgpu":
-        return [(place(op.location), schedule.recorded_on(op)) for op in _first_variant(module.operation)]
-    from mlsysc.passes.manifest import manifest_of
-
+        return [(place(op.location), schedule.recorded_on(op)) for op in first_kernels(module)]
     launches = [launch for variant in manifest_of(module)["variants"][:1] for launch in variant["launches"]]
     return [(place(module.operation.location), Schedule.parse(each.get("schedule", ""))) for each in launches]
 

@@ -83,7 +83,7 @@ class Source:
             return Source(name, data)
         if data.startswith(ELF_MAGIC):
             raise refusal("this is a binary file, not MLIR", "`mlsysc run` takes a saved cubin", at=name)
-        text = re.sub("\r+\n|[\r\x85\u2028\u2029]", "\n", _text_of(data)).rstrip("\0")
+        text = re.sub(r"\r\r?\n|\r", "\n", _text_of(data)).rstrip("\0")
         if "\0" in text:
             raise refusal("this is a binary file, not MLIR text or bytecode", at=name)
         return Source(name, _PASTED.sub(lambda found: found[1] or (" " if found[2] else ""), text))

@@ -47,6 +47,12 @@ def examples():
     return ROOT / "examples"
 
 
+@pytest.fixture(scope="session")
+def samples():
+    """Small programs that compile quickly, and a plugin of faulty passes."""
+    return ROOT / "test" / "compiler" / "Inputs"
+
+
 @dataclass
 class Finished:
     status: int

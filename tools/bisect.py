@@ -105,7 +105,7 @@ def _describe(finding: "Finding", device: str) -> str:
         names = ["the input itself"] * finding.input_suspected + [
             step.call.label for step in finding.suspects
         ]
-        return f"\nno trial could tell these apart, and the fault is in one of them: {', '.join(names)}\n{symptom}"
+        return f"\nthe fault is in one of these, which no trial separates: {', '.join(names)}\n{symptom}"
     change = [
         line[:SHOWN_COLUMNS] for line in difference(finding.suspects[0].before, finding.suspects[0].after)
     ]

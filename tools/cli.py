@@ -23,7 +23,7 @@ COMMANDS = {
 
 
 def _dispatch(argv: Sequence[str]) -> int:
-    first = argv[0] if argv else "--help"
+    first = argv[0] if argv else ""
     if first in COMMANDS:
         command = import_module(f"mlsysc.tools.{first}")
         parser = Parser(prog=f"mlsysc {first}", description=command.__doc__)

@@ -17,7 +17,8 @@ Finding = tuple[str, str]
 MIB = 2**20
 CU12_REMEDY = 'upgrade the driver, or install the CUDA 12 tools: pip install ".[cu12]"'
 TRIAL = """
-func.func @trial(%a: tensor<128x64xf16>, %b: tensor<64x128xf16>, %c: tensor<128x128xf32>) -> tensor<128x128xf32> {
+func.func @trial(%a: tensor<128x64xf16>, %b: tensor<64x128xf16>,
+                 %c: tensor<128x128xf32>) -> tensor<128x128xf32> {
   %d = linalg.matmul ins(%a, %b : tensor<128x64xf16>, tensor<64x128xf16>)
                      outs(%c : tensor<128x128xf32>) -> tensor<128x128xf32>
   return %d : tensor<128x128xf32>

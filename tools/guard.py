@@ -49,7 +49,8 @@ def reporting(command: Callable[[], int]) -> int:
 
 def _describe(failure: Exception) -> Exception:
     if isinstance(failure, Error):
-        return failure
+        # The runtime's messages are written to follow an exception's name.
+        return failure if "error: " in str(failure).partition("\n")[0] else refusal(str(failure))
     if isinstance(failure, MemoryError):
         return refusal(f"out of memory. {failure}".strip(), "use smaller sizes")
     if isinstance(failure, OSError):
@@ -89,7 +90,6 @@ def guarded(command: Callable[[], int]) -> NoReturn:
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if -status in _CRASHES:
         during = f" while {activity.current()}" if activity.current() else ""
-        note = "`--stop-before=PASS` prints the IR that a pass is given" if " pass " in during else None
-        print(refusal(f"native code crashed ({signal.Signals(-status).name}){during}", note), file=sys.stderr)
+        print(refusal(f"native code crashed ({signal.Signals(-status).name}){during}"), file=sys.stderr)
         status = FAILED
     sys.exit(status if status >= 0 else SIGNALLED - status)

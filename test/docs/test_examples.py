@@ -23,7 +23,8 @@ from mlsysc.testing.lit import features
 
 ROOT = Path(__file__).resolve().parents[2]
 FENCE = re.compile(
-    r'^(?:<!-- needs: (?P<needs>\w+) -->\n)?```(?P<language>\w*)(?: title="(?P<title>[^"]+)")?\n(?P<code>.*?)^```$',
+    r"^(?:<!-- needs: (?P<needs>\w+) -->\n)?"
+    r'```(?P<language>\w*)(?: title="(?P<title>[^"]+)")?\n(?P<code>.*?)^```$',
     re.MULTILINE | re.DOTALL,
 )
 RUN = ("python", "console", "mlir")

@@ -1,0 +1,6 @@
+func.func @small(%a: tensor<64x32xf16>, %b: tensor<32x64xf16>) -> tensor<64x64xf32> {
+  %zero = arith.constant dense<0.0> : tensor<64x64xf32>
+  %c = linalg.matmul ins(%a, %b : tensor<64x32xf16>, tensor<32x64xf16>)
+                     outs(%zero : tensor<64x64xf32>) -> tensor<64x64xf32>
+  return %c : tensor<64x64xf32>
+}
