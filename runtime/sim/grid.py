@@ -64,14 +64,14 @@ class _Unit:
 class Cta(_Unit):
     def __init__(self, cluster: Cluster, rank: int, sm: int) -> None:
         super().__init__()
-        self.cluster = cluster
+        self.cluster: Cluster = cluster
         self.machine = machine = cluster.machine
         config, program = machine.config, machine.program
-        self.rank = rank
-        self.sm = sm
+        self.rank: int = rank
+        self.sm: int = sm
         self.agent = machine.new_agent()
         within = zip(cluster.position, config.cluster, coordinates(rank, config.cluster), strict=True)
-        self.position = tuple(outer * size + inner for outer, size, inner in within)
+        self.position: tuple[int, ...] = tuple(outer * size + inner for outer, size, inner in within)
         self.name: str = f"CTA {self.position[0] if config.grid[1:] == (1, 1) else self.position}"
 
         stop = program.dynamic_shared_start + config.shared_bytes
@@ -143,7 +143,7 @@ class Cluster(_Unit):
         self.machine = machine
         self.agent = machine.new_agent()
         config = machine.config
-        self.position = coordinates(index, config.clusters)
+        self.position: tuple[int, ...] = coordinates(index, config.clusters)
         size = math.prod(config.cluster)
         self.ctas = [Cta(self, rank, (index * size + rank) % config.sms) for rank in range(size)]
         self.live_warps = sum(cta.live_warps for cta in self.ctas)

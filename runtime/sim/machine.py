@@ -34,7 +34,7 @@ _TURNS_BETWEEN_REPORTS = 64
 class Machine:
     def __init__(self, program: Program, config: Config, parameters: Region, regions: list[Region]) -> None:
         self.program = program
-        self.config = config
+        self.config: Config = config
         self.parameters = parameters
         self.regions = regions
         self.counters = Counters()
