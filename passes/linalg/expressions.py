@@ -231,6 +231,10 @@ def _simplify(op: str, operands: tuple[Expr, ...], type: ir.Type) -> Expr | None
         return operands[1 if numbers[0] else 2]
     if op == "arith.truncf" and operands[0].op == "arith.extf" and operands[0].operands[0].type == type:
         return operands[0].operands[0]
+    if op in ("arith.divui", "arith.remui") and operands[0].op == "flat" and len(operands[0].operands) == 4:
+        outer, inner, _, size = operands[0].operands
+        if size.canonical is operands[1].canonical:
+            return outer if op == "arith.divui" else inner
     if op == "math.powf" and numbers[1] == 2:
         return apply("arith.mulf", operands[0], operands[0])
     return None

@@ -94,14 +94,20 @@ class _Growing:
         tensor: Tensor = read.data
         if any(position.reads for position in read.operands) or len(self.inlined) >= MAX_INLINED:
             return False
-        if tensor.source is not None:  # A division costs nothing where it picks one of a batch.
-            divided = [at for at, group in zip(read.operands, tensor.groups, strict=True) if len(group) > 1]
-            return (
-                axes_of(divided) <= self.batch or tensor.definition(read.operands, divide=False) is not None
-            )
+        if tensor.source is not None:
+            return self.accepts_collapsed(read)
         if read in self.factors:
             return False
         return not _folds(tensor.element) or self.accepts_fold(read)
+
+    def accepts_collapsed(self, read: Expr) -> bool:
+        """A division costs nothing where it picks one of a batch. A dot's factors must keep their other axes."""
+        tensor: Tensor = read.data
+        divided = [at for at, group in zip(read.operands, tensor.groups, strict=True) if len(group) > 1]
+        definition = tensor.definition(read.operands, divide=axes_of(divided) <= self.batch)
+        return definition is not None and (
+            read not in self.factors or read.axes - definition.axes <= self.batch
+        )
 
     def accepts_fold(self, read: Expr) -> bool:
         outputs, plain = axes_of(self.axes), plain_axes(read.operands)
@@ -118,7 +124,10 @@ class _Growing:
             return read.axes == outputs or (parallel and set(fold.bound) == outputs - read.axes)
         if self.rows is not None or read.axes != outputs or len(self.products) == MAX_PRODUCTS:
             return False
-        return all(_can_share_a_loop(fold, other) for other in self.products)
+        a, b = (factor.axes & outputs for factor in fold.operands[:2])
+        if not (a - b and b - a) or (fold.op == "softmax_dot" and len(plain) < len(axes_of(read.data.axes))):
+            return False  # Only one row or column of it is read.
+        return all(can_share_a_loop(fold, other) for other in self.products)
 
     @property
     def batch(self) -> frozenset[Expr]:
@@ -159,7 +168,9 @@ def _folds(element: Expr | None) -> list[Expr]:
     return [] if element is None else find(element, *FOLDED_OPERANDS)
 
 
-def _can_share_a_loop(new: Expr, old: Expr) -> bool:
+def can_share_a_loop(new: Expr, old: Expr) -> bool:
+    """Whether two folds are dots with one operand in common, and alike in the other."""
+
     def shape(dot: Expr) -> set[tuple[frozenset[Expr], str]]:
         return {(factor.axes, str(factor.type)) for factor in dot.operands[:2]}
 

@@ -6,10 +6,11 @@ from mlir import ir
 
 from mlsysc.dialects import tile
 from mlsysc.passes.kit import V, constant, grid
-from mlsysc.passes.linalg.expressions import Expr, apply, choose, compare, narrowest, number
+from mlsysc.passes.linalg.expressions import Expr, apply, number
 from mlsysc.passes.linalg.fusion import Kernel
 from mlsysc.passes.linalg.host import Host
 from mlsysc.passes.linalg.reductions import identity_of
+from mlsysc.passes.linalg.softmax_loop import softmax_dot
 from mlsysc.passes.linalg.tiles import Axes, Tile, Tiles, start_of
 from mlsysc.passes.linalg.tiling import Tiling
 
@@ -41,33 +42,8 @@ def build_kernel(host: Host, kernel: Kernel, tiling: Tiling) -> None:
 
 def _build_folds(tiles: Tiles, folds: list[Expr]) -> None:
     tiles.build([needed for fold in folds for needed in tiles.needs(fold)])
-    results = {"reduce": _reduce, "dot": _dot}[folds[0].op](tiles, folds)
+    results = {"reduce": _reduce, "dot": _dot, "softmax_dot": softmax_dot}[folds[0].op](tiles, folds)
     tiles.known.update(zip(folds, results, strict=True))
-
-
-def masked(tiles: Tiles, value: Expr, axis: Expr, padding: Expr) -> Expr:
-    """`value`, with `padding` where a tile reaches past the end of `axis`."""
-    extent = axis.extent
-    if extent.number is not None and extent.number % tiles.tiling.tiles[axis] == 0:
-        return value
-    read = narrowest(value)
-    if (
-        padding.number == 0
-        and read.op == "read"
-        and (axis, extent) in zip(read.operands, read.data.shape, strict=True)
-    ):
-        return value  # A load gives zeros past the end of its memory.
-    return choose(compare("slt", axis, extent), value, padding)
-
-
-def reduce_tile(tiles: Tiles, source: Tile, axis: Expr, combiner: str, element: ir.Type) -> Tile:
-    """A `tile.reduce` of `source` along `axis`."""
-    kept = tuple(other for other in source.axes if other is not axis)
-    op = tile.ReduceOp([tiles.type_of(kept, element)], [source.value], source.axes.index(axis))
-    block = op.regions[0].blocks.append(element, element)
-    with ir.InsertionPoint(block):
-        tile.YieldOp([ir.Operation.create(combiner, [element], list(block.arguments)).result])
-    return Tile(V(op.results[0]), kept)
 
 
 def _reduce(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
@@ -76,7 +52,7 @@ def _reduce(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
     shapes = [tiles.tiled([*fold.axes, over[-1]]) for fold in folds]
     identities = [identity_of(fold.data, fold.type) for fold in folds]
     values = [
-        masked(tiles, fold.operands[0], over[-1], identity)
+        tiles.masked(fold.operands[0], over[-1], identity)
         for fold, identity in zip(folds, identities, strict=True)
     ]
 
@@ -92,14 +68,9 @@ def _reduce(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
     else:
         totals = tiles.loop(over, list(map(tiles.value, identities, shapes)), step)
     return [
-        reduce_tile(tiles, Tile(total, shape), over[-1], fold.data, fold.type)
+        tiles.reduce(Tile(total, shape), over[-1], fold.data)
         for fold, total, shape in zip(folds, totals, shapes, strict=True)
     ]
-
-
-def factor(tiles: Tiles, value: Expr, along: Expr) -> Expr:
-    """An operand of a dot that sums `along`."""
-    return masked(tiles, value, along, number(0, value.type))
 
 
 def _dot(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
@@ -107,7 +78,7 @@ def _dot(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
     row, column = shape
     pairs = [sorted(fold.operands[:2], key=lambda operand: row not in operand.axes) for fold in folds]
     operands: list[tuple[Expr, Axes]] = [
-        (factor(tiles, operand, over[-1]), axes)
+        (tiles.masked(operand, over[-1], number(0, operand.type)), axes)
         for pair in pairs
         for operand, axes in zip(pair, ((row, over[-1]), (over[-1], column)), strict=True)
     ]

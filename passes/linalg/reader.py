@@ -29,7 +29,13 @@ from mlsysc.passes.linalg.tensors import Check, Function, Output, Tensor, new_ax
 
 def read_function(function: Op) -> Function:
     """What `function` computes."""
-    return Reader(function).function
+    checks: dict[Expr, Check] = {}
+    while True:
+        reader = Reader(function)
+        checks |= {check.condition: check for check in reader.function.checks}
+        if not reader.found_unit_size:  # If it did, the ops before that one have an axis too many.
+            reader.function.checks = list(checks.values())
+            return reader.function
 
 
 class Reader:
@@ -38,6 +44,7 @@ class Reader:
     def __init__(self, function: Op) -> None:
         self.function = Function()
         self.values: dict[ir.Value, Any] = {}
+        self.found_unit_size = False
         self.position: Sequence[Expr] = ()
         """Within a structured op's body, the position in each of its loops."""
         if len(function.regions[0].blocks) > 1:
@@ -119,6 +126,7 @@ class Reader:
             )
         self.require(compare("eq", left, right), message)
         dropped.equal_to = kept
+        self.found_unit_size |= kept.number == 1
 
     def conform(self, op: Op, tensor: Tensor, type: ir.ShapedType) -> Tensor:
         """`tensor`, checked to have the sizes that `type` states."""

@@ -61,7 +61,7 @@ def fold(combiner: str, value: Expr, over: Sequence[Expr], initial: Expr) -> Exp
     type = wide = value.type
     if isinstance(type, ir.FloatType) and type.width < 32:
         wide = ir.F32Type.get()
-    folded = _as_dot(value, over) if combiner in ("arith.addf", "arith.addi") else None
+    folded = as_dot(value, over) if combiner in ("arith.addf", "arith.addi") else None
     if folded is None:
         if value.op == "arith.mulf":
             value = apply(value.op, *(resize(factor, wide) for factor in value.operands))
@@ -71,7 +71,7 @@ def fold(combiner: str, value: Expr, over: Sequence[Expr], initial: Expr) -> Exp
     return resize(folded, type)
 
 
-def _as_dot(value: Expr, over: Sequence[Expr]) -> Expr | None:
+def as_dot(value: Expr, over: Sequence[Expr]) -> Expr | None:
     """The sum of `value` as a dot, if it is a product in which each factor has an axis to itself."""
     if value.op not in ("arith.mulf", "arith.muli") or not 8 <= bits_of(value.type) <= 32:
         return None

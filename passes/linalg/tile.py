@@ -18,13 +18,26 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import func
 
-from mlsysc.passes.kit import Op, Schedule, before, erase, erase_dead_ops, register_pass, request_of, walk
+from mlsysc.passes.kit import (
+    Op,
+    Schedule,
+    before,
+    erase,
+    erase_dead_ops,
+    register_pass,
+    request_of,
+    schedule_of,
+    walk,
+)
 from mlsysc.passes.linalg.expressions import new_expressions
 from mlsysc.passes.linalg.host import Host
 from mlsysc.passes.linalg.kernels import build_kernel
 from mlsysc.passes.linalg.memory import plan_memory
 from mlsysc.passes.linalg.merging import merge_axes
+from mlsysc.passes.linalg.online_softmax import fold_softmaxes
 from mlsysc.passes.linalg.reader import read_function
+from mlsysc.passes.linalg.single_rows import with_single_rows
+from mlsysc.passes.linalg.splitting import split_long_reductions
 from mlsysc.passes.linalg.supported import is_linalg_input
 from mlsysc.passes.linalg.tiling import choose_tiling
 
@@ -49,8 +62,11 @@ class TileLinalg:
 
 def _tile(source: Op) -> Op:
     function = read_function(source)
+    if schedule_of(source).online_softmax:
+        fold_softmaxes(function)
+    split_long_reductions(function)
     plan = plan_memory(function)
-    kernels = [merge_axes(kernel) for kernel in plan.kernels]
+    kernels = [with_single_rows(merge_axes(kernel)) for kernel in plan.kernels]
     tilings = [choose_tiling(source, kernel) for kernel in kernels]
 
     tiled = _on_memrefs(source)

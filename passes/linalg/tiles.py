@@ -8,8 +8,8 @@ from mlir import ir
 from mlir.dialects import tensor
 
 from mlsysc.dialects import tile
-from mlsysc.passes.kit import V, constant, constant_value, for_loop, index_type
-from mlsysc.passes.linalg.expressions import Expr, axes_of, make, postorder
+from mlsysc.passes.kit import V, constant, constant_value, element_type, for_loop, index_type
+from mlsysc.passes.linalg.expressions import Expr, axes_of, choose, compare, make, narrowest, postorder
 from mlsysc.passes.linalg.host import Host, build_op
 from mlsysc.passes.linalg.indices import spelled_out, sum_of, terms_of
 from mlsysc.passes.linalg.tiling import Tiling
@@ -69,8 +69,7 @@ class Tiles:
         """`source`, transposed or repeated so that it has `axes`."""
         if source.axes == axes:
             return source.value
-        own: Any = source.value.type
-        type = self.type_of(axes, own.element_type if source.axes else own)
+        type = self.type_of(axes, element_type(source.value.type))
         if not source.axes:
             number = constant_value(source.value)
             return V(tensor.splat(type, source.value, [])) if number is None else constant(number, type)
@@ -173,14 +172,37 @@ class Tiles:
         indices = [self.value(at, axes if self.tiled(at.axes) else ()) for at in expr.operands]
         return Tile(V(tile.gather(self.type_of(axes, expr.type), self.host.buffer(expr.data), indices)), axes)
 
+    def masked(self, value: Expr, axis: Expr, padding: Expr) -> Expr:
+        """`value`, with `padding` where a tile reaches past the end of `axis`."""
+        extent, read = axis.extent, narrowest(value)
+        if extent.number is not None and extent.number % self.tiling.tiles[axis] == 0:
+            return value
+        places = zip(read.operands, read.data.shape, strict=True) if read.op == "read" else ()
+        if padding.number == 0 and (axis, extent) in places:
+            return value  # A load gives zeros past the end of its memory.
+        return choose(compare("slt", axis, extent), value, padding)
+
+    def reduce(self, source: Tile, axis: Expr, combiner: str) -> Tile:
+        """A `tile.reduce` of `source` along `axis`."""
+        kept, element = (
+            tuple(other for other in source.axes if other is not axis),
+            element_type(source.value.type),
+        )
+        op = tile.ReduceOp([self.type_of(kept, element)], [source.value], source.axes.index(axis))
+        block = op.regions[0].blocks.append(element, element)
+        with ir.InsertionPoint(block):
+            tile.YieldOp([ir.Operation.create(combiner, [element], list(block.arguments)).result])
+        return Tile(V(op.results[0]), kept)
+
     def loop(
         self,
         axes: Sequence[Expr],
         initial: Sequence[V],
         body: Callable[[Sequence[V]], Sequence[V]],
+        start: V | None = None,
         stop: V | None = None,
     ) -> Sequence[V]:
-        """Run `body` on the carried values at each tile along `axes`. The first axis may `stop` early."""
+        """Run `body` on the carried values at each tile along `axes`. The first has its own bounds."""
         if not axes:
             return body(initial)
         axis, outside = axes[0], self.known
@@ -193,6 +215,6 @@ class Tiles:
             return self.loop(axes[1:], carried, body)
 
         end = self.host.value(axis.extent) if stop is None else stop
-        results = for_loop(0, end, self.tiling.tiles.get(axis, 1), initial, step)
+        results = for_loop(0 if start is None else start, end, self.tiling.tiles.get(axis, 1), initial, step)
         self.known = outside
         return results

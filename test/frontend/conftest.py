@@ -1,10 +1,12 @@
 import runpy
+import sys
 from pathlib import Path
 
 import pytest
 
 from mlsysc.compiler import reference
 
+sys.path.insert(0, str(Path(__file__).parent))  # For programs.py.
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples" / "lang"
 
 

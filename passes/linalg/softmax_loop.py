@@ -1,0 +1,90 @@
+"""Builds the loop of a `softmax_dot`. It keeps each row's largest score, its weights' sum and its result."""
+
+import math
+from collections.abc import Sequence
+
+from mlir.dialects import math as math_ops
+
+from mlsysc.dialects import tile
+from mlsysc.passes.kit import V, constant, convert, maximum, select
+from mlsysc.passes.linalg.expressions import Expr, apply, number, predicate_of
+from mlsysc.passes.linalg.indices import sum_of, terms_of
+from mlsysc.passes.linalg.tiles import Tile, Tiles, start_of
+
+
+def softmax_dot(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
+    """The result of the one fold in `folds`."""
+    (fold,) = folds
+    scores, values, along = fold.operands
+    row, column = tiles.tiled(fold.axes)
+    f32, rate = fold.type, fold.data * math.log2(math.e)
+    start, stop = _visible_range(tiles, scores, along)
+    # One fma for each score rounds the peak on its own, which a bias such as -1e30 would not survive.
+    is_plain = _masks(scores)[1].op == "dot"
+    scores = tiles.masked(scores, along, number(-math.inf, f32))
+    values = tiles.masked(values, along, number(0, values.type))
+
+    def across(per_row: V, axis: Expr) -> V:
+        return tiles.spread(Tile(per_row, (row,)), (row, axis))
+
+    def step(carried: Sequence[V]) -> Sequence[V]:
+        peak, weight, total = carried
+        s = tiles.value(scores, (row, along))
+        new_peak = maximum(peak, tiles.reduce(Tile(s, (row, along)), along, "arith.maximumf").value)
+        shift = select(new_peak.equals(-math.inf), 0, new_peak)  # -inf - -inf would be NaN.
+        if is_plain:
+            exponent = math_ops.fma(s, constant(rate, s.type), across(shift * -rate, along))
+        else:
+            exponent = (s - across(shift, along)) * rate
+        p, decay = V(math_ops.exp2(exponent)), V(math_ops.exp2((peak - shift) * rate))
+        weight = weight * decay + tiles.reduce(Tile(p, (row, along)), along, "arith.addf").value
+        operands = convert(p, values.type), tiles.value(values, (along, column))
+        return new_peak, weight, V(tile.dot(total.type, *operands, total * across(decay, column)))
+
+    per_row = tiles.type_of((row,), f32)
+    initial = [
+        constant(-math.inf, per_row),
+        constant(0, per_row),
+        constant(0, tiles.type_of((row, column), f32)),
+    ]
+    _, weight, total = tiles.loop([along], initial, step, start, stop)
+    return [Tile(total * across(select(weight.equals(0), 0, 1 / weight), column), (row, column))]
+
+
+def _masks(scores: Expr) -> tuple[list[Expr], Expr]:
+    """The conditions under which `scores` are not masked, and what they then are."""
+    conditions = []
+    while scores.op == "arith.select" and scores.operands[2].number == -math.inf:
+        condition, scores, _ = scores.operands
+        conditions.append(condition)
+    return conditions, scores
+
+
+def _visible_range(tiles: Tiles, scores: Expr, along: Expr) -> tuple[V | None, V | None]:
+    """Where the loop starts and stops, if masks hide the rest from all of this tile's rows."""
+    start, stop = number(0), along.extent
+    for condition in _masks(scores)[0]:
+        predicate = predicate_of(condition)
+        if predicate not in ("sle", "sge") or condition.operands[0] is not along:
+            continue
+        bound = _extreme(tiles, condition.operands[1], along, highest=predicate == "sle")
+        if bound is not None and predicate == "sle":
+            stop = apply("arith.minsi", stop, bound + 1)
+        elif bound is not None:
+            step = tiles.tiling.tiles[along]
+            start = apply("arith.maxsi", start, bound) // step * step
+    return None if start.number == 0 else tiles.value(start), None if stop is along.extent else tiles.value(
+        stop
+    )
+
+
+def _extreme(tiles: Tiles, bound: Expr, along: Expr, highest: bool) -> Expr | None:
+    """The highest or lowest value that `bound` has within the current tile, if it is linear there."""
+    terms = {}
+    for term, slope in terms_of(bound).items():
+        if tiles.tiled(term.axes) and (term.op != "axis" or term is along):
+            return None
+        if tiles.tiled(term.axes):
+            term = start_of(term) + (tiles.tiling.tiles[term] - 1 if highest == (slope > 0) else 0)
+        terms[term] = slope
+    return sum_of(terms)
