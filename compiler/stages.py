@@ -23,6 +23,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
     ),
     "pipe": (
         Step("check-tile"),
+        Step("cse", optional=True),
         Step("variants"),
         Step("choose-schedule"),
         Step("map-work"),
@@ -33,6 +34,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
         Step("async-mma", optional=True),
         Step("pipeline", optional=True),
         Step("warp-specialize", optional=True),
+        Step("cse", optional=True),
         Step("order-memory"),
         Step("assign-layouts"),
         Step("lower-conversions"),

@@ -154,6 +154,45 @@ def Pipe_ClusterIdOp : Pipe_Op<"cluster_id", [NoMemoryEffect]> {
   let assemblyFormat = "$axis attr-dict";
 }
 
+def Pipe_ItemNumberOp : Pipe_Op<"item_number", [NoMemoryEffect, HasParent<"WorkOp">]> {
+  let summary = "How many work items this worker has had before the current one";
+  let description = [{
+    ```mlir
+    pipe.work (%row) in (%i) {
+      %number = pipe.item_number
+    }
+    ```
+  }];
+  let results = (outs Index:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+class Pipe_TurnOp<string mnemonic> : Pipe_Op<mnemonic, [Ordered]> {
+  let arguments = (ins OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$warpgroup);
+  let assemblyFormat = "(`warpgroup` $warpgroup^)? attr-dict";
+}
+
+def Pipe_TakeTurnOp : Pipe_TurnOp<"take_turn"> {
+  let summary = "Waits until the warpgroup before this one passes the turn";
+  let description = [{
+    The warpgroups of all the roles that take turns form a circle, in the order of their warps. Each
+    turn that is passed must be taken. With `warpgroup`, only that one of the role's warpgroups acts.
+
+    ```mlir
+    pipe.take_turn
+    ```
+  }];
+}
+
+def Pipe_PassTurnOp : Pipe_TurnOp<"pass_turn"> {
+  let summary = "Lets the next warpgroup take its turn, without waiting";
+  let description = [{
+    ```mlir
+    pipe.pass_turn warpgroup 1
+    ```
+  }];
+}
+
 def Pipe_SyncOp : Pipe_Op<"sync", [Ordered]> {
   let summary = "Waits for all the threads of this role, and orders their memory accesses";
   let description = [{
@@ -171,7 +210,7 @@ def Pipe_SyncOp : Pipe_Op<"sync", [Ordered]> {
 def Pipe_RingOp : Pipe_Op<"ring", [HasParent<"KernelOp">]> {
   let summary = "Declares a ring, with all its slots free";
   let description = [{
-    One role produces into a ring. Every role that waits on it sees every slot.
+    One role produces into a ring. Every role that waits on it sees every slot that it does not skip.
 
     ```mlir
     pipe.kernel workers(%i) {
@@ -238,6 +277,19 @@ def Pipe_ReleaseOp : Pipe_Op<"release", [Ordered]> {
   let assemblyFormat = [{
     $ring (`after` `(` $after^ `:` qualified(type($after)) `)`)? attr-dict `:` qualified(type($ring))
   }];
+}
+
+def Pipe_SkipOp : Pipe_Op<"skip", [Ordered]> {
+  let summary = "Passes over the consumer's next slot, which another role reads";
+  let description = [{
+    The consumers of a ring with skips share its slots out: each slot is read by exactly one of them.
+
+    ```mlir
+    pipe.skip %ring : !pipe.ring<4, memref<128x64xf16, #pipe.shared<128>>>
+    ```
+  }];
+  let arguments = (ins Pipe_RingType:$ring);
+  let assemblyFormat = "$ring attr-dict `:` qualified(type($ring))";
 }
 
 def Pipe_BufferOp : Pipe_Op<"buffer", [Pure]> {

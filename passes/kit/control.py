@@ -9,7 +9,7 @@ from mlir.dialects import scf
 from mlsysc.dialects import tile
 from mlsysc.passes.kit.edit import before, move, replace
 from mlsysc.passes.kit.find import Op, terminator
-from mlsysc.passes.kit.values import V, as_value, ceil_div, maximum
+from mlsysc.passes.kit.values import V, as_value, ceil_div, constant_value, maximum
 
 
 def _loop(
@@ -60,7 +60,7 @@ def each(
 @contextmanager
 def when(condition: ir.Value | None) -> Iterator[None]:
     """Build ops that run only if `condition` holds. None always holds."""
-    if condition is None:
+    if condition is None or constant_value(condition):
         yield
         return
     with ir.InsertionPoint(scf.IfOp(condition).then_block):
@@ -75,6 +75,8 @@ def if_else(
     otherwise: Callable[[], Sequence[ir.Value]],
 ) -> list[V]:
     """An `scf.if` whose branches are built by two functions, which return its results."""
+    if (known := constant_value(condition)) is not None:
+        return [V(value) for value in (then() if known else otherwise())]
     op = scf.IfOp(condition, list(types), has_else=True)
     for block, build in ((op.then_block, then), (op.else_block, otherwise)):
         with ir.InsertionPoint(block):

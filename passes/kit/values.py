@@ -78,6 +78,19 @@ def _is_float(value: ir.Value) -> bool:
     return isinstance(element_type(value.type), ir.FloatType)
 
 
+def _folded(fold: Callable[[int, int], int], left: Any, right: Any, type: ir.Type) -> V | None:
+    """The constant result, for small constants on which every width and signedness agree."""
+    a, b = constant_value(left), constant_value(right)
+    if not isinstance(a, int) or not isinstance(b, int) or isinstance(type, ir.ShapedType):
+        return None
+    if (b == 0 and fold in _DIVISIONS) or min(a, b) < 0 or (fold is operator.lshift and b >= _FOLDED_BITS):
+        return None
+    result, bits = fold(a, b), min(getattr(type, "width", _FOLDED_BITS + 1) - 1, _FOLDED_BITS)
+    if isinstance(result, bool):
+        return constant(result, int_type(1))
+    return constant(result, type) if 0 <= result < 1 << bits else None
+
+
 def _operator(
     fold: Callable[[Any, Any], Any], on_integers: type, on_floats: Any = None, identity: int | None = None
 ) -> Callable[[Any, Any], V]:
@@ -89,19 +102,29 @@ def _operator(
             return V(on_floats(*_pair(left, right)).result)
         if identity is not None and constant_value(right) == identity:
             return as_value(left, value.type)
-        if commutes and constant_value(left) == identity:
+        if identity is not None and commutes and constant_value(left) == identity:
             return as_value(right, value.type)
-        return V(on_integers(*_pair(left, right)).result)
+        return _folded(fold, left, right, value.type) or V(on_integers(*_pair(left, right)).result)
 
     return apply
+
+
+def _ceil_div(size: int, step: int) -> int:
+    return -(-size // step)
+
+
+_FOLDED_BITS = 31
+_DIVISIONS = (operator.floordiv, operator.mod, _ceil_div)
 
 
 def _reflected(apply: Callable[[Any, Any], V]) -> Callable[[Any, Any], V]:
     return lambda right, left: apply(left, right)
 
 
-def _comparison(on_integers: str, on_floats: str) -> Callable[[Any, Any], V]:
+def _comparison(fold: Callable[[int, int], bool], on_integers: str, on_floats: str) -> Callable[[Any, Any], V]:
     def apply(left: Any, right: Any) -> V:
+        if (known := _folded(fold, left, right, left.type)) is not None:
+            return known
         left, right = _pair(left, right)
         if _is_float(left):
             return V(arith.cmpf(arith.CmpFPredicate[on_floats], left, right))
@@ -116,7 +139,7 @@ class V(ir.Value):
     __add__ = _operator(operator.add, arith.AddIOp, arith.AddFOp, identity=0)
     __sub__ = _operator(operator.sub, arith.SubIOp, arith.SubFOp, identity=0)
     __mul__ = _operator(operator.mul, arith.MulIOp, arith.MulFOp, identity=1)
-    __truediv__ = _operator(operator.truediv, arith.DivSIOp, arith.DivFOp, identity=1)
+    __truediv__ = _operator(operator.floordiv, arith.DivSIOp, arith.DivFOp, identity=1)
     __floordiv__ = _operator(operator.floordiv, arith.DivUIOp, identity=1)
     __mod__ = _operator(operator.mod, arith.RemUIOp)
     __and__ = _operator(operator.and_, arith.AndIOp)
@@ -134,13 +157,13 @@ class V(ir.Value):
     __ror__ = _reflected(__or__)
     __rxor__ = _reflected(__xor__)
     __rlshift__ = _reflected(__lshift__)
-    __lt__ = _comparison("slt", "OLT")
-    __le__ = _comparison("sle", "OLE")
-    __gt__ = _comparison("sgt", "OGT")
-    __ge__ = _comparison("sge", "OGE")
-    equals = _comparison("eq", "OEQ")
-    differs = _comparison("ne", "UNE")
-    below = _comparison("ult", "OLT")
+    __lt__ = _comparison(operator.lt, "slt", "OLT")
+    __le__ = _comparison(operator.le, "sle", "OLE")
+    __gt__ = _comparison(operator.gt, "sgt", "OGT")
+    __ge__ = _comparison(operator.ge, "sge", "OGE")
+    equals = _comparison(operator.eq, "eq", "OEQ")
+    differs = _comparison(operator.ne, "ne", "UNE")
+    below = _comparison(operator.lt, "ult", "OLT")
     """Whether `0 <= self < limit`."""
 
     def __neg__(self) -> V:
@@ -152,14 +175,12 @@ class V(ir.Value):
 
 def minimum(left: ir.Value | float, right: ir.Value | float) -> V:
     """The smaller of two."""
-    a, b = _pair(left, right)
-    return V(arith.minimumf(a, b) if _is_float(a) else arith.minsi(a, b))
+    return _operator(min, arith.MinSIOp, arith.MinimumFOp)(left, right)
 
 
 def maximum(left: ir.Value | float, right: ir.Value | float) -> V:
     """The larger of two."""
-    a, b = _pair(left, right)
-    return V(arith.maximumf(a, b) if _is_float(a) else arith.maxsi(a, b))
+    return _operator(max, arith.MaxSIOp, arith.MaximumFOp)(left, right)
 
 
 def select(condition: ir.Value, when_true: ir.Value | float, when_false: ir.Value | float) -> V:
@@ -169,8 +190,7 @@ def select(condition: ir.Value, when_true: ir.Value | float, when_false: ir.Valu
 
 def ceil_div(size: ir.Value | int, step: ir.Value | int) -> V:
     """`size / step` rounded up, for a size that is not negative."""
-    total, each = _pair(size, step)
-    return total if constant_value(each) == 1 else V(arith.ceildivui(total, each))
+    return _operator(_ceil_div, arith.CeilDivUIOp, identity=1)(size, step)
 
 
 def convert(value: ir.Value, element: ir.Type) -> V:

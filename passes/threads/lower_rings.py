@@ -36,7 +36,7 @@ from mlsysc.passes.threads.protocols import BarrierProtocol, LocalProtocol, Prot
 from mlsysc.passes.threads.team import Team, elected, thread_in_cta
 
 SHARED_MAP = "pipe.shared_map"
-_RING_OPS = (pipe.AcquireOp, pipe.CommitOp, pipe.WaitOp, pipe.ReleaseOp)
+_RING_OPS = (pipe.AcquireOp, pipe.CommitOp, pipe.WaitOp, pipe.ReleaseOp, pipe.SkipOp)
 
 
 @register_pass("lower-rings")
@@ -69,7 +69,7 @@ def _lower_kernel(kernel: Op, rings: list[Op]) -> None:
         _lower_role(role, protocols, role in solo)
     if has_peers:  # No CTA may exit while a peer can still arrive on its barriers.
         with ir.InsertionPoint(body(kernel)), kernel.location:
-            nvvm.cluster_arrive_relaxed()
+            nvvm.cluster_arrive()
             nvvm.cluster_wait()
     for ring in rings:
         erase(ring)
@@ -153,6 +153,9 @@ def _lower_op(op: Op, protocol: Protocol, team: Team, fill: Fill | None) -> list
         return buffers
     elif isinstance(op, pipe.ReleaseOp):
         protocol.release(team)
+        protocol.releasing.advance()
+    elif isinstance(op, pipe.SkipOp):
+        protocol.waiting.advance()
         protocol.releasing.advance()
     else:
         raise error(op, "this commit has no acquire before it in its block")

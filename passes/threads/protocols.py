@@ -8,7 +8,7 @@ from mlir.dialects import builtin, llvm, nvgpu, nvvm, scf
 
 from mlsysc.dialects import pipe
 from mlsysc.dialects.target import WARP_SIZE
-from mlsysc.passes.analysis.rings import Fill, RingUse, buffer_bytes, cluster_shape, engine_of, padded_bytes
+from mlsysc.passes.analysis.rings import Fill, RingUse, buffer_bytes, cluster_shape, engine_of, ops_on, padded_bytes
 from mlsysc.passes.analysis.shared_map import BARRIER_BYTES
 from mlsysc.passes.kit import (
     Op,
@@ -139,7 +139,8 @@ class BarrierProtocol(Protocol):
         warps = self.use.producer.warps.value
         arrivals = {pipe.Engine.TMA: 1, pipe.Engine.ASYNC: warps * WARP_SIZE, pipe.Engine.SYNC: warps}
         filled = sum(arrivals[engine] for engine in self.engines or {pipe.Engine.SYNC})
-        drained = sum(role.warps.value for role in self.use.consumers) * self.ctas
+        readers = self.use.consumers[:1] if ops_on(self.use.ring.result, pipe.SkipOp) else self.use.consumers
+        drained = sum(role.warps.value for role in readers) * self.ctas
         for slot in map(constant, range(self.depth)):
             nvgpu.mbarrier_init(self.full, constant(filled), slot)
             nvgpu.mbarrier_init(self.empty, constant(drained), slot)

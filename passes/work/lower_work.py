@@ -25,9 +25,10 @@ from mlsysc.passes.kit import (
     V,
     before,
     body,
+    constant,
     convert,
-    each,
     erase,
+    for_loop,
     index_type,
     int_type,
     minimum,
@@ -71,29 +72,40 @@ def _lower(kernel: Op, work: Op, cluster_size: int) -> None:
         items = item_count(list(work.extents))
         first = convert(nvvm.read_ptx_sreg_ctaid_x(int_type()), index_type()) // cluster_size
         if host.formula(items) == host.required(kernel.workers):
-            _inline(work, first)
+            _inline(work, first, constant(0))
         else:
             workers = convert(nvvm.read_ptx_sreg_nctaid_x(int_type()), index_type()) // cluster_size
-            with each(first, items, workers) as number:
-                _inline(work, number)
+
+            def one_item(number: V, earlier: list[V]) -> list[V]:
+                _inline(work, number, earlier[0] if earlier else number)
+                return [count + 1 for count in earlier]
+
+            for_loop(first, items, workers, [constant(0)] if walk(work, pipe.ItemNumberOp) else [], one_item)
     erase(work)
 
 
-def _inline(work: Op, number: V) -> None:
-    extents = [V(extent) for extent in work.extents]
+def _inline(work: Op, number: V, earlier: V) -> None:
+    for op in walk(work, pipe.ItemNumberOp):
+        replace(op, [earlier])
+    group = 1 if work.group is None else work.group.value
+    for coordinate, value in zip(body(work).arguments, item_at(number, list(work.extents), group), strict=True):
+        coordinate.replace_all_uses_with(value)
+    move(body(work).operations)
+
+
+def item_at(number: V, sizes: list[ir.Value], group: int) -> list[V]:
+    """Build the coordinates of the work item with this number."""
+    extents = [V(size) for size in sizes]
     item: list[V] = []
-    if work.group is not None and len(extents) >= 2:
+    if group > 1 and len(extents) >= 2:
         columns, rows = extents.pop(), extents.pop()
-        within = number % (rows * columns) if extents else number
-        item = _grouped(within, rows, columns, work.group.value)
+        item = _grouped(number % (rows * columns) if extents else number, rows, columns, group)
         number = number // (rows * columns)
     while extents:
         extent = extents.pop()
         item.insert(0, number % extent if extents else number)
         number = number // extent
-    for coordinate, value in zip(body(work).arguments, item, strict=True):
-        coordinate.replace_all_uses_with(value)
-    move(body(work).operations)
+    return item
 
 
 def _grouped(number: V, rows: V, columns: V, group: int) -> list[V]:

@@ -3,12 +3,13 @@
 from typing import Any
 
 from mlir import ir
-from mlir.dialects import builtin, memref, scf
+from mlir.dialects import arith, builtin, memref, scf
 
 from mlsysc.dialects import pipe
 from mlsysc.passes.analysis.dependence import branches
 from mlsysc.passes.analysis.layouts import is_tile
-from mlsysc.passes.kit import Op, V, constant_value, convert, error, for_loop, index_type, terminator
+from mlsysc.passes.kit import Op, V, constant_value, convert, error, for_loop, index_type, producer, terminator, walk
+from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.thread import OTHER, Thread, flat_types, lowers
 
 
@@ -34,7 +35,11 @@ def _if(thread: Thread, op: Op) -> list[Any]:
     lowered = scf.IfOp(thread[op.condition], flat_types(op.results), has_else=len(branches(op)) > 1)
     for old, new in zip(branches(op), branches(lowered), strict=True):
         with ir.InsertionPoint(new):
-            scf.YieldOp(_lower_block(thread, old))
+            scalars = _lower_block(thread, old)
+            if walk(op, pipe.MmaOp) and not walk(old, pipe.MmaOp):
+                # Otherwise LLVM sets the accumulators before the branch, on the path with the MMAs too.
+                scalars = [ptx.pin(s) if s.type == ir.F32Type.get() and producer(s, arith.ConstantOp) else s for s in scalars]
+            scf.YieldOp(scalars)
     return thread.regroup(op.results, lowered.results)
 
 
