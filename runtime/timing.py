@@ -6,6 +6,7 @@ are queued at once: the card never idles, and everyone meets the same sustained 
 """
 
 import math
+import random
 import statistics
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -15,12 +16,18 @@ from typing import TypeAlias
 
 from mlsysc.runtime.cuda.driver import active, api, call, gpu_numbered, wait
 
-ROUNDS = 9
+LEAST_ROUNDS = 7
+# With long turns, a contender meets one phase of the card's power controller again and again.
+_TURN_SECONDS = 0.005
+# Turns get shorter still if that is what it takes to have this many rounds.
+_WANTED_ROUNDS = 25
 # A graph this long hides the few microseconds between one replay and the next.
 _GRAPH_SECONDS = 0.002
 _MOST_CALLS = 512
-# Clocks settle under load during the rounds that come first, and those are not counted.
-_WARM_ROUNDS = 2
+# A program that launches nothing must not get endless replays.
+_LEAST_CYCLE_SECONDS = 1e-6
+# Clocks settle under load during the first rounds, which are not counted.
+_WARM_SHARE = 0.15
 
 Replay: TypeAlias = Callable[[], object]
 """Queues a captured graph on the default stream."""
@@ -57,16 +64,17 @@ def compare(
 ) -> Comparison:
     """Spend about `seconds` of GPU time. The contender named `peer` runs twice in every round."""
     names = [*contenders, *([peer] if peer else [])]
-    turn_seconds = seconds / (len(names) * (_WARM_ROUNDS + ROUNDS))
+    turn_seconds = min(_TURN_SECONDS, seconds / (len(names) * _WANTED_ROUNDS))
     with active(gpu_numbered(ordinal)):
         turns = {name: _turn(entry, turn_seconds, ordinal, timeout) for name, entry in contenders.items()}
-        order = [
-            entry for number in range(_WARM_ROUNDS + ROUNDS) for entry in round_order(len(names), number)
-        ]
-        times = _time([turns[names[entry]][0] for entry in order], ordinal, timeout + seconds, progress)
+        affordable = seconds / sum(turns[name].seconds for name in names)
+        warm = math.ceil(_WARM_SHARE * affordable)
+        rounds = warm + max(LEAST_ROUNDS, round(affordable) - warm)
+        order = [entry for number in range(rounds) for entry in round_order(len(names), number)]
+        times = _time([turns[names[entry]].replay for entry in order], ordinal, timeout + seconds, progress)
     samples: list[list[float]] = [[] for _ in names]
-    for entry, time in list(zip(order, times, strict=True))[_WARM_ROUNDS * len(names) :]:
-        samples[entry].append(time / turns[names[entry]][1])
+    for entry, time in list(zip(order, times, strict=True))[warm * len(names) :]:
+        samples[entry].append(time / turns[names[entry]].calls)
     medians = [statistics.median(sample) for sample in samples]
     result, noise = dict(zip(contenders, medians, strict=False)), None
     if peer:
@@ -76,20 +84,28 @@ def compare(
 
 
 def round_order(count: int, number: int) -> list[int]:
-    """Rotate every round and reverse every other, so that nobody keeps a place or a predecessor."""
-    order = [(position + number // 2) % count for position in range(count)]
+    """A seeded shuffle, and then its reverse, so that nobody keeps a place or a neighbour."""
+    order = random.Random(number // 2).sample(range(count), count)
     return order[::-1] if number % 2 else order
 
 
-def _turn(contender: Contender, seconds: float, ordinal: int, timeout: float) -> tuple[Replay, int]:
-    """Work that lasts about `seconds`, and the number of calls in it."""
+@dataclass(frozen=True)
+class _Turn:
+    replay: Replay
+    calls: int
+    seconds: float
+
+
+def _turn(contender: Contender, seconds: float, ordinal: int, timeout: float) -> _Turn:
+    """Work that lasts about `seconds`, or as long as it takes to use each set of inputs once."""
     replay = contender.capture(contender.sets)
-    cycle = max(_time([replay, replay], ordinal, timeout)[1], 1e-6)
+    cycle = max(_time([replay, replay], ordinal, timeout)[1], _LEAST_CYCLE_SECONDS)
     cycles = min(math.ceil(_GRAPH_SECONDS / cycle), max(1, _MOST_CALLS // contender.sets))
     if cycles > 1:
         replay = contender.capture(cycles * contender.sets)
     replays = max(1, round(seconds / (cycles * cycle)))
-    return lambda: [replay() for _ in range(replays)], replays * cycles * contender.sets
+    cycles *= replays
+    return _Turn(lambda: [replay() for _ in range(replays)], cycles * contender.sets, cycles * cycle)
 
 
 def _time(

@@ -2,7 +2,7 @@
 
 import importlib
 import json
-from collections import Counter
+from itertools import pairwise
 from xml.etree import ElementTree
 
 import numpy as np
@@ -28,12 +28,11 @@ def sweep(*argv):
     return bench.plan_sweep(parser.parse_args(["x.mlir", *argv]))
 
 
-def test_nobody_keeps_a_place_in_the_rounds():
-    rounds = [timing.round_order(3, number) for number in range(6)]
-    places = Counter((place, who) for order in rounds for place, who in enumerate(order))
-    assert set(places.values()) == {2}
-    assert len(places) == 9
-    assert timing.ROUNDS >= 7
+def test_nobody_keeps_a_place_or_a_neighbour():
+    rounds = [timing.round_order(5, number) for number in range(24)]
+    assert all(sorted(order) == [0, 1, 2, 3, 4] for order in rounds)
+    assert {sum(order.index(who) for order in rounds) for who in range(5)} == {2 * len(rounds)}
+    assert len({pair for order in rounds for pair in pairwise(order)}) == 20
 
 
 def test_a_sweep_takes_every_combination():

@@ -37,6 +37,7 @@ def test_times_include_every_launch(mock, edited, draw):
     assert (comparison.ratio("9 CTAs"), comparison.noise) == pytest.approx((2, 0))
     assert seen == sorted(seen)
     assert seen[-1] == 1
+    assert len(seen) > 4 * timing.LEAST_ROUNDS
 
 
 def test_inputs_exceed_l2_and_outputs_start_as_nan(mock, program, edited):
