@@ -96,9 +96,9 @@ class Program:
         `seed` picks the simulator's order of warps. With a `timeout` in seconds, the call waits for the GPU.
         """
         if timeout is None and device in _MAY_USE_GPU and (warm := self._warm.repeat(args, out)):
-            results, self.last_run = warm
-        else:
-            results = self.execute(args, out, device, seed, timeout).results
+            result, self.last_run = warm
+            return result
+        results = self.execute(args, out, device, seed, timeout).results
         return results[0] if len(results) == 1 else tuple(results) or None
 
     def execute(

@@ -6,8 +6,9 @@ spans meet, the call goes the general way, which decides exactly.
 """
 
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -40,13 +41,14 @@ _probes: dict[type, Probe] = {
 class WarmCall:
     """Positions count the arguments, then the entries of `out=`, then what the allocators make."""
 
-    library: StreamedLibrary
+    stream: Callable[[], int]
     apart: list[tuple[int, int, int, int, bool]]
     """Two positions that must not overlap, their spans in bytes, and whether they may be identical."""
     allocators: list[Allocator]
-    positions: list[int]
-    """Where each value of the manifest is."""
-    results: list[int]
+    positions: list[int] | None
+    """Where each value of the manifest is. None if each is at its own index, as is usual."""
+    result: Callable[[list[Any]], Any]
+    """Picks what the call returns."""
     relaunch: Relaunch
     run: Run
 
@@ -73,8 +75,8 @@ class WarmCalls:
             key.append(addresses[index])
         return tuple(key), arrays, addresses
 
-    def repeat(self, args: tuple[Any, ...], out: Any) -> tuple[list[Any], Run] | None:
-        """Make the call if it is warm, and give its results."""
+    def repeat(self, args: tuple[Any, ...], out: Any) -> tuple[Any, Run] | None:
+        """Make the call if it is warm, and give what it returns."""
         try:
             key, arrays, addresses = self._key(args, out)
             call = self._calls[key]
@@ -88,11 +90,13 @@ class WarmCalls:
             array, address = allocate()
             arrays.append(array)
             addresses.append(address)
+        if call.positions:
+            addresses = [addresses[position] for position in call.positions]
         try:
-            call.relaunch([addresses[position] for position in call.positions], call.library.stream())
+            call.relaunch(addresses, call.stream())
         except OverflowError:  # A scalar, before any launch. The general way has the message.
             return None
-        return [arrays[position] for position in call.results], call.run
+        return call.result(arrays), call.run
 
     def remember(self, args: tuple[Any, ...], out: Any, binding: Binding, execution: Execution) -> None:
         library = binding.library
@@ -116,12 +120,18 @@ class WarmCalls:
                 allocators.append(library.allocator(operand.shape, operand.dtype))
         positions = [place[index] for index in range(len(place))]
         results = [place[index] for index in self._manifest.results]
-        apart = self._pairs(views, positions)
-
+        call = WarmCall(
+            stream=library.stream,
+            apart=self._pairs(views, positions),
+            allocators=allocators,
+            positions=None if positions == list(range(len(positions))) else positions,
+            result=itemgetter(*results) if results else lambda _: None,
+            relaunch=execution.relaunch,
+            run=execution.run,
+        )
         with self._lock:
             if len(self._calls) >= MAX_PLANS:
                 del self._calls[next(iter(self._calls))]
-            call = WarmCall(library, apart, allocators, positions, results, execution.relaunch, execution.run)
             self._calls[key] = call
 
     def _pairs(

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Hashable
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from mlsysc.runtime.arrays.view import HOST, Allocator, Library, StreamedLibrary, Unusable, View
 from mlsysc.runtime.dtypes import DTYPES, DType, of_numpy
 from mlsysc.runtime.manifest import ALIGNMENT
+from mlsysc.runtime.plan import Layout
 
 
 class UnknownDType(Unusable):
@@ -40,15 +42,27 @@ class Torch(StreamedLibrary):
         self.device, self.is_asynchronous = device, device != HOST
         self._place = torch.device("cpu") if device == HOST else torch.device("cuda", device)
         self._dtypes = {getattr(torch, dtype.torch, None): dtype for dtype in DTYPES.values()}
-        # The public way to the current stream builds an object, which takes several microseconds.
-        if self.is_asynchronous and (raw := getattr(torch._C, "_cuda_getCurrentRawStream", None)):
-            self.stream = partial(raw, device)  # type: ignore[method-assign]
+        # The public ways to the current stream and to a new tensor take several microseconds each. These
+        # are the ones that torch.compile's own code uses, and a release without them gets the public ones.
+        self._direct_allocator = None
+        if self.is_asynchronous:
+            with suppress(AttributeError):
+                self.stream = partial(torch._C._cuda_getCurrentRawStream, device)  # type: ignore[method-assign]
+            with suppress(AttributeError):
+                self._direct_allocator = torch._C._dynamo.guards._empty_strided_cuda
 
     @staticmethod
     def probe(tensor: Any) -> tuple[Hashable, int]:
         address = tensor.data_ptr()
-        layout = tensor.shape, tensor.stride(), address % ALIGNMENT
-        return (layout, tensor.dtype, tensor.device, tensor.is_neg()), address
+        facts = (
+            tensor.shape,
+            tensor.stride(),
+            address % ALIGNMENT,
+            tensor.dtype,
+            tensor.device,
+            tensor.is_neg(),
+        )
+        return facts, address
 
     def view(self, array: Any) -> View:
         dtype = _known(self._dtypes.get(array.dtype), array.dtype)
@@ -66,10 +80,15 @@ class Torch(StreamedLibrary):
         return self.torch.from_dlpack(array)
 
     def allocator(self, shape: tuple[int, ...], dtype: DType) -> Allocator:
-        empty, kind, place = self.torch.empty, getattr(self.torch, dtype.torch), self._place
+        torch, device, place = self.torch, self.device, self._place
+        kind, strides = getattr(torch, dtype.torch), Layout.dense(shape).strides
+        direct, current_device = self._direct_allocator, getattr(torch._C, "_cuda_getDevice", None)
 
         def allocate() -> tuple[Any, int]:
-            tensor = empty(shape, dtype=kind, device=place)
+            if direct and current_device and current_device() == device:
+                tensor = direct(shape, strides, kind)
+            else:
+                tensor = torch.empty_strided(shape, strides, dtype=kind, device=place)
             return tensor, tensor.data_ptr()
 
         return allocate

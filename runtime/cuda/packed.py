@@ -96,15 +96,12 @@ class PackedPlan:
             self._maps.append([self._cuda.CUtensorMap(_ptr=slot.ctypes.data), param.value, offset, base])
 
     def launch(self, operands: Sequence[Any], stream: int) -> None:
-        status, device = self._cuda.cuCtxGetDevice()
+        cuda = self._cuda
+        status, device = cuda.cuCtxGetDevice()
         if status or int(device) != self._gpu.handle:  # A new thread has no context yet.
             with active(self._gpu):
-                self._launch(operands, stream)
-        else:
-            self._launch(operands, stream)
-
-    def _launch(self, operands: Sequence[Any], stream: int) -> None:
-        cuda = self._cuda
+                self.launch(operands, stream)
+            return
         with self._lock:  # The driver reads the buffer with the GIL released.
             for word, value, offset in self._pointers:
                 word[0] = operands[value] + offset
