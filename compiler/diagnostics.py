@@ -21,7 +21,7 @@ _OP_DUMP = "see current operation"
 def _lines(diagnostic: Any, file: str | None) -> Iterator[str]:
     at = place(diagnostic.location) or file
     if file and at and at.startswith(f"{UNNAMED}:"):
-        at = file + at.removeprefix(UNNAMED)
+        at = file + at.removeprefix(UNNAMED).removesuffix(":0:0")
     try:
         message = diagnostic.message
     except UnicodeDecodeError as failure:

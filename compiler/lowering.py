@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 from mlsysc.compiler import pipeline, plugins, provenance, ptx, ptxas, request, versions
 from mlsysc.compiler.activity import doing
 from mlsysc.compiler.diagnostics import session
-from mlsysc.compiler.messages import refusal
+from mlsysc.compiler.messages import quoted, refusal
 from mlsysc.compiler.options import TEXT_STAGES, Options
 from mlsysc.compiler.parsing import parse, to_text
 from mlsysc.compiler.pipeline import Call
 from mlsysc.compiler.runner import run_pass
 from mlsysc.compiler.source import Source
 from mlsysc.dialects.target import DEFAULT_TARGET, TARGETS, target_of
-from mlsysc.passes.manifest import manifest_of
 
 if TYPE_CHECKING:
     from mlsysc.runtime import Program
@@ -39,6 +38,7 @@ class Lowering:
         asked = request.schedule_from(options)
         with doing(f"parsing {source.name}"):
             self.module = parse(source)
+        request.check_attributes(self.module)
         request.keep_function(self.module, options.function, source.name)
         self.first_stage = request.stage_of(self.module)
         self.reference = provenance.source_in(source.content)
@@ -78,8 +78,13 @@ class Lowering:
         """After all the passes: the program. Without a cubin it still runs on the simulator."""
         from mlsysc.runtime import Program
 
-        manifest, cubin = manifest_of(self.module), None
+        manifest, cubin = request.valid_manifest(self.module), None
         plain, located = self.ptx()
+        launched = {launch["kernel"] for variant in manifest["variants"] for launch in variant["launches"]}
+        if missing := sorted(launched - ptx.kernels_in(plain)):
+            raise refusal(
+                f"the manifest launches {quoted(missing[0])}, which is not a kernel here", at=self.source.name
+            )
         if assemble and (assembler := ptxas.find()):
             target = target_of(self.module.operation).name
             cubin, manifest["ptxas"] = ptxas.assemble(assembler, plain, target, self.options.line_info)

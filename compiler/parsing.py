@@ -8,9 +8,11 @@ from mlsysc.compiler import versions
 from mlsysc.compiler.diagnostics import UNNAMED, MLIRError, as_error
 from mlsysc.compiler.messages import refusal
 from mlsysc.compiler.source import Source, check_limits
+from mlsysc.errors import CompileError
 from mlsysc.passes.kit.errors import place
 
 _PTX = re.compile(r"^\s*\.version\s+\d", re.MULTILINE)
+_UNKNOWN_DIALECT = re.compile(r"(?P<at>.*:(?P<line>\d+):\d+): error: .* with (?:an )?unregistered dialect")
 
 
 def parse(source: Source) -> ir.Module:
@@ -25,13 +27,29 @@ def parse(source: Source) -> ir.Module:
         if text is not None and _PTX.search(text):
             note = "`mlsysc.runtime.sim.launch` runs PTX; the stages up to nvvm compile further"
             raise refusal("this is PTX, not MLIR", note, at=source.name) from None
-        raise as_error(failure, source.name) from None
+        raise _reworded(as_error(failure, source.name), text or "") from None
     if text is None:
         printed = to_text(module)
         check_limits(source.name, printed)
         versions.check(source.name, printed)
     _flatten_locations(module, source.name)
     return module
+
+
+def _reworded(error: CompileError, text: str) -> CompileError:
+    """For an unknown dialect, MLIR neither names the op nor gives advice that helps here."""
+    found = _UNKNOWN_DIALECT.match(str(error))
+    if found is None or not text:
+        return error
+    line = "".join(text.split("\n")[int(found["line"]) - 1 :][:1])
+    named = re.search(r'`[!#]"(\w+)"<"([\w.]*)', str(error))
+    written = re.search(r'"([\w$.]+)"\s*\(', line)
+    name = ".".join(named.groups()) if named else written[1] if written else None
+    return refusal(
+        f"{name or 'this op'} is from a dialect that mlsysc does not know",
+        'the input is linalg on tensors, or tile IR; ask torch-mlir for output_type="linalg-on-tensors"',
+        at=found["at"],
+    )
 
 
 def _flatten_locations(module: ir.Module, name: str) -> None:

@@ -30,6 +30,7 @@ class _Registered:
             KEYS.pop(name, None)
 
 
+_installed: dict[str, _Registered] = {}
 _files: dict[Path, tuple[bytes, _Registered]] = {}
 
 
@@ -56,7 +57,9 @@ def _load_installed() -> None:
     load_builtin_passes()
     for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
         package = entry.dist.name if entry.dist else entry.name
-        _register(f"the plugin {entry.value}", entry.load, None, f"mend it, or `pip uninstall {package}`")
+        remedy = f"mend it, or `pip uninstall {package}`"
+        if entry.module not in _installed:
+            _installed[entry.module] = _register(f"the plugin {entry.value}", entry.load, None, remedy)
 
 
 def _load_file(name: str) -> None:
@@ -71,8 +74,12 @@ def _load_file(name: str) -> None:
         if _files[path][0] == code:
             return
         _files.pop(path)[1].withdraw()
+    # The working copy of a plugin stands in for the installed one, whose path ends in the same way.
+    dotted = ".".join(path.with_suffix("").parts).removesuffix(".__init__")
+    for installed in [module for module in _installed if dotted.endswith(f".{module}")]:
+        _installed.pop(installed).withdraw()
     if any(getattr(sys.modules.get(d.__module__), "__file__", None) == str(path) for d in PASSES.values()):
-        return  # It is installed as well, or the program imported it.
+        return  # The program has imported it.
 
     # Not through importlib, whose bytecode cache misses an edit that keeps the size within one second.
     module = types.ModuleType(f"mlsysc_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:8]}")

@@ -18,6 +18,7 @@ _PIPELINE = (
     "builtin.module(ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly},"
     "gpu-module-to-binary{format=isa})"
 )
+_NOT_LOWERED = re.compile(r"(.*): error: cannot be converted to LLVM IR: .* for op: (\S+)")
 _LINE_DIRECTIVE = re.compile(r"^[ \t]*\.(?:loc|file)\b.*\n", re.MULTILINE)
 _FILE_DIRECTIVE = re.compile(r"^[ \t]*\.file\b.*", re.MULTILINE)
 _ESCAPE = re.compile(r'\\(["\\])')
@@ -50,12 +51,20 @@ def translate(module: ir.Module, target: Target, version: int) -> str:
         with doing("translating to PTX in LLVM"):
             PassManager.parse(_PIPELINE).run(module.operation)
     except MLIRError as failure:
-        raise as_error(failure) from None
+        found = as_error(failure)
+        if left := _NOT_LOWERED.match(str(found)):
+            note = "write it with ops of the llvm, nvvm, nvgpu, arith, scf and cf dialects"
+            found = refusal(f"{left[2]} has no lowering to PTX at this level", note, at=left[1])
+        raise found from None
     binary = next(op for op in module.body.operations if op.operation.name == "gpu.binary")
     code = gpu.ObjectAttr(ir.ArrayAttr(binary.attributes["objects"])[0]).object  # type: ignore[attr-defined]
     text = bytes(code).rstrip(b"\0").decode(errors="replace")
     # ptxas ends a file name at any quote, even an escaped one.
     return _FILE_DIRECTIVE.sub(lambda line: _ESCAPE.sub(lambda e: f"\\{ord(e[1]):03o}", line[0]), text)
+
+
+def kernels_in(ptx: str) -> set[str]:
+    return set(re.findall(r"\.entry\s+([^\s(]+)", ptx))
 
 
 def without_lines(ptx: str) -> str:

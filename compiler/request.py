@@ -1,5 +1,7 @@
 """Writes the user's request into a module: one function, a target and a schedule."""
 
+from typing import Any
+
 from mlir import ir
 
 from mlsysc.compiler.messages import nearest, quoted, refusal
@@ -7,6 +9,7 @@ from mlsysc.compiler.options import RUNGS, Options
 from mlsysc.compiler.versions import LOWERED_ATTRIBUTE
 from mlsysc.dialects import pipe, schedule, target, tile
 from mlsysc.dialects.schedule import Schedule
+from mlsysc.errors import CompileError, LaunchError
 from mlsysc.passes.analysis.alignment import VARIANT
 from mlsysc.passes.heuristic import rungs
 from mlsysc.passes.kit import Op, closure, error, walk
@@ -112,11 +115,23 @@ def first_kernels(module: ir.Module) -> list[Op]:
     return next(filter(None, kernels), [])
 
 
+def valid_manifest(module: ir.Module) -> dict[str, Any]:
+    """The manifest of a lowered module, which someone may have written by hand."""
+    from mlsysc.runtime.validation import parse
+
+    manifest = manifest_of(module)
+    try:
+        parse(manifest)
+    except LaunchError as failure:
+        raise error(module.operation, str(failure).partition("\n")[0]) from None
+    return manifest
+
+
 def _recorded(module: ir.Module) -> list[tuple[str | None, Schedule]]:
     """What has been chosen already for each kernel of the first variant, and where that kernel is."""
     if stage_of(module) != "nvgpu":
         return [(place(op.location), schedule.recorded_on(op)) for op in first_kernels(module)]
-    launches = [launch for variant in manifest_of(module)["variants"][:1] for launch in variant["launches"]]
+    launches = valid_manifest(module)["variants"][0]["launches"]
     return [(place(module.operation.location), Schedule.parse(each.get("schedule", ""))) for each in launches]
 
 
@@ -135,6 +150,16 @@ def _check_agreement(module: ir.Module, asked: Schedule) -> None:
                 "leave the key out, or compile from an earlier stage",
                 at=at,
             )
+
+
+def check_attributes(module: ir.Module) -> None:
+    """Refuse a target or schedule in the file at its place, since the flags are not to blame."""
+    for op in (module.operation, *first_kernels(module)):
+        try:
+            target.target_of(op)
+            schedule.recorded_on(op)
+        except CompileError as failure:
+            raise error(op, str(failure).removeprefix("error: ")) from None
 
 
 def recorded_target(module: ir.Module) -> str | None:

@@ -31,6 +31,7 @@ _INVISIBLE = "\ufeff\u200b-\u200f\u2060\x1a"
 _PASTED = re.compile(f"({_STRING_OR_COMMENT})|([{_ODD_SPACE}])|[{_INVISIBLE}]")
 _TOKEN = re.compile(
     rf"{_STRING_OR_COMMENT}|->|[<>]=|(?P<rank><(?:\s*+[0-9?]++\s*+x){{{MAX_RANK + 1}}})"
+    rf"|(?P<signs>(?:-\s*+){{{MAX_NESTING + 1}}})"
     r"|(?P<open>[(\[{<])|(?P<close>[)\]}>])"
     r"|(?P<definition>^[#!][\w$.-]++(?=\s*=))|(?P<alias>[#!][\w$.-]++)",
     re.MULTILINE,
@@ -127,6 +128,8 @@ def check_limits(name: str, text: str) -> None:
                     problem = f"brackets are nested deeper than the limit of {MAX_NESTING}"
             case "close":
                 depth = max(depth - 1, 0)
+            case "signs":
+                problem = f"minus signs are nested deeper than the limit of {MAX_NESTING}"
             case "rank":
                 problem = f"this type has more dimensions than the limit of {MAX_RANK}"
             case "definition":

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import inspect
+import itertools
 import pkgutil
 import re
 import sys
@@ -38,7 +39,7 @@ def _summary(item: Any) -> str:
 
 def _options(definition: type) -> Iterator[str]:
     rows = [
-        [f"`{name}`", "required" if field.default is dataclasses.MISSING else f"`{field.default}`"]
+        [f"`{name}`", "required" if field.default is dataclasses.MISSING else f"`{field.default!r}`"]
         for name, field in fields_of(definition).items()
     ]
     if rows:
@@ -67,7 +68,9 @@ def passes() -> Iterator[str]:
         path = module.__name__.removeprefix("mlsysc.").replace(".", "/")
         yield f"## {name}"
         yield f"{inspect.getdoc(ours[name])} ([source](../../{path}.py))"
-        yield from filter(None, [inspect.getdoc(module)])
+        # Markdown needs empty lines around the indented IR.
+        blocks = itertools.groupby((inspect.getdoc(module) or "").splitlines(), lambda line: line[:1] == " ")
+        yield from filter(None, ("\n".join(lines).strip("\n") for _, lines in blocks))
         yield from _options(ours[name])
 
 

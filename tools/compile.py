@@ -97,7 +97,7 @@ def _save_program(args: argparse.Namespace) -> None:
     program = flags.warned(driver.build(source, flags.options_from(args), _observer(args)))
     name = "kernel.cubin" if source.name == STANDARD_INPUT else f"{Path(args.file).stem}.cubin"
     path = Path(args.output or name)
-    if path.is_dir():
+    if path.is_dir() or (args.output or "").endswith("/"):
         path /= name
     flags.protect_inputs(path, args.file)
     manifest = None if path.is_char_device() else program.save(path)

@@ -59,7 +59,13 @@ def _describe(failure: Exception) -> Exception:
     return refusal(f"internal error: {summary(failure)}", *raised_at(failure), note)
 
 
-def _die_with_parent() -> None:
+def _interrupt(number: int, frame: object) -> None:
+    signal.signal(number, signal.SIG_IGN)  # Ctrl-C comes twice: from the terminal, and through the parent.
+    raise KeyboardInterrupt
+
+
+def _become_child() -> None:
+    signal.signal(signal.SIGINT, _interrupt)
     if sys.platform == "linux":
         import ctypes
 
@@ -78,7 +84,7 @@ def guarded(command: Callable[[], int]) -> NoReturn:
         child = None
     if not child:
         if child == 0:
-            _die_with_parent()
+            _become_child()
         sys.exit(reporting(command))
 
     def forward(number: int, frame: object) -> None:

@@ -74,6 +74,16 @@ REFUSED = {
     "cut bytecode": (b"ML\xefR\x0d", "bad.mlir.*: error: "),
     "nesting": (b"\n#a = " + b"[" * 200_000, rf"bad.mlir:2:106: error: .* limit of {MAX_NESTING}"),
     "nested types": (b"!a = " + b"tuple<" * 200_000, f"limit of {MAX_NESTING}"),
+    "signs": (b"#a = affine_map<(i) -> (" + b"-" * 200_000 + b"i)>", f"limit of {MAX_NESTING}"),
+    "unknown op": (b'\n"foo.bar"() : () -> ()', r"bad.mlir:2:\d+: error: foo.bar is from a dialect"),
+    "unknown type": (
+        b"!a = !torch.vtensor<[2],f32>",
+        "torch.vtensor is from a dialect.*\n.*linalg-on-tensors",
+    ),
+    "unknown key": (
+        b'module attributes {mlsysc.schedule = "stage=3"} {}',
+        "bad.mlir:1:1: error: unknown sched",
+    ),
     "rank": (b"!a = tensor<" + b"1x" * 100 + b"f32>", rf"bad.mlir:1:12: error: .* limit of {MAX_RANK}"),
     "size": (b" " * (MAX_BYTES + 1), "larger than the limit of 16 MiB"),
     "aliases": (doubling_aliases(60).encode(), "alias expands to more than"),

@@ -64,6 +64,20 @@ def test_flags_that_contradict_lowered_ir(stage, flag, message, cli, samples):
     assert re.match(f"<stdin>.*: error: .*{message}", finished.err), finished.err
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("variants = ", "variantz = ", "variants"),
+        ("func @scale_kernel", "func @other", "launches 'scale_kernel'"),
+        ("arith.mulf", "math.powf", "math.powf has no lowering"),
+    ],
+)
+def test_hand_edits_that_cannot_work(old, new, message, cli, samples):
+    text = cli(samples / "scale.mlir", "--emit=nvgpu").out.replace(old, new)
+    with pytest.raises(mlsysc.CompileError, match=f"<source>.*: error: .*{message}"):
+        mlsysc.compile(text)
+
+
 def test_tile_ir_is_not_bound_to_its_target(cli, samples):
     text = cli(samples / "small.mlir", "--target=sm_90a", "--emit=tile").out
     assert check(text, target="sm_80").target == "sm_80"

@@ -152,6 +152,8 @@ def test_an_installed_plugin_needs_no_flag(samples, tmp_path):
         return subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True)
 
     assert "installed None" in run().stdout
-    assert "installed None" in run(f"--load={tmp_path}/say.py").stdout
+    (tmp_path / "work").mkdir()
+    (tmp_path / "work" / "say.py").write_text(PLUGIN.replace("print(", "print('edited', "))
+    assert "edited installed None" in run(f"--load={tmp_path}/work/say.py").stdout
     (tmp_path / "say.py").write_text("import absent")
     assert re.search("the plugin say failed to import.*pip uninstall say", run().stderr, re.DOTALL)

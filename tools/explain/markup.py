@@ -33,7 +33,7 @@ def _append(element: Element, content: Content) -> None:
             _append(element, part)
 
 
-def table(heading: Sequence[str], rows: Iterable[Sequence[Content]]) -> Element:
+def table(heading: Sequence[str], rows: Iterable[Sequence[Any]]) -> Element:
     body = (tag("tr", (tag("td", cell) for cell in row)) for row in rows)
     return tag("div.scroll", tag("table", tag("tr", (tag("th", cell) for cell in heading)), body))
 

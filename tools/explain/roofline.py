@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from mlsysc.tools.explain.facts import Cost
 from mlsysc.tools.explain.markup import Content, label, picture, size_text, table, tag
 
-TERA, MICRO = 1e12, 1e-6
+TERA, GIGA, MICRO = 1e12, 1e9, 1e-6
 WIDTH, HEIGHT, LEFT, BOTTOM, TOP = 760, 330, 64, 44, 16
 INTENSITIES, SPEEDS = (-1, 4), (-1, 4)
 """The axes' ranges, as powers of ten."""
@@ -88,7 +88,7 @@ def roofline(target: str, cost: Cost | str) -> Content:
     return [
         tag(
             "p",
-            f"Arguments of {shapes} take {cost.flops / 1e9:,.4g} GFLOP in dots. The roof is the nominal "
+            f"Arguments of {shapes} take {cost.flops / GIGA:,.{1 if cost.flops > GIGA else 4}f} GFLOP in dots. The roof is the nominal "
             f"peaks of one {card.name} for 16-bit operands; nothing here is measured. The L2 cache and "
             "multicast put the real traffic between the two cases. ",
             tag("code", "--size"),
