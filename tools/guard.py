@@ -5,6 +5,7 @@ the command runs in a forked child, and the parent reports its death.
 """
 
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -20,6 +21,8 @@ WRONG_USAGE = 2
 SIGNALLED = 128
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP)
 _PR_SET_PDEATHSIG = 1
+# With Python's default of 700, a tenth of a compilation goes to scanning freshly imported modules.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
 
 class UsageError(Error):
@@ -85,7 +88,10 @@ def guarded(command: Callable[[], int]) -> NoReturn:
     if not child:
         if child == 0:
             _become_child()
-        sys.exit(reporting(command))
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+        status = reporting(command)
+        gc.freeze()  # Spares the last collection, as the process is about to end.
+        sys.exit(status)
 
     def forward(number: int, frame: object) -> None:
         with contextlib.suppress(ProcessLookupError):

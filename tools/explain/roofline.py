@@ -79,6 +79,7 @@ def roofline(target: str, cost: Cost | str) -> Content:
         return tag("p", f"The peaks of {target} are not known.")
     card, shapes = CARDS[target], ", ".join("x".join(map(str, shape)) for shape in cost.shapes)
     cases = {"Each array moves once": cost.least_bytes, "Each tile comes from memory": cost.tile_bytes}
+    gigaflops = f"{cost.flops / GIGA:,.{1 if cost.flops > GIGA else 4}f}"
     rows = []
     for position, (name, moved) in enumerate(cases.items()):
         times = {"memory": moved / card.terabytes / TERA, "tensor cores": cost.flops / card.teraflops / TERA}
@@ -88,7 +89,7 @@ def roofline(target: str, cost: Cost | str) -> Content:
     return [
         tag(
             "p",
-            f"Arguments of {shapes} take {cost.flops / GIGA:,.{1 if cost.flops > GIGA else 4}f} GFLOP in dots. The roof is the nominal "
+            f"Arguments of {shapes} take {gigaflops} GFLOP in dots. The roof is the nominal "
             f"peaks of one {card.name} for 16-bit operands; nothing here is measured. The L2 cache and "
             "multicast put the real traffic between the two cases. ",
             tag("code", "--size"),
