@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from mlsysc.compiler.messages import counted, refusal
 from mlsysc.compiler.options import TEXT_STAGES
-from mlsysc.compiler.source import STANDARD_INPUT
+from mlsysc.compiler.source import STANDARD_INPUT, SUFFIXES
 from mlsysc.tools import flags
 
 if TYPE_CHECKING:
@@ -89,6 +89,10 @@ def _emit_text(args: argparse.Namespace) -> None:
 def _save_program(args: argparse.Namespace) -> None:
     if args.output == "-":
         raise flags.UsageError("mlsysc: error: a cubin needs a file name, since its manifest goes beside it")
+    if args.emit is None and (args.output or "").endswith((".ptx", *SUFFIXES)):
+        raise flags.UsageError(
+            f"mlsysc: error: {args.output} would be a cubin\nnote: --emit=STAGE writes text"
+        )
     source = flags.source_from(args)
     from mlsysc.compiler import driver, ptxas
 

@@ -35,7 +35,7 @@ def test_other_files_are_never_overwritten(cli, samples, tmp_path):
     (tmp_path / "scale.mlir").write_text(text)
     (tmp_path / "scale.json").write_text('{"mine": 1}')
     assert "is not an mlsysc manifest" in cli("scale.mlir").err
-    assert "would overwrite an input" in cli("scale.mlir", "-o", "./scale.mlir").err
+    assert "would overwrite an input" in cli("scale.mlir", "--emit=cubin", "-o", "./scale.mlir").err
     assert "would overwrite an input" in cli("scale.mlir", "--emit=tile", "-o", "scale.mlir").err
     assert "cannot write" in cli("scale.mlir", "--emit=tile", "-o", "missing/x.mlir").err
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
@@ -53,6 +53,7 @@ def test_other_files_are_never_overwritten(cli, samples, tmp_path):
         (["x.mlir", "--shedule=stages=2"], "did you mean --schedule?"),
         (["x.mlir", "--emit=sass"], "invalid choice"),
         (["x.mlir", "--rung=10"], "invalid choice"),
+        (["x.mlir", "-o", "x.ptx"], "--emit=STAGE"),
         (["run"], "required: FILE"),
         (["run", "x.mlir", "--size=-1"], "expected sizes"),
         (["run", "x.mlir", "--seed=-1"], "not negative"),

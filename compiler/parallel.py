@@ -1,0 +1,80 @@
+"""Compiles several programs at once."""
+
+import queue
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self
+
+from mlsysc.compiler import cache, driver
+from mlsysc.compiler.options import Options
+from mlsysc.compiler.source import Source
+from mlsysc.compiler.worker import Worker, WorkerLost, available_cores
+from mlsysc.errors import CompileError
+from mlsysc.runtime import Program
+
+Job = tuple[Source, Options]
+
+MAX_WORKERS = 16
+"""Each takes about 200 MiB."""
+
+
+class Compilers:
+    """A pool of processes, which start as they are needed. Leaving its `with` abandons unfinished work."""
+
+    def __init__(self, count: int | None = None, timeout: float | None = None) -> None:
+        self.count, self._timeout = count or min(available_cores(), MAX_WORKERS), timeout
+        self._workers = [Worker() for _ in range(self.count)]
+        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
+        for worker in self._workers:
+            self._idle.put(worker)
+        self._threads = ThreadPoolExecutor(self.count)
+        self._futures: list[Future[Program]] = []
+
+    def submit(self, source: Source, options: Options) -> Future[Program]:
+        """The future may raise `CompileError` or `WorkerLost`."""
+        self._futures.append(self._threads.submit(self._build, source, options))
+        return self._futures[-1]
+
+    def _build(self, source: Source, options: Options) -> Program:
+        worker = self._idle.get()
+        try:
+            return worker.call(driver.build, source, options, timeout=self._timeout)
+        finally:
+            self._idle.put(worker)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        while True:  # A thread may start its process just after that was to be stopped.
+            finished = all(future.done() for future in self._futures)
+            for worker in self._workers:
+                worker.stop()
+            if finished:
+                return
+
+
+def _cached(source: Source, options: Options) -> Program | None:
+    return cache.fetch(cache.key(source, options)) if options.cache and not options.runs_plugins else None
+
+
+def build_all(jobs: Sequence[Job]) -> list[Program | CompileError]:
+    """A program or a refusal for each job. What another process cannot do is done in this one."""
+    built: list[Program | CompileError | None] = [_cached(*job) for job in jobs]
+    missing = [position for position, program in enumerate(built) if program is None]
+    if len(missing) > 1 and available_cores() > 1:
+        with Compilers() as compilers:
+            futures = {position: compilers.submit(*jobs[position]) for position in missing}
+            for position, future in futures.items():
+                # A refusal is made again here, where the keys and passes of plugins are known.
+                if not isinstance(future.exception(), CompileError | WorkerLost):
+                    built[position] = future.result()
+    return [program or _build(*job) for job, program in zip(jobs, built, strict=True)]
+
+
+def _build(source: Source, options: Options) -> Program | CompileError:
+    try:
+        return driver.build(source, options)
+    except CompileError as error:
+        return error
