@@ -38,13 +38,18 @@ def most_registers(warps: int) -> int:
     )
 
 
+def available_registers(role: Op) -> int:
+    """What each thread of a role may use."""
+    return most_registers(kernel_warps(parent(role))) if role.registers is None else int(role.registers.value)
+
+
 def check_accumulators_fit(role: Op) -> None:
     """Refuse an accumulator that would spill: such a kernel is many times slower than a smaller tile."""
-    available = most_registers(kernel_warps(parent(role))) if role.registers is None else role.registers.value
+    available = available_registers(role)
     for op in walk(role, tile.DotOp, pipe.MmaOp):
         loop = enclosing(op, scf.ForOp)
         held = (list(filter(is_tile, loop.results)) if loop else []) or [op.result]
-        needed = max(sum(map(_registers, held)), _registers(op.result)) + SPARE_REGISTERS
+        needed = max(sum(map(registers_of, held)), registers_of(op.result)) + SPARE_REGISTERS
         if needed > available:
             raise error(
                 op,
@@ -54,6 +59,7 @@ def check_accumulators_fit(role: Op) -> None:
             )
 
 
-def _registers(value: ir.Value) -> int:
+def registers_of(value: ir.Value) -> int:
+    """How many registers of each thread a tile takes."""
     size = element_bytes(ir.ShapedType(pipe.tile_type(value.type)))
     return -(-math.prod(layout_of(value).local_shape) * size // _REGISTER_BYTES)

@@ -12,6 +12,7 @@ from mlsysc.passes.analysis.accesses import buffer_of, written_buffers
 from mlsysc.passes.analysis.dependence import controls, merged_into, sources
 from mlsysc.passes.kit import (
     Op,
+    ancestor_in,
     before,
     body,
     closure,
@@ -105,6 +106,16 @@ def slot_users(slot: Op) -> list[Op]:
     return list(
         dict.fromkeys(user for buffer in closure(slot.results, merged_into) for user in users(buffer))
     )
+
+
+def is_released_between(read: Op, user: Op) -> bool:
+    """Whether the buffer of a `pipe.read` may have been given back by the end of a later op."""
+    slot, block = producer(read.buffer, pipe.WaitOp), read.operation.block
+    if slot is None:
+        return True
+    ops, end = list(block.operations), ancestor_in(block, user)
+    spanned = [inner for op in ops[ops.index(read) : ops.index(end) + 1] for inner in (op, *walk(op))]
+    return any(isinstance(op, pipe.ReleaseOp) and op.ring == slot.ring for op in spanned)
 
 
 @dataclass(frozen=True)
@@ -213,6 +224,21 @@ class RingUse:
     def is_local(self) -> bool:
         """Whether one role fills the ring by plain stores and reads it itself: that needs no mbarrier."""
         return self.consumers == (self.producer,) and self.engines <= {pipe.Engine.SYNC}
+
+    @property
+    def is_grouped(self) -> bool:
+        """Whether one role fills the ring by cp.async and reads it into registers: it waits by groups."""
+        by_groups = pipe.Engine.ASYNC in self.engines and pipe.Engine.TMA not in self.engines
+        return (
+            self.consumers == (self.producer,)
+            and by_groups
+            and not self.is_read_by(pipe.MmaOp, pipe.StoreAsyncOp)
+        )
+
+    @property
+    def has_barriers(self) -> bool:
+        """Whether each slot has a `full` and an `empty` mbarrier."""
+        return not self.is_local and not self.is_grouped
 
     @property
     def is_multicast(self) -> bool:

@@ -41,6 +41,6 @@ def place_rings(kernel: Op) -> SharedMap:
         start = placed.take(max(map(padded_bytes, buffers)), max(map(buffer_alignment, buffers)))
         placed.buffers |= {use.ring: [start] for use in sharing}
     for use in uses:
-        if not use.is_local:
+        if use.has_barriers:
             placed.barriers[use.ring] = placed.take(2 * use.type.depth * BARRIER_BYTES, BARRIER_BYTES)
     return placed

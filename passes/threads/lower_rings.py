@@ -32,6 +32,7 @@ from mlsysc.passes.analysis.shared_map import BARRIER_BYTES
 from mlsysc.passes.kit import Op, before, body, clone, erase, error, move, register_pass, replace, walk, when
 from mlsysc.passes.manifest import to_attribute
 from mlsysc.passes.pipe.allocate_shared import BARRIERS, BUFFERS
+from mlsysc.passes.threads.copy_groups import GroupProtocol
 from mlsysc.passes.threads.protocols import BarrierProtocol, LocalProtocol, Protocol
 from mlsysc.passes.threads.team import Team, elected, thread_in_cta
 
@@ -58,11 +59,15 @@ def _lower_kernel(kernel: Op, rings: list[Op]) -> None:
     solo = [role for role in roles if _only_issues_tma(role)]
     kernel.attributes[SHARED_MAP] = to_attribute([region for use in uses for region in _regions(use)])
     protocols: dict[ir.Value, Protocol] = {}
+    grouped: list[GroupProtocol] = []
     with before(roles[0]):
         for use in uses:
-            protocols[use.ring.result] = (
-                LocalProtocol(use) if use.is_local else BarrierProtocol(use, use.producer in solo)
-            )
+            if use.has_barriers:
+                protocols[use.ring.result] = BarrierProtocol(use, use.producer in solo)
+            else:
+                protocols[use.ring.result] = (
+                    GroupProtocol(use, grouped) if use.is_grouped else LocalProtocol(use)
+                )
         has_peers = any(use.is_multicast for use in uses) and math.prod(cluster_shape(kernel)) > 1
         _initialize([p for p in protocols.values() if isinstance(p, BarrierProtocol)], has_peers)
     for role in roles:
@@ -90,7 +95,7 @@ def _regions(use: RingUse) -> list[dict[str, Any]]:
     label, depth = use.ring.label.value, use.type.depth
     places = enumerate(zip(use.type.buffers, use.ring.attributes[BUFFERS], strict=True))
     parts = [(f"buffer{n}", "buffer", start, padded_bytes(buffer)) for n, (buffer, start) in places]
-    for n, name in enumerate([] if use.is_local else ["full", "empty"]):
+    for n, name in enumerate(["full", "empty"] if use.has_barriers else []):
         parts.append(
             (name, "barrier", use.ring.attributes[BARRIERS].value + n * depth * BARRIER_BYTES, BARRIER_BYTES)
         )
@@ -141,13 +146,13 @@ def _lower_role(role: Op, protocols: dict[ir.Value, Protocol], is_solo: bool) ->
 
 def _lower_op(op: Op, protocol: Protocol, team: Team, fill: Fill | None) -> list[ir.Value]:
     if isinstance(op, pipe.AcquireOp):
-        protocol.acquire(team)
+        protocol.acquire(team, op)
         return protocol.buffers(protocol.producing)
     if fill is not None:
         protocol.commit(team, fill)
         protocol.producing.advance()
     elif isinstance(op, pipe.WaitOp):
-        protocol.wait(team)
+        protocol.wait(team, op)
         buffers = protocol.buffers(protocol.waiting)
         protocol.waiting.advance()
         return buffers

@@ -8,7 +8,15 @@ from mlir.dialects import builtin, llvm, nvgpu, nvvm, scf
 
 from mlsysc.dialects import pipe
 from mlsysc.dialects.target import WARP_SIZE
-from mlsysc.passes.analysis.rings import Fill, RingUse, buffer_bytes, cluster_shape, engine_of, ops_on, padded_bytes
+from mlsysc.passes.analysis.rings import (
+    Fill,
+    RingUse,
+    buffer_bytes,
+    cluster_shape,
+    engine_of,
+    ops_on,
+    padded_bytes,
+)
 from mlsysc.passes.analysis.shared_map import BARRIER_BYTES
 from mlsysc.passes.kit import (
     Op,
@@ -79,13 +87,13 @@ class Protocol(ABC):
             nvvm.fence_proxy(nvvm.ProxyKind.async_shared, space=nvvm.SharedSpace.shared_cta)
 
     @abstractmethod
-    def acquire(self, team: Team) -> None: ...
+    def acquire(self, team: Team, op: Op) -> None: ...
 
     @abstractmethod
     def commit(self, team: Team, fill: Fill) -> None: ...
 
     @abstractmethod
-    def wait(self, team: Team) -> None: ...
+    def wait(self, team: Team, op: Op) -> None: ...
 
     @abstractmethod
     def release(self, team: Team) -> None: ...
@@ -100,7 +108,7 @@ class LocalProtocol(Protocol):
         else:
             team.sync()
 
-    def acquire(self, team: Team) -> None:
+    def acquire(self, team: Team, op: Op) -> None:
         if self.is_stored:
             nvvm.cp_async_bulk_wait_group(self.depth - 1, read=True)
         self._sync(team)
@@ -108,7 +116,7 @@ class LocalProtocol(Protocol):
     def commit(self, team: Team, fill: Fill) -> None:
         self.fence_writes()
 
-    def wait(self, team: Team) -> None:
+    def wait(self, team: Team, op: Op) -> None:
         self._sync(team)
 
     def release(self, team: Team) -> None:
@@ -156,7 +164,7 @@ class BarrierProtocol(Protocol):
         with ir.InsertionPoint(spin.regions[1].blocks.append()):
             scf.yield_([])
 
-    def acquire(self, team: Team) -> None:
+    def acquire(self, team: Team, op: Op) -> None:
         # A fresh barrier passes a wait for parity 1, so the first lap does not block.
         with when(team.warp.equals(0) if self.engines == {pipe.Engine.TMA} and not self.is_solo else None):
             self._await(self.empty, self.producing, self.producing.parity() ^ 1)
@@ -181,7 +189,7 @@ class BarrierProtocol(Protocol):
             with when(team.lane.equals(0)):
                 nvgpu.mbarrier_arrive(self.full, slot)
 
-    def wait(self, team: Team) -> None:
+    def wait(self, team: Team, op: Op) -> None:
         self._await(self.full, self.waiting, self.waiting.parity())
         if pipe.Engine.ASYNC in self.engines:
             self.fence_writes()
@@ -207,7 +215,8 @@ def _pointer(group: ir.Value, slot: V) -> V:
 
 def _start_copy(copy: Op, barrier: V) -> None:
     with copy.location:
-        pipe.copy_async(
-            copy.engine, copy.source, copy.offsets, [], copy.buffer, barrier=barrier, multicast=copy.multicast
-        )
+        started = pipe.CopyAsyncOp(copy.engine, copy.source, copy.offsets, [], copy.buffer, barrier=barrier)
+    for name in copy.attributes:
+        if name not in started.attributes:
+            started.attributes[name] = copy.attributes[name]
     erase(copy)

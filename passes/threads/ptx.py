@@ -8,6 +8,8 @@ from mlir.dialects import llvm
 from mlsysc.passes.kit import V, int_type
 
 GLOBAL_SPACE, SHARED_SPACE, CLUSTER_SPACE = 1, 3, 7
+_UNCACHED_BYTES = 16
+"""The only size at which cp.async can bypass L1."""
 _CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "f32": "f", "f64": "d", "!llvm.ptr<1>": "l"}
 
 
@@ -64,6 +66,13 @@ def store_if(condition: ir.Value, pointer: ir.Value, size: int, words: Sequence[
     _asm(f"@$0 st.global.{kind} [$1], {registers};", [], [condition, pointer, *words])
 
 
+def copy_or_zero(condition: ir.Value, target: ir.Value, source: ir.Value, size: int) -> None:
+    """cp.async of `size` bytes, or of zeros unless `condition` holds. nvvm has only the form with a length."""
+    cache = "cg" if size == _UNCACHED_BYTES else "ca"
+    address = llvm.ptrtoint(int_type(), target)
+    _asm(f"cp.async.{cache}.shared.global [$0], [$1], {size}, $2;", [], [address, source, ~V(condition)])
+
+
 def atomic_if(condition: ir.Value, pointer: ir.Value, kind: str, value: ir.Value, otherwise: ir.Value) -> V:
     """A predicated atomic such as `relaxed.gpu.global.add.f32`."""
     return _asm(
@@ -107,3 +116,8 @@ def mma_sync(
 def narrow_to_fp8(kind: str, low: ir.Value, high: ir.Value) -> V:
     """Two f32 as the bytes of an i16. Values out of range become the largest finite one."""
     return compute(f"cvt.rn.satfinite.{kind}x2.f32", int_type(16), high, low)
+
+
+def evict_first_policy() -> V:
+    """An L2 policy for data that is read once."""
+    return _asm("createpolicy.fractional.L2::evict_first.b64 $0, 1.0;", [int_type(64)], [], pure=True)[0]

@@ -7,18 +7,20 @@ from mlir import ir
 from mlir.dialects import llvm, nvvm
 
 from mlsysc.dialects import pipe
-from mlsysc.dialects.layout import ATOM_ROWS, CHUNK_BYTES, coalesced
+from mlsysc.dialects.layout import ATOM_ROWS, CHUNK_BYTES, Layout, coalesced
 from mlsysc.passes.analysis.accesses import memory_of
 from mlsysc.passes.analysis.alignment import may_assume, tma_conditions
 from mlsysc.passes.analysis.operands import MAX_BOX_EXTENT, MIN_ASYNC_BYTES, fits_tma
 from mlsysc.passes.analysis.rings import buffer_layout, cluster_shape, engine_of
 from mlsysc.passes.kit import Op, V, convert, each, element_bytes, error, int_type, select, when
+from mlsysc.passes.pipe.cache_hints import EVICT_FIRST
+from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.arithmetic import scalar_constant
 from mlsysc.passes.threads.ptx import CLUSTER_SPACE
 from mlsysc.passes.threads.rules.global_memory import Memory, load_run, only_first_copy
 from mlsysc.passes.threads.rules.shared_memory import run_pointers, store_run
 from mlsysc.passes.threads.team import i32
-from mlsysc.passes.threads.thread import Thread, lowers
+from mlsysc.passes.threads.thread import Thread, lowers, offset_by
 from mlsysc.passes.work.lower_work import cluster_position, cluster_stride
 
 RUNS_IN_FLIGHT = 8
@@ -71,10 +73,11 @@ def _copy_by_tma(thread: Thread, op: Op) -> None:
             peers << cluster_position(shape, 1 - axis) * cluster_stride(shape, 1 - axis), int_type(16)
         )
     barrier = thread.shared_pointer(thread[op.barrier])
+    policy = ptx.evict_first_policy() if EVICT_FIRST in op.attributes else None
     for tensor_map, offset, coordinates in _boxes(thread, op, first_row, rows):
         destination = llvm.inttoptr(llvm.PointerType.get(CLUSTER_SPACE), thread.shared_address + offset)
         nvvm.cp_async_bulk_tensor_shared_cluster_global(
-            destination, tensor_map, coordinates, barrier, [], multicast_mask=mask
+            destination, tensor_map, coordinates, barrier, [], multicast_mask=mask, l2_cache_hint=policy
         )
 
 
@@ -128,14 +131,30 @@ def _copy_slab(
     layout = coalesced(shape, run, thread.team.warps, shrink=False)
     size, zero = run * memory.size, scalar_constant(0, op.buffer.type.element_type)
     with when(only_first_copy(thread, layout) if layout.replica else None):
-        sources = list(memory.runs(layout, offsets, run))
         targets = run_pointers(thread, op.buffer.type, start, layout, run)
         if engine_of(op) == pipe.Engine.SYNC:
-            for target, values in zip(
-                targets, [load_run(*source, zero, run) for source in sources], strict=True
-            ):
+            loaded = [load_run(*source, zero, run) for source in memory.runs(layout, offsets, run)]
+            for target, values in zip(targets, loaded, strict=True):
                 store_run(target, values)
             return
-        cache = nvvm.LoadCacheModifierKind.CG if size == CHUNK_BYTES else nvvm.LoadCacheModifierKind.CA
+        is_column = len(shape) == 2 and layout.local_shape[1] == run
+        sources = _down_a_column(memory, layout, offsets) if is_column else memory.runs(layout, offsets, run)
         for target, (inside, pointer) in zip(targets, sources, strict=True):
-            nvvm.cp_async_shared_global(target, pointer, size, cache, cp_size=select(inside, i32(size), 0))
+            ptx.copy_or_zero(inside, target, pointer, size)
+
+
+def _down_a_column(memory: Memory, layout: Layout, offsets: list[V]) -> Iterator[tuple[V, V]]:
+    """Like `Memory.runs` for one run a row. Stepping the pointer spares each run a 64-bit product."""
+    team, axis = memory.thread.team, len(offsets) - 2
+    first = [
+        start + layout.thread_offset(dim, team.lane, team.warp) for dim, start in enumerate(offsets[axis:])
+    ]
+    indices = [*offsets[:axis], *first]
+    limit = memory.limits[axis]
+    for other, index in enumerate(indices):
+        limit = limit if other == axis else select(index.below(memory.limits[other]), limit, 0)
+    pointer, last = memory.element(indices)[1], 0
+    for row in layout.register_offsets(0):
+        pointer = offset_by(pointer, memory.distance(axis, i32(row - last))) if row else pointer
+        last = row
+        yield (first[0] + row).below(limit), pointer

@@ -1,0 +1,44 @@
+"""Reads a large operand from shared memory in each iteration, where holding it would crowd the registers.
+
+    %q = pipe.read %buffer
+    scf.for ... { tile.dot %q, ... }
+becomes
+    scf.for ... { tile.dot (pipe.read %buffer), ... }
+
+The registers that this frees let a warp take more rows, and so use each fragment of the other operand twice.
+"""
+
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import scf
+
+from mlsysc.dialects import pipe, tile
+from mlsysc.passes.analysis.registers import available_registers, registers_of
+from mlsysc.passes.analysis.rings import is_released_between
+from mlsysc.passes.kit import Op, ancestor_in, register_pass, users, walk
+
+WORKING_REGISTERS = 64
+"""For the streamed operand's fragments, addresses and counters."""
+
+
+@register_pass("sink-reads")
+@dataclass(frozen=True)
+class SinkReads:
+    """Move reads of shared memory into the loops that multiply them, where registers are short."""
+
+    def run(self, module: ir.Module) -> None:
+        for role in walk(module, pipe.RoleOp):
+            for read in walk(role, pipe.ReadOp):
+                uses = users(read.result)
+                if len(uses) == 1 and isinstance(uses[0], tile.DotOp):
+                    _sink(read, uses[0], available_registers(role))
+
+
+def _sink(read: Op, dot: Op, available: int) -> None:
+    loop = ancestor_in(read.operation.block, dot)
+    if not isinstance(loop, scf.ForOp) or is_released_between(read, dot):
+        return
+    held = sum(registers_of(op.result) for op in (read, *walk(loop, tile.DotOp)))
+    if held + WORKING_REGISTERS > available:
+        read.move_before(dot)
