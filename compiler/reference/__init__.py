@@ -33,7 +33,7 @@ def evaluate(source: str | ir.Module, args: Sequence[Any], function: str | None 
     if isinstance(source, str):
         try:
             source = ir.Module.parse(source, context())
-        except ir.MLIRError as error:
+        except ir.MLIRError as error:  # type: ignore[attr-defined]
             raise CompileError(f"error: {error}") from None
     with source.context, np.errstate(all="ignore"):
         interpreter = Interpreter(source)

@@ -34,10 +34,6 @@ def _erf(x: Any) -> Any:
     return np.copysign(_ERF[nearest] + 2 / math.sqrt(math.pi) * np.exp(-point * point) * series, x)
 
 
-def _remainder(a: Any, b: Any) -> Any:
-    return np.fmod(a, b)
-
-
 def _quotient(a: Any, b: Any) -> Any:
     return (a - np.fmod(a, b)) // b
 
@@ -59,6 +55,8 @@ EXACT_ON_FLOATS: dict[str, Run] = {
     "math.ceil": np.ceil,
     "math.trunc": np.trunc,
     "math.roundeven": np.rint,
+    "math.round": lambda x: np.trunc(x + np.copysign(np.nextafter(0.5, 0), x)),
+    "math.isfinite": np.isfinite,
     "math.isnan": np.isnan,
     "math.isinf": np.isinf,
 }
@@ -101,7 +99,7 @@ ON_SIGNED: dict[str, Run] = {
     "arith.subi": np.subtract,
     "arith.muli": np.multiply,
     "arith.divsi": _quotient,
-    "arith.remsi": _remainder,
+    "arith.remsi": np.fmod,
     "arith.floordivsi": np.floor_divide,
     "arith.ceildivsi": _rounded_up,
     "arith.maxsi": np.maximum,

@@ -149,6 +149,7 @@ def _at_once(interpreter: Interpreter, block: ir.Block) -> Fold | None:
     product = ops[-3] if len(ops) > 2 and list(ops[-3].results) == [new] else None
     if ufunc is not np.add or product is None or product.operation.name not in ("arith.mulf", "arith.muli"):
         product = None
+    interpreter.precision.weighs |= product is not None and interpreter.precision.exponentials
     body = interpreter.block(
         block, [last, product] if product else [last], list(product.operands) if product else [new]
     )

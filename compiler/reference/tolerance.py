@@ -29,11 +29,13 @@ class Precision:
     factors: set[str] = field(default_factory=set)
     """The types that products of matrices were taken of."""
     exponentials: bool = False
+    weighs: bool = False
+    """Whether a contraction comes after an exponential, as in a softmax of a product."""
 
     def noise(self, outputs: Sequence[str], inputs: Sequence[str]) -> float:
         """The error that may reach an output before its last rounding, relative to its largest value."""
         inner = set(self.roundings - Counter(outputs))
-        if self.exponentials and self.factors:  # A softmax's weights may be rounded like what they weigh.
+        if self.weighs:  # A softmax's weights may be rounded like what they weigh.
             inner |= {type for type in inputs if type in FLOATS and not type.startswith("f8")}
         noise = spacing("f32") * (F32_STEPS + min(self.longest_sum / TERMS_PER_STEP, MAX_SUM_STEPS))
         if self.factors and any(type.startswith("f8") for type in (*self.factors, *inputs)):

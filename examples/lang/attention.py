@@ -31,7 +31,7 @@ def attention(q: QUERIES, k: KEYS, v: KEYS, scale: f32, *, causal=False, score=N
             visible = key <= query + (keys - queries) if causal else key < keys
             s = lang.where(visible, s * math.log2(math.e), -math.inf)
 
-            new_peak = lang.maximum(peak, s.max(1))
+            new_peak = lang.maximum(peak, s.max(1, skip_nan=True), skip_nan=True)
             shift = lang.where(new_peak == -math.inf, 0.0, new_peak)  # A row may have seen no key yet.
             p = lang.exp2(s - shift[:, None])
             decay = lang.exp2(peak - shift)

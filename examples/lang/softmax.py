@@ -13,6 +13,6 @@ def softmax(x: array(bf16, "rows", "columns"), *, width=8192):
     y = lang.empty(x.shape, x.dtype)
     for row in lang.grid(rows):
         scores = x.load((row, 0), width, fill=-math.inf).to(lang.f32)
-        weights = lang.exp(scores - scores.max())
+        weights = lang.exp(scores - scores.max(skip_nan=True))
         y.store((row, 0), weights * (1 / weights.sum()))
     return y

@@ -33,6 +33,8 @@ FOLDED_OPERANDS = {"reduce": 1, "dot": 2, "softmax_dot": 2}
 """The kinds that fold over axes, and how many operands come before those axes."""
 LARGE = 256
 """Where `Expr.size` stops counting. Recursive analyses leave larger expressions alone."""
+APPROXIMATE = "#arith.fastmath<afn>"
+"""The `data` of an op that may be approximated. That of a comparison is its predicate's number."""
 PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 FLOAT_PREDICATES = ("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord",
                     "ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true")  # fmt: skip
@@ -50,12 +52,17 @@ def new_expressions() -> Iterator[None]:
         _table.reset(token)
 
 
+def current_location() -> ir.Location:
+    """The source position of the op that is being read or rewritten."""
+    return ir.Location.current or ir.Location.unknown()
+
+
 class Expr:
     """A node of an expression. Build one with `make`, or with the operators, which are for indices."""
 
     def __init__(self, op: str, operands: tuple[Expr, ...], type: ir.Type, data: Any) -> None:
         self.op, self.operands, self.type, self.data = op, operands, type, data
-        self.location = ir.Location.current
+        self.location = current_location()
         self.bound = operands[FOLDED_OPERANDS[op] :] if op in FOLDED_OPERANDS else ()
         """The axes that this node folds over."""
         self.axes: frozenset[Expr] = (

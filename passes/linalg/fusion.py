@@ -101,7 +101,7 @@ class _Growing:
         return not _folds(tensor.element) or self.accepts_fold(read)
 
     def accepts_collapsed(self, read: Expr) -> bool:
-        """A division costs nothing where it picks one of a batch. A dot's factors must keep their other axes."""
+        """Dividing is free where it picks one of a batch. A dot's factors must keep their other axes."""
         tensor: Tensor = read.data
         divided = [at for at, group in zip(read.operands, tensor.groups, strict=True) if len(group) > 1]
         definition = tensor.definition(read.operands, divide=axes_of(divided) <= self.batch)

@@ -7,7 +7,7 @@ from mlir import ir
 from mlir.dialects import cf, memref
 
 from mlsysc.passes.kit import V, constant, int_type
-from mlsysc.passes.linalg.expressions import Expr, postorder
+from mlsysc.passes.linalg.expressions import APPROXIMATE, Expr, postorder
 from mlsysc.passes.linalg.memory import Plan
 from mlsysc.passes.linalg.tensors import Function, Groups, Output, Tensor
 
@@ -16,7 +16,11 @@ MAY_ALIAS = "mlsysc.may_alias"
 
 def build_op(expr: Expr, operands: Sequence[ir.Value], type: ir.Type) -> V:
     """The `arith` or `math` op that `expr` names, on scalars or tiles."""
-    attributes = {} if expr.data is None else {"predicate": ir.IntegerAttr.get(int_type(64), expr.data)}
+    attributes: dict[str, ir.Attribute] = {}
+    if expr.data == APPROXIMATE:
+        attributes["fastmath"] = ir.Attribute.parse(APPROXIMATE)
+    elif expr.data is not None:
+        attributes["predicate"] = ir.IntegerAttr.get(int_type(64), expr.data)
     return V(ir.Operation.create(expr.op, [type], list(operands), attributes, loc=expr.location).result)
 
 

@@ -42,7 +42,7 @@ def _merged_read(read: Expr, index: list[Expr], outer: Expr, inner: Expr, both: 
         first, last = index.index(outer), index.index(inner)
         wide = tuple(size for size in tensor.shape[first : last + 1] if size.number != 1)
         if wide == (outer.extent, inner.extent):
-            groups = [(at,) for at in range(len(index))]
+            groups: list[tuple[int, ...]] = [(at,) for at in range(len(index))]
             groups[first : last + 1] = [tuple(range(first, last + 1))]
             index[first : last + 1] = [both]
             tensor = collapsed(tensor, tuple(groups))

@@ -110,7 +110,7 @@ class Reader:
         return size
 
     def require(self, condition: Expr, message: str) -> None:
-        self.function.checks.append(Check(condition, message, ir.Location.current))
+        self.function.checks.append(Check(condition, message))
 
     def require_equal(self, op: Op, left: Expr, right: Expr, message: str | None = None) -> None:
         """Check two sizes at launch, and treat them as one from here on."""
@@ -283,9 +283,14 @@ def _is_plain_size(size: Expr) -> bool:
     return size.type == index_type() and not find(size, "argument")
 
 
+_SYMBOLS = {"arith.addi": "+", "arith.subi": "-", "arith.muli": "*", "arith.divui": "/", "arith.divsi": "/"}
+
+
 def _describe(size: Expr) -> str:
     if size.op == "dim":
         return f"dimension {size.data[1]} of argument {size.data[0]}"
     if size.op == "argument":
         return f"argument {size.data}"
+    if size.op in _SYMBOLS and size.size < 8:
+        return "(" + f" {_SYMBOLS[size.op]} ".join(map(_describe, size.operands)) + ")"
     return "a computed size" if size.number is None else str(size.number)

@@ -1,13 +1,12 @@
 """Reads scalar ops and affine expressions."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from mlir import ir
 
 from mlsysc.passes.kit import Op, constant_value
-from mlsysc.passes.linalg.expressions import Expr, apply, choose, compare, make, number, resize
+from mlsysc.passes.linalg.expressions import APPROXIMATE, Expr, apply, make, number
 from mlsysc.passes.linalg.supported import SCALAR_OPS, check_type, unsupported
 
 MAX_AFFINE_DEPTH = 64
@@ -23,27 +22,6 @@ def _power(base: Expr, exponent: int) -> Expr:
     return apply("arith.mulf", square, base) if exponent % 2 else square
 
 
-def _in_f32(formula: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
-    return lambda x: resize(formula(resize(x, ir.F32Type.get())), x.type)
-
-
-def _is_infinite(x: Expr) -> Expr:
-    return compare("oeq", apply("math.absf", x), number(math.inf, x.type))
-
-
-def _truncated(x: Expr) -> Expr:
-    return choose(compare("olt", x, number(0, x.type)), apply("math.ceil", x), apply("math.floor", x))
-
-
-_EXPANSIONS: dict[str, Callable[[Expr], Expr]] = {
-    "math.log10": _in_f32(lambda x: apply("arith.mulf", apply("math.log2", x), math.log10(2))),
-    "math.tan": _in_f32(lambda x: apply("arith.divf", apply("math.sin", x), apply("math.cos", x))),
-    "math.isnan": lambda x: compare("uno", x, x),
-    "math.isinf": _is_infinite,
-    "math.trunc": _truncated,
-}
-
-
 def scalar_result(op: Op, operands: Sequence[Expr], type: ir.Type) -> Expr:
     """The result of an `arith` or `math` op, given its operands."""
     name = op.operation.name
@@ -55,14 +33,15 @@ def scalar_result(op: Op, operands: Sequence[Expr], type: ir.Type) -> Expr:
         return number(value, type)
     if name == "math.fpowi" and operands[1].number is not None:
         return _power(operands[0], operands[1].number)
-    if name in _EXPANSIONS:
-        return _EXPANSIONS[name](*operands)
     if name not in SCALAR_OPS:
         raise unsupported(op)
     if "roundingmode" in op.attributes and op.attributes["roundingmode"].value != 0:
         raise unsupported(op, "with a rounding mode", "conversions round to the nearest even value")
-    # Fast-math and overflow flags only permit things, so they can be dropped.
-    return make(name, operands, type, op.attributes["predicate"].value if "cmp" in name else None)
+    if "predicate" in op.attributes:
+        return make(name, operands, type, op.attributes["predicate"].value)
+    # Flags only permit things. The back end uses this one, and the others can be dropped.
+    flags = str(op.attributes["fastmath"]) if "fastmath" in op.attributes else ""
+    return make(name, operands, type, APPROXIMATE if "afn" in flags or "<fast>" in flags else None)
 
 
 def affine_value(

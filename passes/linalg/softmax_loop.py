@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 
+from mlir.dialects import arith
 from mlir.dialects import math as math_ops
 
 from mlsysc.dialects import tile
-from mlsysc.passes.kit import V, constant, convert, maximum, select
+from mlsysc.passes.kit import V, constant, convert, select
 from mlsysc.passes.linalg.expressions import Expr, apply, number, predicate_of
 from mlsysc.passes.linalg.indices import sum_of, terms_of
 from mlsysc.passes.linalg.tiles import Tile, Tiles, start_of
@@ -30,7 +31,8 @@ def softmax_dot(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
     def step(carried: Sequence[V]) -> Sequence[V]:
         peak, weight, total = carried
         s = tiles.value(scores, (row, along))
-        new_peak = maximum(peak, tiles.reduce(Tile(s, (row, along)), along, "arith.maximumf").value)
+        # A NaN that the maximum ignores still reaches the result through its weight.
+        new_peak = V(arith.maxnumf(peak, tiles.reduce(Tile(s, (row, along)), along, "arith.maxnumf").value))
         shift = select(new_peak.equals(-math.inf), 0, new_peak)  # -inf - -inf would be NaN.
         if is_plain:
             exponent = math_ops.fma(s, constant(rate, s.type), across(shift * -rate, along))

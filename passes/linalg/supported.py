@@ -5,7 +5,6 @@ from mlir import ir
 from mlsysc.errors import CompileError
 from mlsysc.passes.kit import Op, body, error
 
-MAX_RANK = 16
 MAX_EXTENT = 2**31 - 1
 """An index is 32 bits wide inside a kernel."""
 ELEMENT_TYPES = ("f16", "bf16", "f32", "f64", "f8E4M3FN", "f8E5M2", "i1", "i8", "i16", "i32", "i64", "index")
@@ -13,7 +12,8 @@ ELEMENT_TYPES = ("f16", "bf16", "f32", "f64", "f8E4M3FN", "f8E5M2", "i1", "i8", 
 _ARITH = """addf subf mulf divf negf maximumf minimumf maxnumf minnumf cmpf extf truncf sitofp uitofp fptosi
     fptoui addi subi muli divsi divui remsi remui ceildivsi ceildivui floordivsi maxsi minsi maxui minui andi
     ori xori shli shrsi shrui cmpi extsi extui trunci index_cast index_castui bitcast select"""
-_MATH = "exp exp2 log log2 sqrt rsqrt tanh erf absf absi powf fma floor ceil roundeven sin cos"
+_MATH = """exp exp2 expm1 log log2 log10 log1p sqrt rsqrt tanh erf sin cos powf fpowi fma absf absi copysign
+    floor ceil trunc round roundeven isnan isinf isfinite"""
 SCALAR_OPS = frozenset(
     [f"arith.{name}" for name in _ARITH.split()] + [f"math.{name}" for name in _MATH.split()]
 )
@@ -31,8 +31,6 @@ def check_type(op: Op, type: ir.Type) -> None:
     element = type
     if isinstance(type, ir.RankedTensorType | ir.MemRefType):
         element = type.element_type
-        if type.rank > MAX_RANK:
-            raise error(op, f"a rank of {type.rank} is above the limit of {MAX_RANK}")
         if max(type.shape, default=0) > MAX_EXTENT:
             raise error(op, f"{type} has a dimension above the limit of {MAX_EXTENT}")
         plain = ir.MemRefType if isinstance(type, ir.MemRefType) else ir.RankedTensorType

@@ -7,7 +7,15 @@ from dataclasses import dataclass, field
 
 from mlir import ir
 
-from mlsysc.passes.linalg.expressions import Expr, make, narrowest, new_axis, number, substitute
+from mlsysc.passes.linalg.expressions import (
+    Expr,
+    current_location,
+    make,
+    narrowest,
+    new_axis,
+    number,
+    substitute,
+)
 from mlsysc.passes.linalg.indices import unflatten
 
 MAX_FREE_SIZE = 48
@@ -28,7 +36,7 @@ class Tensor:
     argument: int | None = None
     source: Tensor | None = None
     groups: Groups = ()
-    location: ir.Location = field(default_factory=lambda: ir.Location.current)
+    location: ir.Location = field(default_factory=current_location)
 
     @property
     def shape(self) -> tuple[Expr, ...]:
@@ -89,7 +97,7 @@ class Check:
 
     condition: Expr
     message: str
-    location: ir.Location
+    location: ir.Location = field(default_factory=current_location)
 
 
 @dataclass(eq=False)

@@ -94,8 +94,8 @@ def _on_memrefs(source: Op) -> Op:
             else type
         )
 
-    signature = [list(map(in_memory, types)) for types in (source.type.inputs, source.type.results)]
-    function = func.FuncOp("unnamed", ir.FunctionType.get(*signature))
+    inputs, results = [list(map(in_memory, types)) for types in (source.type.inputs, source.type.results)]
+    function = func.FuncOp("unnamed", ir.FunctionType.get(inputs, results))
     for name in source.attributes:
         if name not in ("function_type", "arg_attrs", "res_attrs"):
             function.attributes[name] = source.attributes[name]

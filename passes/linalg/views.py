@@ -79,8 +79,8 @@ def _collapse(reader: Reader, op: Op) -> Tensor:
         source = _simplest(function, source)
     joined = function.add(collapsed(source, groups))
     axes = new_axes(joined.sizes)
-    if source.is_free and not source.element.reads:
-        return function.define(joined.sizes, axes, resize(joined.definition(axes), type))
+    if source.is_free and (element := joined.definition(axes)) is not None and not element.reads:
+        return function.define(joined.sizes, axes, resize(element, type))
     return (
         joined if joined.type == type else function.define(joined.sizes, axes, resize(joined.at(axes), type))
     )

@@ -114,7 +114,7 @@ class Program:
         return self.tensor(f"linalg.fill ins({ins} : {element}) outs({outs}) -> RESULT", sizes, element)
 
     def generic(self, spec, inputs, body, element, initial=None, sizes=None):
-        """`spec` is as for einsum, with 0 for a unit dimension. `body` takes %a, %b, ... and %out, and sets %r."""
+        """`spec` is an einsum, with 0 for a unit dimension. `body` sets %r from %a, %b, ... and %out."""
         left, right = spec.split("->")
         maps, loops = (
             [*left.split(",")[: len(inputs)], right],
@@ -236,10 +236,8 @@ class Program:
     def box(self, x, axis, start, count, step):
         sizes = [Size(count) if at == axis else size for at, size in enumerate(x.sizes)]
         rank = range(len(sizes))
-        return (
-            sizes,
-            f"{[start * (at == axis) for at in rank]} {mixed(sizes)} {[step if at == axis else 1 for at in rank]}",
-        )
+        offsets, steps = [start * (at == axis) for at in rank], [step if at == axis else 1 for at in rank]
+        return sizes, f"{offsets} {mixed(sizes)} {steps}"
 
     def slice(self, x, axis, start, count, step=1):
         sizes, box = self.box(x, axis, start, count, step)

@@ -16,7 +16,7 @@ def helper(v):
 def broken(x: array(f32, None, None), h: array(f16, 64, 64)):
 """
 IN_GRID = {
-    "x.load((0, 0), (8, 4)) + x.load((0, 0), (4, 8))  # here": r"shapes \[8, 4\] and \[4, 8\] do not broadcast",
+    "x.load((0, 0), (8, 4)) + x.load((0, 0), (4, 8))  # here": r"\[8, 4\] and \[4, 8\] do not broadcast",
     "h.load((0, 0), (16, 32)) @ h.load((0, 0), (16, 32))  # here": r"multiply f16\[16, 32\] by f16\[16, 32\]",
     "h.load((0, 0), (16, 16)) @ x.load((0, 0), (16, 16))  # here": "convert one with",
     "x.load(0, 8)  # here": "needs 2 offsets, not 1",

@@ -72,7 +72,8 @@ class Array:
         self.dtype = types.dtype(ssa.type.element_type)
 
     def __repr__(self) -> str:
-        return f"array({self.dtype}{''.join(', ' + ('?' if isinstance(size, Value) else str(size)) for size in self.shape)})"
+        sizes = ("?" if isinstance(size, Value) else size for size in self.shape)
+        return f"array({', '.join(map(str, (self.dtype, *sizes)))})"
 
     def _one_each(self, items: Any, what: str) -> list[Any]:
         items = _listed(items)
@@ -96,7 +97,7 @@ class Array:
     def load(
         self, offsets: Any, shape: Sequence[int] | int = (), bounds: Any = None, fill: Any = None
     ) -> Value:
-        """The tile at `offsets` that spans the last dimensions. Outside the array or `bounds` it is `fill`."""
+        """The tile at `offsets`, over the last dimensions. Outside the array or `bounds` it is `fill`."""
         groups = [[self.ssa], *self._window(offsets, bounds), self._fill(fill)]
         operands = [operand for group in groups for operand in group]
         return Value(
@@ -122,7 +123,7 @@ class Array:
         return [first if mask is None else where(mask, first, -1), *rest]
 
     def gather(self, indices: Any, mask: Any = None, fill: Any = None) -> Value:
-        """The elements at broadcast `indices`. Outside the array, or where `mask` is false, they are `fill`."""
+        """The elements at broadcast `indices`. Those outside the array or the `mask` are `fill`."""
         indices = self._masked(indices, mask) if self.shape else indices
         places, shape = self._places(indices)
         if not shape:
@@ -230,7 +231,7 @@ class Array:
             step = 1 if not isinstance(item, slice) or item.step is None else item.step
             ends = (item.start, item.stop) if isinstance(item, slice) else (-1,)
             if (
-                not isinstance(step, Integral)
+                not isinstance(step, int)
                 or min([step - 1, *(end for end in ends if isinstance(end, int))]) < 0
             ):
                 raise Mistake(

@@ -121,8 +121,9 @@ class Loop:
         values = _values_of(self.names, variables)
         if not self.is_traced:
             return values
-        initial: list[Value] = []
-        _zipped(lambda item: _is_value(item) and initial.append(as_value(item)), values)
+        leaves: list[Any] = []
+        _zipped(leaves.append, values)
+        initial = [as_value(item) for item in leaves if _is_value(item)]
         span = self.items
         bounds = [scalar_index(bound, "a loop's bound") for bound in (span.start, span.stop, span.step)]
         types = [value.ssa.type for value in initial]

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from mlir import ir
+
 from mlsysc.lang import types
 from mlsysc.lang.tracing import Mistake, emit, integer_attribute
 from mlsysc.lang.types import f32, i1, index, type_of
@@ -36,14 +38,14 @@ def _are_numbers(*items: Any) -> bool:
     return not any(isinstance(item, Value) for item in items)
 
 
-def maximum(left: Any, right: Any) -> Any:
-    """The larger of two. NaN wins."""
-    return max(left, right) if _are_numbers(left, right) else extreme("max", left, right)
+def maximum(left: Any, right: Any, skip_nan: bool = False) -> Any:
+    """The larger of two. NaN wins, unless it is skipped."""
+    return max(left, right) if _are_numbers(left, right) else extreme("max", left, right, skip_nan)
 
 
-def minimum(left: Any, right: Any) -> Any:
-    """The smaller of two. NaN wins."""
-    return min(left, right) if _are_numbers(left, right) else extreme("min", left, right)
+def minimum(left: Any, right: Any, skip_nan: bool = False) -> Any:
+    """The smaller of two. NaN wins, unless it is skipped."""
+    return min(left, right) if _are_numbers(left, right) else extreme("min", left, right, skip_nan)
 
 
 def cdiv(size: Any, step: Any) -> Any:
@@ -64,6 +66,20 @@ def fma(a: Any, b: Any, c: Any) -> Value:
     return elementwise("math.fma", unified(a, b, c, as_float=True))
 
 
+def _approximation(wanted: bool) -> dict[str, Any]:
+    return {"fastmath": ir.Attribute.parse("#arith.fastmath<afn>")} if wanted else {}
+
+
+def tanh(x: Any, approximate: bool = False) -> Value:
+    """The hyperbolic tangent. The approximation is one instruction, and good to about 11 bits."""
+    return elementwise("math.tanh", unified(x, as_float=True), **_approximation(approximate))
+
+
+def divide(a: Any, b: Any, approximate: bool = False) -> Value:
+    """`a / b`. The approximation multiplies by a reciprocal, which is zero for the very largest `b`."""
+    return elementwise("arith.divf", unified(a, b, as_float=True), **_approximation(approximate))
+
+
 def _math(name: str, doc: str) -> Callable[[Any], Value]:
     def apply(x: Any) -> Value:
         return elementwise(f"math.{name}", unified(x, as_float=True))
@@ -78,7 +94,6 @@ log = _math("log", "The natural logarithm.")
 log2 = _math("log2", "The logarithm to base 2.")
 sqrt = _math("sqrt", "The square root.")
 rsqrt = _math("rsqrt", "The reciprocal of the square root.")
-tanh = _math("tanh", "The hyperbolic tangent.")
 erf = _math("erf", "The error function.")
 sin = _math("sin", "The sine.")
 cos = _math("cos", "The cosine.")

@@ -126,7 +126,7 @@ def _results(returned: Any) -> list[ir.Value]:
         op = kit.producer(array.ssa) if isinstance(array, Array) else None
         if not isinstance(array, Array) or (op is not None and op.operation.name != "memref.alloc"):
             raise Mistake(
-                f"a kernel returns arrays from lang.empty or its arguments, not views or values: got {array!r}"
+                f"a kernel returns arrays that are whole arguments or from lang.empty, not this {array!r}"
             )
     return [array.ssa for array in arrays]
 

@@ -80,7 +80,7 @@ def _location() -> ir.Location:
             break  # What lies beyond called the kernel, and is no part of it.
         frame = frame.f_back
     if frame is None or not is_users(frame):
-        return ir.Location.current
+        return ir.Location.current or ir.Location.unknown()
     return ir.Location.file(*position(frame.f_code, frame.f_lasti))
 
 
@@ -106,7 +106,7 @@ def verified(op: ir.Operation) -> Any:
     """`op`. What its verifier finds is the user's mistake."""
     try:
         op.verify()
-    except ir.MLIRError as error:
+    except ir.MLIRError as error:  # type: ignore[attr-defined]
         raise Mistake(error.error_diagnostics[0].message) from None
     return op
 

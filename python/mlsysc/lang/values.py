@@ -23,13 +23,15 @@ def _binary(on_integers: str | None, on_floats: str | None, symbol: str) -> tupl
     return apply, lambda right, left: apply(left, right)
 
 
-def _comparison(on_integers: int, on_floats: int) -> Any:
+def _comparison(on_integers: int, on_floats: int, swapped: bool = False) -> Any:
     def apply(left: Value, right: Any) -> Value:
         operands = unified(left, right)
+        if operands[0].dtype.is_float:
+            return elementwise("arith.cmpf", operands, i1, predicate=integer_attribute(on_floats))
         if operands[0].dtype == i1:  # A signed i1 would put True below False.
             operands = [operand.to(i32) for operand in operands]
-        name, predicate = ("cmpf", on_floats) if operands[0].dtype.is_float else ("cmpi", on_integers)
-        return elementwise(f"arith.{name}", operands, i1, predicate=integer_attribute(predicate))
+        operands = operands[::-1] if swapped else operands
+        return elementwise("arith.cmpi", operands, i1, predicate=integer_attribute(on_integers))
 
     return apply
 
@@ -136,22 +138,25 @@ class Value:
         wide = self if self.dtype.bits >= 32 else self.to(f32 if self.dtype.is_float else i32)
         return reduce(wide, axis, lambda a, b: a + b)  # type: ignore[no-any-return]
 
-    def max(self, axis: int | None = None) -> Value:
+    def max(self, axis: int | None = None, skip_nan: bool = False) -> Value:
         """The largest along an axis, or of all elements."""
-        return reduce(self, axis, lambda a, b: extreme("max", a, b))  # type: ignore[no-any-return]
+        return reduce(self, axis, lambda a, b: extreme("max", a, b, skip_nan))  # type: ignore[no-any-return]
 
-    def min(self, axis: int | None = None) -> Value:
+    def min(self, axis: int | None = None, skip_nan: bool = False) -> Value:
         """The smallest along an axis, or of all elements."""
-        return reduce(self, axis, lambda a, b: extreme("min", a, b))  # type: ignore[no-any-return]
+        return reduce(self, axis, lambda a, b: extreme("min", a, b, skip_nan))  # type: ignore[no-any-return]
 
     def __add__(self, other: Any) -> Value:
         for product, addend in ((other, self), (self, other)):
             op = kit.producer(product.ssa) if isinstance(product, Value) else None
             if op is None or op.operation.name != "tile.dot" or kit.constant_value(op.operands[2]) != 0:
                 continue
-            if isinstance(addend, Value) and (addend.shape, addend.dtype) == (product.shape, product.dtype):
-                if len(product.shape) == 2 and not any(op.result.uses):  # `acc + a @ b` is one instruction.
-                    return dot(Value(op.operands[0]), Value(op.operands[1]), addend)
+            alike = isinstance(addend, Value) and (addend.shape, addend.dtype) == (
+                product.shape,
+                product.dtype,
+            )
+            if alike and len(product.shape) == 2 and not any(op.result.uses):
+                return dot(Value(op.operands[0]), Value(op.operands[1]), addend)  # One instruction does both.
         return arithmetic("+", "addi", "arith.addf", self, other)
 
     def __radd__(self, other: Any) -> Value:
@@ -171,7 +176,7 @@ class Value:
     # The numbers are arith's signed and ordered predicates, except that NaN differs from everything.
     __eq__, __ne__ = _comparison(0, 1), _comparison(1, 13)
     __lt__, __le__ = _comparison(2, 4), _comparison(3, 5)
-    __gt__, __ge__ = _comparison(4, 2), _comparison(5, 3)
+    __gt__, __ge__ = _comparison(2, 2, swapped=True), _comparison(3, 3, swapped=True)
     __hash__ = object.__hash__
 
     def __matmul__(self, other: Value) -> Value:
@@ -196,7 +201,7 @@ class Value:
     def __index__(self) -> NoReturn:
         raise Mistake(
             f"Python needs a number here, but this {self} is known only at run time",
-            "use lang's functions on it; for `for ... in range(...)` in a helper, decorate it with @lang.function",
+            "use lang's functions on it; for a `range` in a helper, decorate that with @lang.function",
         )
 
     def __iter__(self) -> NoReturn:
@@ -306,10 +311,10 @@ def arithmetic(symbol: str, on_integers: str | None, on_floats: str | None, left
     return result
 
 
-def extreme(which: str, left: Any, right: Any) -> Value:
-    """The "max" or "min" of two. NaN wins."""
+def extreme(which: str, left: Any, right: Any, skip_nan: bool = False) -> Value:
+    """The "max" or "min" of two."""
     a, b = unified(left, right)
-    suffix = "imumf" if a.dtype.is_float else "ui" if a.dtype == i1 else "si"
+    suffix = ("numf" if skip_nan else "imumf") if a.dtype.is_float else "ui" if a.dtype == i1 else "si"
     result = elementwise(f"arith.{which}{suffix}", [a, b])
     result.natural = (any if which == "max" else all)((a.natural, b.natural))
     return result

@@ -1,0 +1,128 @@
+// RUN: mlsysc-opt %s --split-input-file --verify-diagnostics --normalize-linalg --tile-linalg
+
+func.func @op_in_a_body(%x: tensor<8xf32>) -> tensor<8xf32> {
+  %y = linalg.map ins(%x : tensor<8xf32>) outs(%x : tensor<8xf32>) (%a: f32, %old: f32) {
+    // expected-error @below {{cannot compile 'math.atan'}}
+    %r = math.atan %a : f32
+    linalg.yield %r : f32
+  }
+  return %y : tensor<8xf32>
+}
+
+// -----
+
+func.func @loop(%x: tensor<8xf32>, %n: index) -> tensor<8xf32> {
+  // expected-error @below {{cannot compile 'scf.for'}}
+  %y = scf.for %i = %n to %n step %n iter_args(%t = %x) -> tensor<8xf32> {
+    scf.yield %t : tensor<8xf32>
+  }
+  return %y : tensor<8xf32>
+}
+
+// -----
+
+func.func @pack(%x: tensor<8xf32>, %y: tensor<4x2xf32>) -> tensor<4x2xf32> {
+  // expected-error @below {{cannot compile 'linalg.pack'}}
+  %z = linalg.pack %x inner_dims_pos = [0] inner_tiles = [2] into %y : tensor<8xf32> -> tensor<4x2xf32>
+  return %z : tensor<4x2xf32>
+}
+
+// -----
+
+// expected-error @below {{the element type complex<f32> is not supported}}
+func.func @element(%x: tensor<8xcomplex<f32>>) -> tensor<8xcomplex<f32>> {
+  return %x : tensor<8xcomplex<f32>>
+}
+
+// -----
+
+// expected-error @below {{the type tensor<*xf32> is not supported}}
+func.func @unranked(%x: tensor<*xf32>) {
+  return
+}
+
+// -----
+
+// expected-error @below {{the type memref<8xf32, strided<[2]>> is not supported}}
+func.func @layout(%x: memref<8xf32, strided<[2]>>, %zero: f32) {
+  linalg.fill ins(%zero : f32) outs(%x : memref<8xf32, strided<[2]>>)
+  return
+}
+
+// -----
+
+// expected-error @below {{has a dimension above the limit of 2147483647}}
+func.func @extent(%x: tensor<2147483648xf32>) {
+  return
+}
+
+// -----
+
+func.func @weights() -> tensor<2xf32> {
+  // expected-error @below {{cannot compile 'arith.constant' with elements that differ}}
+  %w = arith.constant dense<[1.0, 2.0]> : tensor<2xf32>
+  return %w : tensor<2xf32>
+}
+
+// -----
+
+func.func @ordered_reduction(%x: tensor<8xf32>, %y: tensor<f32>) -> tensor<f32> {
+  // expected-error @below {{cannot compile 'linalg.reduce' with this reduction}}
+  %z = linalg.reduce { arith.divf } ins(%x : tensor<8xf32>) outs(%y : tensor<f32>) dimensions = [0]
+  return %z : tensor<f32>
+}
+
+// -----
+
+func.func @diagonal(%x: tensor<8xf32>, %y: tensor<8x8xf32>) -> tensor<8x8xf32> {
+  // expected-error @below {{cannot compile 'linalg.generic' with this map for an output}}
+  %z = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i, i)>], iterator_types = ["parallel"]}
+      ins(%x : tensor<8xf32>) outs(%y : tensor<8x8xf32>) {
+  ^bb0(%a: f32, %old: f32):
+    linalg.yield %a : f32
+  } -> tensor<8x8xf32>
+  return %z : tensor<8x8xf32>
+}
+
+// -----
+
+func.func @size_from_data(%x: tensor<index>) -> tensor<?xf32> {
+  %n = tensor.extract %x[] : tensor<index>
+  // expected-error @below {{cannot compile 'tensor.empty' with a size that is read from a tensor}}
+  %y = tensor.empty(%n) : tensor<?xf32>
+  return %y : tensor<?xf32>
+}
+
+// -----
+
+func.func @sizes_disagree(%x: tensor<8xf32>) -> tensor<9xf32> {
+  %any = tensor.cast %x : tensor<8xf32> to tensor<?xf32>
+  // expected-error @below {{sizes 8 and 9 do not agree}}
+  %y = tensor.cast %any : tensor<?xf32> to tensor<9xf32>
+  return %y : tensor<9xf32>
+}
+
+// -----
+
+func.func @scalar_result(%x: tensor<f32>) -> f32 {
+  %y = tensor.extract %x[] : tensor<f32>
+  // expected-error @below {{cannot compile 'func.return' of a scalar f32}}
+  return %y : f32
+}
+
+// -----
+
+func.func @recursion(%x: tensor<8xf32>) -> tensor<8xf32> {
+  // expected-error @below {{calls that recurse}}
+  %y = call @recursion(%x) : (tensor<8xf32>) -> tensor<8xf32>
+  return %y : tensor<8xf32>
+}
+
+// -----
+
+func.func @store(%x: memref<8xf32>, %zero: f32, %i: index) {
+  linalg.fill ins(%zero : f32) outs(%x : memref<8xf32>)
+  // expected-error @below {{cannot compile 'memref.store'}}
+  memref.store %zero, %x[%i] : memref<8xf32>
+  return
+}
