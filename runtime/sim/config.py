@@ -28,6 +28,7 @@ class Config:
     shared_bytes: int
     seed: int
     check: bool
+    strict: bool
     sms: int
     patience: int
     roles: Sequence[Mapping[str, Any]]

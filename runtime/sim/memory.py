@@ -120,14 +120,13 @@ class Region:
         defined = self.defined.reshape(-1, size).take(rows, 0)
         return data, defined if b"\0" in defined.tobytes() else None
 
-    def write(self, offsets: Array, data: Array, defined: Array | None = None, alignment: int = 0) -> None:
-        """Write a row of bytes at each offset. They are multiples of `alignment`, or of a row's length."""
-        used = data.shape[1]
-        size = alignment or used
+    def write(self, offsets: Array, data: Array, defined: Array | None = None) -> None:
+        """Write a row of bytes at each aligned offset."""
+        size = data.shape[1]
         rows = offsets // size
-        self.data.reshape(-1, size)[rows, :used] = data
+        self.data.reshape(-1, size)[rows] = data
         if self.defined is not None:
-            self.defined.reshape(-1, size)[rows, :used] = 1 if defined is None else defined[:, :used]
+            self.defined.reshape(-1, size)[rows] = 1 if defined is None else defined
 
     def origin(self, offset: int) -> str:
         """Say where the poison at an offset came from."""

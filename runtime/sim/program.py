@@ -54,6 +54,7 @@ class Program:
         self.initial: list[Value] = []  # Constants live in slots too, so all operands read alike.
         self.dtypes: list[DType] = []
         self.per_warp: list[tuple[int, Callable[[Warp], Any]]] = []
+        self.features: set[str] = set()  # What handlers note about the kernel as a whole.
         self.globals: list[Variable] = []
         self.shared: list[Variable] = []
         self.offsets: dict[Variable, int] = {}

@@ -22,7 +22,7 @@ from .values import Array
 
 Clock = dict[int, int]
 
-FENCED_SHARED, FENCED_GLOBAL = 1, 2
+FENCED_SHARED, FENCED_GLOBAL, FENCED_TENSOR = 1, 2, 3
 AGENT_STRIDE = 4
 WIDEST_GRANULE = 16
 _MAX_DENSE_CELLS = 1 << 26
@@ -148,7 +148,7 @@ class Shadow:
                 for read in unordered:
                     if not (read.strong and access.strong):
                         offset = int(granules[histories.index(history)]) * self.granule
-                        raise race(read, access, self.describe(offset))
+                        raise Race(read, access, self.describe(offset))
             else:
                 successors[history] = _History(write, (*unordered[-self.max_reads :], access))
         if written or len(successors) == 1:
@@ -160,7 +160,7 @@ class Shadow:
         self, write: Access, access: Access, clock: Clock
     ) -> Callable[[Access, Access, str], Violation] | None:
         if not write.precedes(clock):
-            return None if write.strong and access.strong else race
+            return None if write.strong and access.strong else Race
         if access.async_proxy:
             if write.needs_fence and not write.precedes(clock, self.fenced):
                 return _missing_fence
@@ -177,16 +177,19 @@ def last_waits(accesses: Sequence[Access]) -> list[str]:
     return list(dict.fromkeys(f"{access.who} {access.last_wait}" for access in accesses if access.last_wait))
 
 
-def race(earlier: Access, later: Access, where: str) -> Violation:
-    state = "with nothing to order the two" if earlier.ends else "and may still be in flight"
-    completion = f"; it is over only after {earlier.completion}" if earlier.completion else ""
-    return Violation(
-        "race",
-        f"the {later} {_verb(later)} {where}, racing with an earlier {earlier.what}",
-        earlier.place.note(f"the {earlier} {_verb(earlier)} the same bytes {state}{completion}"),
-        *last_waits([later, earlier]),
-        place=later.place,
-    )
+class Race(Violation):
+    def __init__(self, earlier: Access, later: Access, where: str) -> None:
+        state = "with nothing to order the two" if earlier.ends else "and may still be in flight"
+        completion = f"; it is over only after {earlier.completion}" if earlier.completion else ""
+        super().__init__(
+            "race",
+            f"the {later} {_verb(later)} {where}, racing with an earlier {earlier.what}",
+            earlier.place.note(f"the {earlier} {_verb(earlier)} the same bytes {state}{completion}"),
+            *last_waits([later, earlier]),
+            place=later.place,
+        )
+        self.earlier = earlier
+        self.where = where
 
 
 def _missing_fence(write: Access, access: Access, where: str) -> Violation:

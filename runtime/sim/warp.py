@@ -125,10 +125,13 @@ class Warp:
         return values
 
     def uniform(self, slot: int, dtype: DType, lanes: int, what: str) -> int:
-        values = set(self.each(slot, dtype, lanes))
-        if len(values) > 1:
+        return self.agreed(self.get(slot, dtype)[lane_indices(lanes)], what)
+
+    def agreed(self, values: Array, what: str) -> int:
+        distinct: set[int] = set(values.tolist())
+        if len(distinct) > 1:
             raise Violation("divergence", f"the lanes of {self.name} disagree on {what}")
-        return values.pop()
+        return distinct.pop()
 
     def put(self, slot: int, values: Array, lanes: int, poison: int = 0, origin: str = "") -> None:
         poison &= lanes

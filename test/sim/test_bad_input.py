@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 import pytest
-from simtest import kernel, memory_forms, pipeline, scalar_forms
+from simtest import kernel, memory_forms, pair, pipeline, scalar_forms
 
 import mlsysc
 from mlsysc.runtime import sim
@@ -152,6 +152,7 @@ def test_trap():
 
 def corpus():
     found = [(pipeline.PTX, pipeline.SHAPE | {"args": pipeline.arguments()})]
+    found += [(pair.PTX, pair.LAUNCH | {"grid": 2, "args": pair.arguments()})] * 20
     for case in memory_forms.CASES.values():
         case(lambda ptx, **launch: found.append((ptx, launch)))
     header, _, rest = scalar_forms.text().partition("8, %out;\n")

@@ -149,6 +149,15 @@ def test_without_the_checker_poison_is_all_ones():
     assert run_on_poison("mov.b32 %r0, %r1;", check=False) == [1] * 16 + [-1] * 16
 
 
+def test_a_tma_store_overruns_a_row_that_ends_inside_a_chunk():
+    body = """st.shared.v4.b32 [%s], {0, 0, 0, 0}; fence.proxy.async;
+    cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%m, {0, 0}], [%s];"""
+    args = [sim.TensorMap(np.zeros((2, 8), np.float16)[:, :5], (1, 8))]
+    assert "whole chunks" in hazard(
+        "out-of-bounds", kernel(body, "map m"), block=1, shared_bytes=16, args=args
+    )
+
+
 def test_a_tma_copy_must_start_on_16_bytes():
     body = """mbarrier.init.shared.b64 [%s+128], 1;
     cp.async.bulk.tensor.1d.shared::cluster.global.mbarrier::complete_tx::bytes [%s], [%m, {3}], [%s+128];"""

@@ -113,6 +113,16 @@ def test_a_cp_async_that_nothing_waits_for(wrong):
     assert "may still be in flight" in hazard("race", ptx, block=64, shared_bytes=528, args=ring_arguments)
 
 
+def test_only_a_strict_launch_wants_a_proxy_fence_after_cp_async():
+    body = """cp.async.cg.shared.global [%s], [%out], 16; cp.async.wait_all;
+    cp.async.bulk.global.shared::cta.bulk_group [%out+16], [%s], 16;
+    cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
+    out = np.arange(8, dtype=np.int32)
+    sim.launch(kernel(body), block=1, shared_bytes=16, args=[out])
+    assert out.tolist() == [0, 1, 2, 3] * 2
+    hazard("proxy-fence", kernel(body), block=1, shared_bytes=16, args=[out], strict=True)
+
+
 def test_a_waiter_that_can_be_lapped():
     """Warp 1 only watches, so nothing keeps warp 0 from finishing two phases first."""
     body = f"""setp.eq.u32 %p0, %t, 0; @%p0 mbarrier.init.shared.b64 [%s], 1; bar.sync 0;

@@ -26,6 +26,9 @@ def factors(m, n, k, dtype=np.float16):
         (90, "bf16", ml_dtypes.bfloat16, False, "wgmma"),
         (90, "fp32", np.float32, True, "wgmma"),
         (90, "fp8e4nv", ml_dtypes.float8_e4m3fn, True, "wgmma"),
+        (100, "fp16", np.float16, True, "tcgen05.mma"),
+        (100, "fp8e4nv", ml_dtypes.float8_e4m3fn, True, "tcgen05.mma"),
+        (100, "fp32", np.float32, True, "tcgen05.mma"),
         (80, "fp16", np.float16, True, "mma.sync"),
     ],
 )
@@ -42,7 +45,7 @@ def test_matmul_by_pointers(capability, type, dtype, aligned, instruction):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("capability", [90])
+@pytest.mark.parametrize("capability", [90, 100])
 def test_matmul_by_descriptors(capability, seed):
     a, b, expected = factors(200, 72, 328)
     c = np.zeros(expected.shape, np.float16)
@@ -53,6 +56,18 @@ def test_matmul_by_descriptors(capability, seed):
     counters = outside.launch(kernel, (2, 2), [*args, 328], seed=seed)
     np.testing.assert_array_equal(c, expected)
     assert counters.flops == 2 * 256 * 128 * 384
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("capability", [90, 100])
+def test_warp_specialised_matmul(capability, seed):
+    a, b, expected = factors(128, 128, 328)
+    c = sim.Unwritten(np.empty(expected.shape, np.float32))
+    kernel = outside.compiled(outside.specialised_matmul, f"{FACTORS};*fp32;i32;i32", capability, **TILE)
+    args = [*outside.descriptor(a, (128 // (1 + (capability == 90)), 64)), *outside.descriptor(b, (64, 64))]
+    counters = outside.launch(kernel, 2, [*args, c, 128, 328], seed=seed)
+    np.testing.assert_array_equal(c.array, expected)
+    assert any(opcode.startswith("setmaxnreg") for opcode in counters.opcodes)
 
 
 def test_descriptors_made_on_the_device():
@@ -82,7 +97,7 @@ def test_softmax(seed):
     np.testing.assert_allclose(y, softmax(x.astype(np.float64)), rtol=1e-5)
 
 
-@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize("capability", [80, 90, 100])
 def test_attention(capability):
     q, k, v = np.random.default_rng(0).standard_normal((3, 256, 64)).astype(np.float16)
     scores = np.where(np.tri(256), q.astype(np.float64) @ k.T.astype(np.float64) / 8, -np.inf)

@@ -4,6 +4,7 @@ from . import (  # noqa: F401
     atomic,
     barrier,
     bits,
+    blackwell,
     collective,
     compare,
     control,

@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from ..hazards import Violation
-from ..memory import Region, find
+from ..memory import Region, find, round_up
 from ..races import Access
 from ..tensormap import Tensor
 from ..values import Array
@@ -58,10 +58,8 @@ class Span:
         return data, defined
 
     def write(self, data: Array, defined: Array | None = None) -> None:
-        for positions, offsets, used in self.parts:
-            self.region.write(
-                offsets, data[positions, :used], None if defined is None else defined[positions], CHUNK
-            )
+        for positions, offsets, _ in self.parts:
+            self.region.write(offsets, data[positions], None if defined is None else defined[positions])
 
     def first_undefined(self, defined: Array) -> tuple[int, int] | None:
         """The position in the box and the offset in the region of a byte that is used but not defined."""
@@ -103,7 +101,9 @@ def tensor_box(warp: Warp, tensor: Tensor, corner: list[int], writes: bool) -> S
         step *= box
 
     first = max(0, -corner[0] * size // CHUNK)
-    whole, rest = divmod(min(row_chunks * CHUNK, (tensor.shape[0] - corner[0]) * size), CHUNK)
+    inside_bytes = min(row_chunks * CHUNK, (tensor.shape[0] - corner[0]) * size)
+    # A load fills from the row's exact end, but on an H100 a store writes all of a chunk that starts inside.
+    whole, rest = divmod(round_up(inside_bytes, CHUNK) if writes else inside_bytes, CHUNK)
     for low, high, used in ((first, whole, CHUNK), (max(first, whole), whole + 1, rest)):
         if offsets.size and low < high and used:
             columns = np.arange(low, high)

@@ -54,7 +54,7 @@ def copy(d: Decoder) -> Run:
             raise Violation("out-of-bounds", f"{warp.name} aims cp.async at the shared memory of another CTA")
         # The ISA asks for a proxy fence between this and a wgmma, but Triton and CUTLASS have none.
         write = warp.async_access("cp.async", True, _COMPLETION, proxy=False)
-        write.ends = read.ends
+        write.ends, write.needs_fence = read.ends, warp.machine.config.strict
         count_conflicts(warp, shared, places, lanes, size)
 
         def gather() -> tuple[Array, Array | None]:

@@ -24,7 +24,7 @@ class Tile:
     chunks: Array  # Offsets by (row, half of K), or if MN-major by (k, group of rows).
     low: int
     high: int
-    swizzle: int
+    swizzle: int | None  # None where the data is copied as it lies.
     mn_major: bool
 
     def rows(self, start: int, stop: int, type: Type) -> Array:
@@ -42,6 +42,8 @@ class Tile:
         values = values.T if self.mn_major else values
         if defined is None:
             return values, None, ""
+        if type.name == "e2m1":
+            defined[:, CHUNK // 2 :] = 1  # Padding.
         poisoned = defined.reshape(len(self.chunks), -1, type.size).max(2) == 0
         origin = region.origin(self.chunks.item(defined.argmin() // CHUNK))
         return values, poisoned.any(0 if self.mn_major else 1), origin

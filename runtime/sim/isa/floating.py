@@ -54,6 +54,8 @@ def _fma64(a: Array, b: Array, c: Array) -> Array:
 
 def _rounded(d: Decoder, name: str, type: Type) -> tuple[int, Function]:
     mode = d.option(*MODES, "approx", "full")
+    if (name, mode) == ("div", "approx"):
+        return 2, _quick_quotient
     mode = mode if mode in MODES else "rn"
     arity, precise = _PRECISE[name]
     if mode == "rn" and name in _NATIVE:
@@ -62,7 +64,20 @@ def _rounded(d: Decoder, name: str, type: Type) -> tuple[int, Function]:
         return arity, _fma32 if type.dtype == FLOAT32 else _fma64
     if type.dtype == FLOAT64 and mode != "rn":
         raise d.unsupported(" (.f64 is simulated only with .rn)")
-    return arity, lambda *values: round_to(precise(*(v.astype(FLOAT64) for v in values)), type.dtype, mode)
+
+    def function(*values: Array) -> Array:
+        wide = [value.astype(FLOAT64) for value in values]
+        if mode == "rm" and name in ("add", "sub", "fma"):
+            # Terms that cancel give -0 in this mode alone, so negate them and round the other way.
+            return -round_to(precise(-wide[0], *wide[1:-1], -wide[-1]), type.dtype, "rp")
+        return round_to(precise(*wide), type.dtype, mode)
+
+    return arity, function
+
+
+def _quick_quotient(a: Array, b: Array) -> Array:
+    """`div.approx` multiplies by a reciprocal, which is zero for the largest divisors."""
+    return a / np.where(np.abs(b) > 2.0**126, b * np.inf, b)
 
 
 def _extreme(d: Decoder, type: Type) -> Function:

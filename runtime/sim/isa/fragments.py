@@ -30,6 +30,10 @@ def numbers(raw: Array, type: Type, working: DType) -> Array:
     """Decode the bytes along the last axis."""
     if type.name == "tf32":
         return (raw.view(np.uint32) & _TF32_MASK).view(np.float32)
+    if type.name.startswith("e2m1"):
+        if type.name == "e2m1":  # Only the first half of each 16 bytes is used.
+            raw = raw.reshape(len(raw), -1, 2, 8)[:, :, 0].reshape(len(raw), -1)
+        raw = np.stack([raw & 0xF, raw >> 4], axis=-1).reshape(len(raw), -1)
     return _table(type.dtype, working).take(raw.view(f"u{type.size}"))
 
 

@@ -209,7 +209,14 @@ def _store(d: Decoder, tiled: bool, hints: int) -> Run:
         write.completion += ", without .read"
         region.record(warp, chunks, CHUNK, read)
         warp.cta.visit(read)
-        span.record(warp, write)
+        try:
+            span.record(warp, write)
+        except Violation as violation:
+            if violation.kind == "out-of-bounds":
+                violation.notes.append(
+                    f"note: a TMA store clips each row only to whole chunks of {CHUNK} bytes"
+                )
+            raise
 
         def move() -> None:
             data, defined = region.read(chunks, CHUNK)

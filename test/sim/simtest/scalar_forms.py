@@ -68,7 +68,7 @@ def _forms():
     yield from each("and|or|xor.pred", "p", "p", "p")
     yield from each("not|mov.pred", "p", "p")
     yield from each("setp.lt.and|or|xor.s32", "p", "i32", "i32", "!p")
-    yield from each("set.lt.u32|f32.s32", "i32", "i32", "i32")
+    yield from each("set.lt.u32.s32", "i32", "i32", "i32")
 
     for f in ("f16", "bf16", "f16x2", "bf16x2", "f32", "f64"):
         yield from each(f"add|sub|mul.rn.{f}", f, f, f)
