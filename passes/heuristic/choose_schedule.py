@@ -19,6 +19,7 @@ from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.schedule import KEYS, recorded_on
 from mlsysc.dialects.target import KIB, WARP_SIZE, WARPGROUP_WARPS, targets_with
 from mlsysc.passes.analysis.alignment import is_general
+from mlsysc.passes.analysis.dependence import sources
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.mma import WGMMA_ROWS
 from mlsysc.passes.analysis.operands import best_engine, operand_loads, origin
@@ -27,6 +28,7 @@ from mlsysc.passes.heuristic.reasons import add_reasons
 from mlsysc.passes.kit import (
     Op,
     Schedule,
+    body,
     enclosing,
     error,
     register_pass,
@@ -89,7 +91,7 @@ def _check_request(grid: Op) -> None:
     dots = walk(grid, tile.DotOp)
     if "tile" in request and "tile" not in recorded_on(grid) and dots:
         shapes = [(*dot.result.type.shape, dot.a.type.shape[1]) for dot in dots]
-        if request.tile not in shapes:
+        if request.tile not in [*shapes, *((n, m, k) for m, n, k in shapes)]:
             written, asked = Schedule(tile=shapes[0]), Schedule(tile=request.tile)
             raise error(dots[0], f"{asked} contradicts this dot, which has {written}", "leave the key out")
 
@@ -148,13 +150,27 @@ class _Choices:
             "epilogue", "tma" if staged else "direct", "an MMA's fragments are too narrow to store well"
         )
         self._choose_stages()
+        chained = any(self._feeds_a_dot(dot) for dot in self.dots)
+        alternates = chained and self.schedule.warp_specialize and self.schedule.consumers > 1
+        self.choose("ping_pong", alternates and target.wgmma, "pays when vector work lies between two MMAs")
         persistent = self.schedule.warp_specialize or "ctas" in self.schedule
         self.choose("persistent", persistent, "a producer can load the next item during this one's epilogue")
         self.choose(
-            "raster", RASTER_ROWS if self.streamed else 1, "items in flight share rows and columns in L2"
+            "raster",
+            RASTER_ROWS if self._shares_both_ways() else 1,
+            "items in flight share rows and columns in L2",
         )
         self.choose("cluster", (1, 1), "no operand is worth a multicast")
         self.choose("dependent_launch", target.dependent_launch, "hides the launch behind the kernel before")
+
+    def _feeds_a_dot(self, dot: Op) -> bool:
+        return any(dot.result in sources([other.a]) for other in self.dots)
+
+    def _shares_both_ways(self) -> bool:
+        """Whether the work items of a row share one operand, and those of a column another."""
+        last_two = list(body(self.grid).arguments)[-2:]
+        used = {tuple(item in sources(load.offsets) for item in last_two) for load in self.streamed}
+        return {(True, False), (False, True)} <= used
 
     def _choose_stages(self) -> None:
         stage = sum(buffer_bytes(load.result.type) for load in self.streamed)

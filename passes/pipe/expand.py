@@ -149,7 +149,9 @@ class _Skew:
 
         # A carried value and the one yielded for it are the same, once the first iteration is behind.
         twins = {key: (self.yielded.get(key[0], key[0]), key[1]) for key in self.carried}
-        homes = {key: twin if twin in twins and state[twin] == state[key] else key for key, twin in twins.items()}
+        homes = {
+            key: twin if twin in twins and state[twin] == state[key] else key for key, twin in twins.items()
+        }
         kept = list(dict.fromkeys(homes.values()))
 
         def unpacked(values: list[V]) -> dict[Aged, ir.Value]:

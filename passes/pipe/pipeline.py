@@ -45,7 +45,7 @@ class Pipeline:
                         set_depth(fill.acquire.ring, depth)
                     if not has_plan(loop):
                         loop = carry_tokens(loop, [fill.acquire.ring for fill in fills])
-                        plan_loop(loop, fills, depth, schedule.warp_specialize).attach()
+                        plan_loop(loop, fills, depth, schedule).attach()
                 if self.expand and (plan := Plan.take(loop)):
                     expand(loop, plan)
             erase_dead_ops(kernel)

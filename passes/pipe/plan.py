@@ -15,8 +15,22 @@ from dataclasses import dataclass, field
 from mlir import ir
 
 from mlsysc.dialects import pipe
-from mlsysc.passes.analysis.rings import Fill
-from mlsysc.passes.kit import Op, defined_in, error, int_type, producer
+from mlsysc.passes.analysis.accesses import WRITES
+from mlsysc.passes.analysis.rings import Fill, slot_users
+from mlsysc.passes.kit import (
+    Op,
+    Schedule,
+    ancestor_in,
+    closure,
+    defined_in,
+    error,
+    int_type,
+    is_elementwise,
+    producer,
+    terminator,
+    users,
+    walk,
+)
 
 STAGE, ORDER, ROLE = "pipe.stage", "pipe.order", "pipe.role"
 PRODUCER = "producer"
@@ -70,11 +84,13 @@ def has_plan(loop: Op) -> bool:
     return any(STAGE in op.attributes or ORDER in op.attributes for op in loop_ops(loop))
 
 
-def plan_loop(loop: Op, fills: list[Fill], depth: int, specialize: bool) -> Plan:
+def plan_loop(loop: Op, fills: list[Fill], depth: int, schedule: Schedule) -> Plan:
     """Plan a loop whose `fills` have rings of `depth` slots, at least two."""
     plan = Plan(loop_ops(loop))
     _delay_releases(plan, loop)
-    if specialize:
+    if schedule.overlap:
+        _overlap_last_mma(plan, loop, fills)
+    if schedule.warp_specialize:
         for fill in fills:
             fill.acquire.attributes[ROLE] = ir.StringAttr.get(PRODUCER)
         return plan
@@ -100,3 +116,68 @@ def _delay_releases(plan: Plan, loop: Op) -> None:
     delayed = [op for op in plan.order if isinstance(op, pipe.ReleaseOp) and op.after]
     plan.order = [op for op in plan.order if op not in delayed] + delayed
     plan.stages |= dict.fromkeys(delayed, 1)
+
+
+def _overlap_last_mma(plan: Plan, loop: Op, fills: list[Fill]) -> None:
+    """Where vector work leads from one MMA to a last one, start that last one an iteration late.
+
+    The order becomes: first MMA (i), last MMA (i - 1), vector work (i), and only then the wait for the last.
+    """
+    mmas = [op for op in plan.order if isinstance(op, pipe.MmaOp)]
+    if len(mmas) < 2 or mmas[-1] not in _after(loop, mmas[:-1]) or not _uses_only(mmas[-1], loop, fills):
+        return
+    late = set(_after(loop, mmas[-1:]))
+    for fill in fills:
+        ring_ops = users(fill.acquire.ring)
+        readers = [reader for op in ring_ops if isinstance(op, pipe.WaitOp) for reader in slot_users(op)]
+        if all(reader in late for reader in readers):
+            late.update(ring_ops, fill.ops)
+        elif any(reader in late for reader in readers):
+            late.update(op for op in ring_ops if isinstance(op, pipe.ReleaseOp))
+
+    # What needs the late results of the iteration before, such as rescaling an accumulator, comes after them.
+    # So does making the late MMA's operand, whose registers are in use until then.
+    yielded = zip(loop.inner_iter_args, terminator(loop.body).operands, strict=True)
+    waiting = [
+        ancestor_in(loop.body, op)
+        for carried, new in yielded
+        if producer(new) in late
+        for op in users(carried)
+    ]
+    waiting += (
+        [op for op in [producer(mmas[-1].a)] if op in plan.order and is_elementwise(op)]
+        if producer(mmas[-1].a)
+        else []
+    )
+    trailing = set(_after(loop, waiting)) - late
+    early = [op for op in plan.order if op not in late and op not in trailing]
+    waits = [position for position, op in enumerate(early) if isinstance(op, pipe.MmaWaitOp)]
+    if (
+        not waits
+        or any(op in trailing for op in mmas)
+        or any(walk(op, *WRITES, pipe.MmaOp) or isinstance(op, WRITES) for op in plan.order)
+    ):
+        return
+    behind = [op for op in plan.order if op in late]
+    first_wait, issued = waits[0], behind.index(mmas[-1]) + 1
+    ending = [op for op in plan.order if op in trailing]
+    plan.order = early[:first_wait] + behind[:issued] + early[first_wait:] + behind[issued:] + ending
+    plan.stages |= dict.fromkeys(late, 1)
+
+
+def _after(loop: Op, ops: list[Op]) -> list[Op]:
+    """These ops of a loop, and those of the same iteration that depend on them."""
+    following = closure(
+        ops, lambda op: [ancestor_in(loop.body, user) for r in op.results for user in users(r)]
+    )
+    return [op for op in following if op != terminator(loop.body)]
+
+
+def _uses_only(mma: Op, loop: Op, fills: list[Fill]) -> bool:
+    """Whether the MMA's buffers are from outside the loop, or from rings that can hold two iterations."""
+    slots = [
+        producer(value) for value in mma.operands if pipe.is_buffer(value.type) and defined_in(value, loop)
+    ]
+    return all(
+        isinstance(slot, pipe.WaitOp) and slot.ring in [f.acquire.ring for f in fills] for slot in slots
+    )

@@ -12,7 +12,6 @@ and hands the registers that it does not need to the consumer.
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import scf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.schedule import record
@@ -21,26 +20,20 @@ from mlsysc.passes.analysis.registers import REGISTER_STEP, most_registers
 from mlsysc.passes.analysis.rings import Fill, engine_of, fills_in, roles_of
 from mlsysc.passes.kit import (
     Op,
-    ValueMap,
-    ancestors,
     before,
     body,
-    clone,
     erase,
     erase_dead_ops,
     error,
-    for_loop,
-    if_else,
     int_type,
-    producer,
     register_pass,
     request_of,
     schedule_of,
     target_of,
-    terminator,
     walk,
 )
 from mlsysc.passes.pipe.plan import PRODUCER, ROLE
+from mlsysc.passes.pipe.slicing import copy_slice
 
 MAX_WARPS = 32
 MOST_REGISTERS = 240
@@ -95,69 +88,14 @@ def _teams(role: Op) -> dict[str, list[Fill]]:
 
 
 def _split_off(role: Op, name: str, fills: list[Fill]) -> None:
-    values = {value for fill in fills for value in fill.needs()}
-    ops = {op for fill in fills for op in fill.ops} | {producer(value) for value in values} - {None}
-    ops |= {around for op in ops for around in ancestors(op)}
     for fill in fills:
         if ROLE in fill.acquire.attributes:
             del fill.acquire.attributes[ROLE]
     with before(role), ir.InsertionPoint(pipe.RoleOp(name, WARPGROUP_WARPS).regions[0].blocks.append()):
-        _Slice(ops, values).copy(body(role))
+        copy_slice(body(role), (op for f in fills for op in f.ops), (v for f in fills for v in f.needs()))
     for fill in fills:
         for op in reversed(fill.ops):
             erase(op)
-
-
-class _Slice:
-    """Copies the chosen ops, with loops and conditions that give only the chosen values."""
-
-    def __init__(self, ops: set[Op], values: set[ir.Value]) -> None:
-        self.ops, self.values = ops, values
-        self.mapping: ValueMap = {}
-
-    def new(self, values: list[ir.Value]) -> list[ir.Value]:
-        return [self.mapping.get(value, value) for value in values]
-
-    def copy(self, block: ir.Block, yields: list[int] | None = None) -> list[ir.Value]:
-        for op in block.operations:
-            if op in self.ops:
-                with op.location:
-                    self._copy_op(op)
-        return self.new([terminator(block).operands[position] for position in yields or []])
-
-    def _copy_op(self, op: Op) -> None:
-        if isinstance(op, pipe.WorkOp):
-            work = pipe.WorkOp(self.new(list(op.extents)), group=op.group)
-            block = work.regions[0].blocks.append(*(extent.type for extent in op.extents))
-            self.mapping.update(zip(body(op).arguments, block.arguments, strict=True))
-            with ir.InsertionPoint(block):
-                self.copy(body(op))
-        elif isinstance(op, scf.ForOp):
-            self._copy_loop(op)
-        elif isinstance(op, scf.IfOp):
-            kept = [n for n, result in enumerate(op.results) if result in self.values]
-            results = if_else(
-                *self.new([op.condition]),
-                [op.results[n].type for n in kept],
-                lambda: self.copy(op.then_block, kept),
-                lambda: self.copy(op.else_block, kept) if op.regions[1].blocks else [],
-            )
-            self.mapping.update(zip([op.results[n] for n in kept], results, strict=True))
-        else:
-            clone(op, self.mapping)
-
-    def _copy_loop(self, loop: Op) -> None:
-        pairs = zip(loop.results, loop.inner_iter_args, strict=True)
-        kept = [n for n, pair in enumerate(pairs) if self.values.intersection(pair)]
-
-        def inside(counter: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
-            old = [loop.induction_variable, *(loop.inner_iter_args[n] for n in kept)]
-            self.mapping.update(zip(old, [counter, *carried], strict=True))
-            return self.copy(loop.body, kept)
-
-        start, stop, step, *initial = self.new([*list(loop.operands)[:3], *(loop.initArgs[n] for n in kept)])
-        results = for_loop(start, stop, step, initial, inside)
-        self.mapping.update(zip([loop.results[n] for n in kept], results, strict=True))
 
 
 def _share_registers(producers: list[Op], consumer: Op) -> None:

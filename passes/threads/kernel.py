@@ -14,7 +14,7 @@ from mlsysc.passes.analysis.expr import Expr, apply, substitute
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.registers import kernel_warps, launch_registers, most_registers
 from mlsysc.passes.analysis.rings import cluster_shape, role_of, roles_of
-from mlsysc.passes.kit import Op, body, error, if_else, int_type, schedule_of, target_of, walk, when
+from mlsysc.passes.kit import Op, before, body, error, if_else, int_type, schedule_of, target_of, walk, when
 from mlsysc.passes.manifest import to_json
 from mlsysc.passes.pipe.allocate_shared import SHARED_BYTES
 from mlsysc.passes.threads.lower_rings import SHARED_MAP
@@ -32,7 +32,6 @@ def lower_kernel(kernel: Op, host: Host, symbol: str) -> tuple[dict[str, Any], l
     ops = list(body(kernel).operations)
     end = ops.index(roles[-1])
     with ir.InsertionPoint(entry):
-        start = ir.InsertionPoint(thread_in_cta().owner)
         thread.lower_all(op for op in ops[:end] if op not in roles)
         if (
             overlaps
@@ -43,7 +42,9 @@ def lower_kernel(kernel: Op, host: Host, symbol: str) -> tuple[dict[str, Any], l
         thread.lower_all(ops[end + 1 :])
         llvm.ReturnOp()
     if thread.parameters.tensor_maps:
-        with start, when(thread_in_cta().equals(0)):
+        # Before the first branch and no earlier: LLVM keeps only the entry block's variables in registers.
+        first_branch = next(op for op in entry.operations if op.regions or isinstance(op, llvm.ReturnOp))
+        with before(first_branch), when(thread_in_cta().equals(0)):
             for tensor_map in thread.parameters.tensor_maps:
                 nvvm.prefetch(tensor_map, tensormap=True)
     function.attributes["function_type"] = _signature([argument.type for argument in entry.arguments])

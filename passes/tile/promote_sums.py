@@ -1,0 +1,29 @@
+"""Keeps long fp8 sums accurate. The tensor cores hold such a sum to about 14 bits, not 24.
+
+    %d = tile.dot %a, %b, %acc
+becomes
+    %d = %acc + tile.dot %a, %b, %zero
+
+Only one tile's worth of K is then summed in the tensor cores. It costs a second accumulator.
+"""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from mlsysc.dialects import tile
+from mlsysc.passes.kit import V, before, constant, constant_value, register_pass, replace, schedule_of, walk
+
+
+@register_pass("promote-sums")
+@dataclass(frozen=True)
+class PromoteSums:
+    """Add each fp8 product to its accumulator in f32."""
+
+    def run(self, module: ir.Module) -> None:
+        for dot in walk(module, tile.DotOp):
+            is_fp8 = str(dot.a.type.element_type).startswith("f8")
+            if is_fp8 and constant_value(dot.acc) != 0 and schedule_of(dot).promote:
+                with before(dot):
+                    total = V(dot.acc) + tile.dot(dot.result.type, dot.a, dot.b, constant(0, dot.result.type))
+                replace(dot, [total])

@@ -1,0 +1,125 @@
+"""Cuts the work items of an elementwise grid into bands of rows, so that more SMs share the work."""
+
+import math
+
+from mlir import ir
+from mlir.dialects import arith, scf, tensor
+
+from mlsysc.dialects import tile
+from mlsysc.passes.analysis.accesses import READS, WRITES, buffer_of, written_buffers
+from mlsysc.passes.analysis.dependence import sources
+from mlsysc.passes.kit import (
+    Op,
+    V,
+    before,
+    body,
+    clone,
+    constant,
+    constant_value,
+    convert,
+    erase,
+    erase_dead_ops,
+    is_elementwise,
+    parent,
+    producer,
+    terminator,
+    walk,
+)
+
+BAND_ELEMENTS = 1024
+"""Eight for each thread of one warpgroup."""
+_CUT = (
+    arith.ConstantOp,
+    tensor.SplatOp,
+    tile.IotaOp,
+    tile.BroadcastOp,
+    tile.TransposeOp,
+    tile.LoadOp,
+    tile.GatherOp,
+)
+
+
+def subdivide(grid: Op) -> None:
+    """Use the grid's last coordinate, whose extent is 1 so far, to number the bands, if its ops allow."""
+    stores, written = walk(grid, *WRITES), written_buffers(grid)
+    if not all(isinstance(op, tile.StoreOp) and _is_tile(op.value) and parent(op) == grid for op in stores):
+        return
+    if len(written) != len(stores) or any(buffer_of(op) in written for op in walk(grid, *READS)):
+        return
+    if not all(map(_can_cut, filter(_is_tile, sources(op.value for op in stores)))):
+        return
+    rows = math.gcd(*(op.value.type.shape[0] for op in stores))
+    wanted = max(math.prod(op.value.type.shape) for op in stores) // BAND_ELEMENTS
+    count = max(n for n in range(1, rows + 1) if rows % n == 0 and n <= max(wanted, 1))
+    with before(grid):
+        grid.operands[len(grid.extents) - 1] = constant(count)
+    bands = _Bands(V(body(grid).arguments[len(grid.extents) - 1]), count)
+    for store in stores:
+        with before(store):
+            band = bands.cut(store.value, 0)
+            tile.store(band, store.dest, bands.offsets(store, band, 0), store.bounds)
+        erase(store)
+    erase_dead_ops(grid)
+
+
+def _is_tile(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.RankedTensorType)
+
+
+def _can_cut(value: ir.Value) -> bool:
+    op = producer(value) or value.owner.owner
+    return isinstance(op, _CUT) or (
+        len(op.results) == 1 and (is_elementwise(op) or isinstance(op, scf.ForOp))
+    )
+
+
+class _Bands:
+    def __init__(self, number: V, count: int) -> None:
+        self.number, self.count = number, count
+        self.made: dict[tuple[ir.Value, int], ir.Value] = {}
+
+    def offsets(self, access: Op, band: ir.Value, axis: int) -> list[ir.Value]:
+        offsets = list(access.offsets)
+        offsets[axis - band.type.rank] = self.number * band.type.shape[axis] + offsets[axis - band.type.rank]
+        return offsets
+
+    def cut(self, value: ir.Value, axis: int) -> ir.Value:
+        """Build this work item's band of a tile."""
+        if (value, axis) not in self.made:
+            shape = [size // self.count if dim == axis else size for dim, size in enumerate(value.type.shape)]
+            self.made[value, axis] = self._build(
+                producer(value), ir.RankedTensorType.get(shape, value.type.element_type), axis
+            )
+        return self.made[value, axis]
+
+    def _build(self, op: Op, type: ir.RankedTensorType, axis: int) -> ir.Value:
+        if isinstance(op, arith.ConstantOp):
+            return constant(constant_value(op.result), type)
+        if isinstance(op, scf.ForOp):
+            return self._loop(op, axis)
+        inner: int | None = 1 - axis if isinstance(op, tile.TransposeOp) else axis
+        if isinstance(op, tile.BroadcastOp):
+            inner = None if axis in list(op.axes) else axis - sum(added < axis for added in op.axes)
+        copy = clone(op, {} if inner is None else {v: self.cut(v, inner) for v in op.operands if _is_tile(v)})
+        copy.result.set_type(type)
+        if isinstance(op, tile.LoadOp):
+            with before(copy):
+                for position, offset in enumerate(self.offsets(op, copy.result, axis), start=1):
+                    copy.operands[position] = offset
+        if isinstance(op, tile.IotaOp) and op.axis.value == axis:
+            first = convert(self.number * type.shape[axis], type.element_type)
+            return V(copy.result) + tensor.SplatOp(type, first, []).result
+        return V(copy.result)
+
+    def _loop(self, loop: Op, axis: int) -> ir.Value:
+        """Cut a copy of the loop in place: its body is then cut on demand, from the yield backwards."""
+        copy = clone(loop, {loop.initArgs[0]: self.cut(loop.initArgs[0], axis)})
+        carried, end = copy.inner_iter_args[0], terminator(copy.body)
+        inside = _Bands(self.number, self.count)
+        inside.made = {**self.made, (carried, axis): carried}
+        with before(end):
+            end.operands[0] = inside.cut(end.operands[0], axis)
+        for value in (carried, copy.result):
+            value.set_type(copy.initArgs[0].type)
+        erase_dead_ops(copy)
+        return V(copy.result)
