@@ -32,21 +32,22 @@ OPERATORS = dict.fromkeys(_ARITHMETIC, 2) | {"and": 2, "or": 2, "select": 3}
 
 def evaluate(expr: Expr, lookup: Callable[[Leaf], int]) -> int:
     """`and`, `or` and `select` skip the side they do not need, so they can guard a division."""
-    match expr:
-        case int():
-            return expr
-        case ("and", left, right):
-            return int(bool(evaluate(left, lookup) and evaluate(right, lookup)))
-        case ("or", left, right):
-            return int(bool(evaluate(left, lookup) or evaluate(right, lookup)))
-        case ("select", condition, yes, no):
-            return evaluate(yes if evaluate(condition, lookup) else no, lookup)
-        case (word, left, right) if word in _ARITHMETIC:
-            try:
-                return int(_ARITHMETIC[word](evaluate(left, lookup), evaluate(right, lookup)))
-            except ZeroDivisionError:
-                raise LaunchError(f"the manifest divides by zero for these arguments, in {expr}") from None
-    return lookup(expr)
+    if isinstance(expr, int):
+        return expr
+    word = expr[0]
+    if word in LEAVES:
+        return lookup(expr)
+    first = evaluate(expr[1], lookup)
+    if word == "select":
+        return evaluate(expr[2 if first else 3], lookup)
+    if word == "and":
+        return 1 if first and evaluate(expr[2], lookup) else 0
+    if word == "or":
+        return 1 if first or evaluate(expr[2], lookup) else 0
+    try:
+        return int(_ARITHMETIC[word](first, evaluate(expr[2], lookup)))
+    except ZeroDivisionError:
+        raise LaunchError(f"the manifest divides by zero for these arguments, in {expr}") from None
 
 
 def subexpressions(expr: Expr) -> Iterator[tuple[Any, ...]]:

@@ -6,6 +6,7 @@ A plan names arrays by index and holds no address, so one plan serves every call
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from typing import NamedTuple, TypeAlias
 
 from mlsysc.errors import LaunchError
@@ -21,6 +22,7 @@ class Layout(NamedTuple):
     misalignment: int
 
     @staticmethod
+    @lru_cache(maxsize=256)
     def dense(shape: tuple[int, ...]) -> "Layout":
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         return Layout(shape, strides, 0)
@@ -40,7 +42,7 @@ class Facts:
         return evaluate(expr, self._lookup)
 
     def each(self, exprs: Sequence[Expr]) -> tuple[int, ...]:
-        return tuple(map(self, exprs))
+        return tuple([evaluate(expr, self._lookup) for expr in exprs])
 
     def _lookup(self, leaf: Leaf) -> int:
         if leaf[0] == "sms":
@@ -119,7 +121,7 @@ def _first_variant(manifest: m.Manifest, facts: Facts) -> m.Variant | None:
 def make_plan(variant: m.Variant, facts: Facts, resident: Callable[[m.Launch], int]) -> Plan:
     launches = []
     for launch in variant.launches:
-        grid = replace(facts, resident=lambda launch=launch: resident(launch)).each(launch.grid)  # type: ignore[misc]
+        grid = Facts(facts.values, facts.sms, partial(resident, launch)).each(launch.grid)
         if 0 in grid:
             continue
         if not all(0 < size <= most for size, most in zip(grid, m.MAX_GRID, strict=True)):

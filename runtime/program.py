@@ -149,6 +149,13 @@ class Program:
             self.spec, self.located_ptx, seed, f"simulator ({reason})" if reason else "simulator"
         )
 
+    def preload(self, ordinal: int) -> None:
+        """Internal: load every kernel on that GPU now, since loading one later may wait for its streams."""
+        device = self._gpu(driver.gpu_numbered(ordinal))
+        for variant in self.spec.variants:
+            for launch in variant.launches:
+                device.resident(launch)
+
     def plan(self, *args: Any, out: Any = None) -> Plan:
         """The variant and the launches that the simulator would run for these arguments."""
         return arrange(self.spec, bind(self.spec, args, out), self._simulator(0), in_place=True).plan

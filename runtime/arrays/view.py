@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -49,17 +50,7 @@ class View:
 
     def layout(self) -> Layout | None:
         """None if the strides or the address are ones that no manifest can express."""
-        dense, size = Layout.dense(self.shape), self.dtype.size
-        if self.is_empty:
-            return dense
-        # Libraries put anything at all in the stride of an axis that is never stepped along.
-        strides = [
-            stride if extent > 1 else usual * size
-            for extent, stride, usual in zip(self.shape, self.byte_strides, dense.strides, strict=True)
-        ]
-        if self.address % size or any(stride < 0 or stride % size for stride in strides):
-            return None
-        return Layout(self.shape, tuple(stride // size for stride in strides), self.address % ALIGNMENT)
+        return _layout(self.shape, self.byte_strides, self.dtype.size, self.address % ALIGNMENT)
 
     def is_dense(self) -> bool:
         layout = self.layout()
@@ -67,13 +58,8 @@ class View:
 
     def span(self) -> range:
         """The addresses from the lowest element to the end of the highest."""
-        if self.is_empty:
-            return range(self.address, self.address)
-        reaches = [
-            (extent - 1) * stride for extent, stride in zip(self.shape, self.byte_strides, strict=True)
-        ]
-        below, above = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
-        return range(self.address + below, self.address + above + self.dtype.size)
+        start, stop = _reach(self.shape, self.byte_strides, self.dtype.size)
+        return range(self.address + start, self.address + stop)
 
     def numpy(self) -> NDArray[Any]:
         return self.words().view(self.dtype.numpy)
@@ -90,6 +76,31 @@ class View:
             "data": (self.address, not self.writable),
         }
         return np.asarray(SimpleNamespace(__array_interface__=interface, owner=self.array))
+
+
+@lru_cache(maxsize=256)
+def _layout(
+    shape: tuple[int, ...], byte_strides: tuple[int, ...], size: int, misalignment: int
+) -> Layout | None:
+    dense = Layout.dense(shape)
+    if 0 in shape:
+        return dense
+    # Libraries put anything at all in the stride of an axis that is never stepped along.
+    strides = [
+        stride if extent > 1 else usual * size
+        for extent, stride, usual in zip(shape, byte_strides, dense.strides, strict=True)
+    ]
+    if misalignment % size or any(stride < 0 or stride % size for stride in strides):
+        return None
+    return Layout(shape, tuple(stride // size for stride in strides), misalignment)
+
+
+@lru_cache(maxsize=256)
+def _reach(shape: tuple[int, ...], byte_strides: tuple[int, ...], size: int) -> tuple[int, int]:
+    if 0 in shape:
+        return 0, 0
+    steps = [(extent - 1) * stride for extent, stride in zip(shape, byte_strides, strict=True)]
+    return sum(step for step in steps if step < 0), sum(step for step in steps if step > 0) + size
 
 
 class Library(ABC):

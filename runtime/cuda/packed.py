@@ -3,40 +3,47 @@
 import ctypes
 import threading
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from mlsysc.runtime import plan as p
-from mlsysc.runtime.cuda.driver import Gpu, active, api, call, failure
+from mlsysc.runtime.cuda.driver import Gpu, active, api, failure
 from mlsysc.runtime.cuda.module import Module, launch_config
 from mlsysc.runtime.dtypes import DType
-from mlsysc.runtime.manifest import ScalarParam, Value
+from mlsysc.runtime.manifest import ScalarParam, TensorMapParam, Value
 
 _TENSOR_MAP_BYTES = 128
 _WORD_BYTES = 8
 
 
-def encode_tensor_map(param: p.TensorMap, dtype: DType, address: int) -> Any:
-    """The driver lists axes innermost first, and strides in bytes without the innermost."""
-    cuda, spec = api(), param.spec
-    element, swizzle, promotion = spec.driver_names(dtype)
-    return call(
-        "cuTensorMapEncodeTiled",
+@lru_cache(maxsize=256)
+def _fixed_arguments(spec: TensorMapParam, dtype: DType) -> tuple[Any, ...]:
+    """What the driver needs to know of a tensor map, but for its address, shape and strides."""
+    cuda, (element, swizzle, promotion) = api(), spec.driver_names(dtype)
+    return (
         getattr(cuda.CUtensorMapDataType, element),
-        len(param.shape),
-        address,
-        [cuda.cuuint64_t(extent) for extent in reversed(param.shape)],
-        # The driver wants a list even at rank 1, where it reads none of it.
-        [cuda.cuuint64_t(stride * dtype.size) for stride in reversed(param.strides[:-1] or (0,))],
         [cuda.cuuint32_t(extent) for extent in reversed(spec.box)],
-        [cuda.cuuint32_t(1)] * len(param.shape),
+        [cuda.cuuint32_t(1)] * len(spec.box),
         cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         getattr(cuda.CUtensorMapSwizzle, swizzle),
         getattr(cuda.CUtensorMapL2promotion, promotion),
         cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-        about=f"with shape {param.shape}, strides {param.strides}, box {spec.box} and swizzle {spec.swizzle}",
     )
+
+
+def encode_tensor_map(param: p.TensorMap, dtype: DType, address: int) -> Any:
+    """The driver lists axes innermost first, and strides in bytes without the innermost."""
+    cuda, (element, *rest) = api(), _fixed_arguments(param.spec, dtype)
+    shape = [cuda.cuuint64_t(extent) for extent in reversed(param.shape)]
+    # The driver wants a list even at rank 1, where it reads none of it.
+    strides = [cuda.cuuint64_t(stride * dtype.size) for stride in reversed(param.strides[:-1] or (0,))]
+    status, encoded = cuda.cuTensorMapEncodeTiled(element, len(shape), address, shape, strides, *rest)
+    if status:
+        geometry = f"shape {param.shape}, strides {param.strides} and box {param.spec.box}"
+        raise failure(status, f"cuTensorMapEncodeTiled with {geometry}")
+    return encoded
 
 
 class PackedPlan:
@@ -92,8 +99,8 @@ class PackedPlan:
         else:
             base, offset = operands[param.value], param.offset * dtype.size
             encoded = encode_tensor_map(param, dtype, base + offset)
-            ctypes.memmove(slot.ctypes.data, encoded.getPtr(), _TENSOR_MAP_BYTES)
-            self._maps.append([self._cuda.CUtensorMap(_ptr=slot.ctypes.data), param.value, offset, base])
+            place = ctypes.memmove(slot.ctypes.data, encoded.getPtr(), _TENSOR_MAP_BYTES)
+            self._maps.append([self._cuda.CUtensorMap(_ptr=place), param.value, offset, base])
 
     def launch(self, operands: Sequence[Any], stream: int) -> None:
         cuda = self._cuda

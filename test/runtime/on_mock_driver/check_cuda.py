@@ -141,6 +141,15 @@ def test_arrays_run_on_their_own_gpu(mock, cupy, program, draw):
         program(x, cupy.ndarray(x), 1)
 
 
+def test_after_preloading_no_variant_loads_a_kernel(mock, edited, cupy, draw):
+    program = edited(lambda manifest: manifest["variants"][1]["launches"][0].update(block=[64, 1, 1]))
+    program.preload(1)
+    mock.fail("cuKernelGetFunction")
+    x = cupy.ndarray(draw(2, 8)[:, 1:], 1)
+    assert program(x, x, 1)[1].host == 14
+    assert program.last_run.variant == "unaligned"
+
+
 def test_threads_share_a_program(mock, cupy, program):
     def work(number):
         x = cupy.ndarray(np.full((4, 4), number, np.float32))
