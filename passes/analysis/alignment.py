@@ -5,7 +5,8 @@ assume becomes its guard in the manifest.
 """
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 
 from mlir import ir
 from mlir.dialects import arith, cf, scf
@@ -19,7 +20,14 @@ from mlsysc.passes.kit import Op, body, constant_value, element_bytes, enclosing
 VARIANT = "mlsysc.variant"
 GENERAL = "general"
 MAX_TMA_RANK = 5
+_INDEX_BITS = 32
 _SEARCH_DEPTH = 12
+_ARITHMETIC: dict[type, Callable[[int, int], int]] = {
+    arith.AddIOp: operator.add,
+    arith.SubIOp: operator.sub,
+    arith.MulIOp: operator.mul,
+    arith.MinSIOp: min,
+}
 
 
 def known_divisor(value: ir.Value, depth: int = _SEARCH_DEPTH) -> int:
@@ -35,6 +43,8 @@ def known_divisor(value: ir.Value, depth: int = _SEARCH_DEPTH) -> int:
         if isinstance(loop, scf.ForOp) and value == loop.induction_variable:
             return math.gcd(known_divisor(loop.lowerBound, depth - 1), known_divisor(loop.step, depth - 1))
         return _carried_divisor(loop, value, depth - 1) if isinstance(loop, scf.ForOp) else 1
+    if isinstance(op, arith.ShLIOp) and constant_value(op.rhs) in range(_INDEX_BITS):
+        return known_divisor(op.lhs, depth - 1) << constant_value(op.rhs)
     if isinstance(op, arith.MulIOp | arith.IndexCastOp):
         return math.prod(known_divisor(operand, depth - 1) for operand in op.operands)
     if isinstance(
@@ -81,7 +91,25 @@ def tma_conditions(host: Host, op: Op, memory: ir.Value, offsets: Sequence[ir.Va
         return [0]
     start = int(known_divisor(list(offsets)[-1]) % run == 0)
     positive = [apply("lt", 0, size) for size in view.shape if size not in _sizes_with_work(host, op)]
-    return [*_rows_aligned(view, run), start, *positive]
+    conditions = [*_rows_aligned(view, run), start, *positive]
+    if isinstance(op, tile.StoreOp | pipe.StoreAsyncOp):
+        # A TMA store clips a row only to whole chunks, and cannot start before the array.
+        conditions.append(is_multiple(view.shape[-1], run))
+        conditions += [int((_first_value(offset) or 0) >= 0) for offset in offsets]
+    return conditions
+
+
+def _first_value(value: ir.Value, depth: int = _SEARCH_DEPTH) -> int | None:
+    """What an integer is in the first work item, if that follows from constants."""
+    op = producer(value)
+    if op is None:
+        return 0 if isinstance(value.owner.owner, tile.GridOp | pipe.WorkOp) else None
+    if isinstance(op, pipe.ClusterIdOp):
+        return 0
+    if type(op) not in _ARITHMETIC or depth == 0:
+        return constant_value(value)
+    left, right = (_first_value(operand, depth - 1) for operand in op.operands)
+    return None if left is None or right is None else _ARITHMETIC[type(op)](left, right)
 
 
 def _sizes_with_work(host: Host, op: Op) -> set[Expr]:

@@ -77,6 +77,17 @@ def divisor(value: Expr) -> int:
     return 1
 
 
+def is_natural(value: Expr) -> bool:
+    """Whether `value` is never negative."""
+    if isinstance(value, int):
+        return value >= 0
+    if value[0] == "max":
+        return any(map(is_natural, value[1:]))
+    if value[0] in ("add", "mul", "floordiv", "ceildiv", "mod", "min", "select"):
+        return all(map(is_natural, value[-2:]))
+    return value[0] not in ("sub", "scalar")
+
+
 def substitute(value: Expr, leaf: Callable[[tuple[Any, ...]], Expr]) -> Expr:
     """`value` with each leaf replaced, simplified again."""
     if isinstance(value, int):

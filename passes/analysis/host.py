@@ -8,7 +8,7 @@ from mlir import ir
 from mlir.dialects import arith, func, memref
 
 from mlsysc.dialects import pipe
-from mlsysc.passes.analysis.expr import Expr, apply, product, substitute
+from mlsysc.passes.analysis.expr import Expr, apply, is_natural, product, substitute
 from mlsysc.passes.kit import Op, body, constant_value, enclosing, error, producer, terminator
 
 _BINARY = {
@@ -110,7 +110,8 @@ class Host:
         if None in operands:
             return None
         if isinstance(op, _CASTS):
-            return operands[0]  # type: ignore[no-any-return]
+            is_sign = isinstance(op, arith.ExtSIOp | arith.IndexCastOp) and str(op.operands[0].type) == "i1"
+            return apply("sub", 0, operands[0]) if is_sign else operands[0]
         if isinstance(op, arith.SelectOp):
             return ("select", *operands)
         if isinstance(op, arith.CmpIOp):
@@ -231,7 +232,11 @@ def _collapsed(source: View, groups: list[list[int]]) -> View:
 def _compare(predicate: str, left: Expr, right: Expr) -> Expr:
     name = predicate[-2:]
     swapped = {"gt": "lt", "ge": "le"}
-    return apply(swapped[name], right, left) if name in swapped else apply(name, left, right)
+    signed = apply(swapped[name], right, left) if name in swapped else apply(name, left, right)
+    if not predicate.startswith("u") or (is_natural(left) and is_natural(right)):
+        return signed
+    # Without a sign, a negative number is above all others: opposite signs turn the answer round.
+    return apply("ne", signed, apply("ne", apply("lt", left, 0), apply("lt", right, 0)))
 
 
 def _truncated_quotient(left: Expr, right: Expr) -> Expr:

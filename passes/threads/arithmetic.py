@@ -1,7 +1,7 @@
 """Arithmetic on one element. Most ops pass through to LLVM; those that it lowers badly or not at all are here.
 
-The functions of floats are computed in f32 from the special-function unit's approximations, to within
-a few units in the last place of f32.
+The functions of floats are computed in f32 from the special-function unit's approximations. They are good
+to about 1e-6: relative to the result, or to 1 near the zeros of erf, sin, cos and the logarithms.
 """
 
 import math
@@ -19,19 +19,11 @@ from mlsysc.passes.threads.words import bitcast, is_fp8, scalar_type, unpack
 Lowering = Callable[[Sequence[V]], Sequence[V]]
 _CONTRACTED = ("arith.addf", "arith.subf", "arith.mulf")
 _UNSUPPORTED = ("arith.remf", "arith.scaling_extf", "arith.scaling_truncf")
-_INTRINSICS = {
-    "absf": "fabs",
-    "floor": "floor",
-    "ceil": "ceil",
-    "trunc": "trunc",
-    "roundeven": "roundeven",
-} | {
-    "round": "round",
-    "fma": "fma",
-    "copysign": "copysign",
-}
+_INTRINSICS = {name: name for name in ("floor", "ceil", "trunc", "roundeven", "round", "fma", "copysign")}
+_INTRINSICS["absf"] = "fabs"
 # Abramowitz and Stegun, Handbook of Mathematical Functions, 7.1.26: erf to within 1.5e-7.
 _ERF_SCALE, _ERF_TERMS = 0.3275911, (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
+_TO_NEAREST_EVEN = 0
 _SMALL = 0.125
 """Below this, a short Taylor series replaces a formula that would cancel."""
 
@@ -100,9 +92,11 @@ def _periodic(instruction: str) -> Callable[[V], V]:
 
 
 def _power(x: V, y: V) -> V:
-    size = select(y.equals(0) | x.equals(1), 1, _exp2(_log2(_intrinsic("fabs", x)) * y))
+    base = _intrinsic("fabs", x)
+    size = select(y.equals(0) | base.equals(1), 1, _exp2(_log2(base) * y))
     is_whole, is_odd = y.equals(_intrinsic("floor", y)), (y * 0.5).differs(_intrinsic("floor", y * 0.5))
-    return select(x < 0, select(is_whole, select(is_odd, -size, size), math.nan), size)
+    signed = select(is_whole & is_odd, _intrinsic("copysign", size, x), size)
+    return select(is_whole | (x >= 0) | base.equals(math.inf), signed, math.nan)
 
 
 _FUNCTIONS: dict[str, Callable[..., V]] = {
@@ -124,11 +118,19 @@ _FUNCTIONS: dict[str, Callable[..., V]] = {
     "math.cos": _periodic("cos.approx"),
     "math.powf": _power,
     "math.fpowi": _power,
+}
+_EXACT: dict[str, Callable[..., V]] = {
     "math.isnan": lambda x: x.differs(x),
     "math.isinf": lambda x: _intrinsic("fabs", x).equals(math.inf),
     "math.isfinite": lambda x: _intrinsic("fabs", x) < math.inf,
 }
-_FAST = {"math.tanh": _unit("tanh.approx"), "arith.divf": lambda x, y: x * _reciprocal(y)}
+_OF_F64: dict[str, Callable[..., V]] = _EXACT | {
+    "arith.divf": lambda x, y: x / y,
+    "math.sqrt": lambda x: _intrinsic("sqrt", x),
+    "math.rsqrt": lambda x: 1 / _intrinsic("sqrt", x),
+}
+_FUNCTIONS |= _EXACT
+_FAST: dict[str, Callable[..., V]] = {"math.tanh": _unit("tanh.approx"), "arith.divf": lambda x, y: x * _reciprocal(y)}
 """For ops with `fastmath<afn>`: one instruction, and about 11 bits for tanh."""
 
 
@@ -138,6 +140,15 @@ def is_supported(op: Op) -> bool:
     if name.startswith("math."):
         return name in _FUNCTIONS or name == "math.absi" or name.removeprefix("math.") in _INTRINSICS
     return name.startswith("arith.") and name not in _UNSUPPORTED
+
+
+def check_precision(op: Op) -> None:
+    """Refuse an op that would be computed less exactly than it asks for."""
+    name = op.operation.name
+    if name in _FUNCTIONS and name not in _OF_F64 and str(element_type(op.operands[0].type)) == "f64":
+        raise error(op, f"{name} of f64 is not supported", "compute it in f32")
+    if name == "arith.truncf" and op.roundingmode is not None and op.roundingmode.value != _TO_NEAREST_EVEN:
+        raise error(op, "arith.truncf rounds only to the nearest value", "leave the rounding mode out")
 
 
 def scalar_constant(number: float, element: ir.Type) -> V:
@@ -156,6 +167,7 @@ def lowering_of(op: Op) -> Lowering:
     )
     if not is_supported(op):
         raise error(op, f"{name} is not supported inside a kernel")
+    check_precision(op)
     if name in ("arith.index_cast", "arith.index_castui"):
         return lambda x: [_resize(x[0], scalar_type(result), signed=name == "arith.index_cast")]
     if name == "arith.bitcast":
@@ -164,7 +176,9 @@ def lowering_of(op: Op) -> Lowering:
         return lambda x: [select(x[0] < 0, -x[0], x[0])]
     if name in ("arith.extf", "arith.truncf"):
         return lambda x: [_narrow(widen(x[0], source), result)]
-    if name in _FUNCTIONS and not (name == "arith.divf" and str(result) == "f64"):
+    if name in _OF_F64 and str(source) == "f64":
+        return lambda x: [_OF_F64[name](*x)]
+    if name in _FUNCTIONS:
         function = _FUNCTIONS[name]
         if name in _FAST and re.search(r"afn|fast>", str(op.attributes["fastmath"])):
             function = _FAST[name]
@@ -193,7 +207,7 @@ def _passed_through(op: Op, types: list[ir.Type]) -> Lowering:
 
 def _resize(value: V, type: ir.Type, signed: bool) -> V:
     grows = ir.IntegerType(value.type).width < ir.IntegerType(type).width
-    return V(arith.extui(type, value)) if grows and not signed else convert(value, type)
+    return V((arith.extsi if signed else arith.extui)(type, value)) if grows else convert(value, type)
 
 
 def widen(value: V, element: ir.Type) -> V:

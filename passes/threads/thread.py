@@ -15,9 +15,10 @@ from mlir.dialects import llvm, memref
 from numpy.typing import NDArray
 
 from mlsysc.dialects import pipe
+from mlsysc.passes.analysis.expr import Expr, is_natural
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
-from mlsysc.passes.kit import Op, V, convert, error, int_type, is_elementwise, producer, target_of
+from mlsysc.passes.kit import Op, V, convert, error, index_type, int_type, is_elementwise, producer, target_of
 from mlsysc.passes.threads.parameters import Parameters
 from mlsysc.passes.threads.ptx import SHARED_SPACE
 from mlsysc.passes.threads.team import Team
@@ -106,11 +107,10 @@ class Thread:
                 self.host.values.index(value), int_type(8) if held == int_type(1) else held
             )
             self._values[value] = passed.differs(0) if held == int_type(1) else passed
-        elif formula is None or not op.operands:
+        elif formula is None or not op.operands or not _fits_a_parameter(op, formula):
             self.lower(op)
         else:
-            bits = 64 if value.type == int_type(64) else 32
-            self._values[value] = convert(self.parameters.integer(formula, bits), scalar_type(value.type))
+            self._values[value] = self.parameters.integer(formula)
 
     def lower(self, op: Op) -> None:
         rule = RULES.get(op.operation.name) or RULES[ELEMENTWISE if is_elementwise(op) else OTHER]
@@ -132,6 +132,11 @@ class Thread:
         return [
             next(remaining) if s is None else fragment(islice(remaining, math.prod(s)), s) for s in shapes
         ]
+
+
+def _fits_a_parameter(op: Op, formula: Expr) -> bool:
+    """Formulas have neither a width nor a sign bit, so they stand only for arithmetic on sizes."""
+    return isinstance(op, memref.DimOp) or (is_natural(formula) and op.result.type == index_type())
 
 
 def flat_types(values: Iterable[ir.Value]) -> list[ir.Type]:
