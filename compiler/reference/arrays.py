@@ -87,6 +87,17 @@ def _expand(interpreter: Interpreter, op: Op) -> Run:
     return lambda array, *sizes: _reshaped(op, array, _mixed(static, iter(sizes)))
 
 
+@evaluates("tensor.reshape")
+def _reshape(interpreter: Interpreter, op: Op) -> Run:
+    return lambda array, shape: _reshaped(op, array, shape.tolist())
+
+
+@evaluates("tensor.from_elements")
+def _from_elements(interpreter: Interpreter, op: Op) -> Run:
+    type = op.results[0].type
+    return lambda *elements: np.array(elements, held_as(element_of(type))).reshape(type.shape)
+
+
 @evaluates("tensor.collapse_shape", "memref.collapse_shape")
 def _collapse(interpreter: Interpreter, op: Op) -> Run:
     groups = [[item.value for item in group] for group in op.attributes["reassociation"]]

@@ -36,6 +36,7 @@ LARGE = 256
 APPROXIMATE = "#arith.fastmath<afn>"
 """The `data` of an op that may be approximated. That of a comparison is its predicate's number."""
 PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
+SIGNED_TESTS = {name: getattr(operator, name.removeprefix("s")) for name in PREDICATES[:6]}
 FLOAT_PREDICATES = ("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord",
                     "ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true")  # fmt: skip
 
@@ -118,8 +119,8 @@ def axes_of(exprs: Iterable[Expr]) -> frozenset[Expr]:
 
 def make(op: str, operands: Sequence[Expr], type: ir.Type, data: Any = None) -> Expr:
     """The expression with these parts, simplified."""
-    operands = tuple(operands)
-    if (simpler := _simplify(op, operands, type)) is not None:
+    operands = tuple(operand.canonical for operand in operands)
+    if (simpler := _simplify(op, operands, type, data)) is not None:
         return simpler
     key = (op, operands, type, repr(data) if op == "constant" else data)  # -0.0 == 0.0, but NaN != NaN.
     table = _table.get()
@@ -222,9 +223,11 @@ _RIGHT_IDENTITIES = {
 }
 
 
-def _simplify(op: str, operands: tuple[Expr, ...], type: ir.Type) -> Expr | None:
+def _simplify(op: str, operands: tuple[Expr, ...], type: ir.Type, data: Any) -> Expr | None:
     numbers = [operand.number for operand in operands]
-    if None not in numbers:
+    if None not in numbers and all(bits_of(operand.type) > 1 for operand in operands):  # A signed true is -1.
+        if op == "arith.cmpi" and PREDICATES[data] in SIGNED_TESTS:
+            return number(SIGNED_TESTS[PREDICATES[data]](*numbers), type)
         if op in _FOLDS:
             return number(_FOLDS[op](*numbers), type)
         if op in _FOLDS_OF_POSITIVES and min(numbers) >= 0 and numbers[-1] > 0:
@@ -234,6 +237,8 @@ def _simplify(op: str, operands: tuple[Expr, ...], type: ir.Type) -> Expr | None
         return operands[0]
     if identity is not None and numbers[0] == identity and op in ("arith.addi", "arith.muli", "arith.andi"):
         return operands[1]
+    if op == "arith.muli" and numbers[0] is not None and numbers[1] is None:
+        return make(op, operands[::-1], type)
     if op == "arith.select" and numbers[0] is not None:
         return operands[1 if numbers[0] else 2]
     if op == "arith.truncf" and operands[0].op == "arith.extf" and operands[0].operands[0].type == type:

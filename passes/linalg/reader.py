@@ -1,5 +1,6 @@
 """Reads a function on tensors into expressions, op by op. It builds no IR."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,19 +24,22 @@ from mlsysc.passes.linalg.expressions import (
 )
 from mlsysc.passes.linalg.reductions import COMBINERS, fold, folded_results, identity_of
 from mlsysc.passes.linalg.scalars import affine_value, scalar_result
-from mlsysc.passes.linalg.supported import check_type, unsupported
+from mlsysc.passes.linalg.sizes import as_index
+from mlsysc.passes.linalg.supported import MAX_EXTENT, check_type, unsupported
 from mlsysc.passes.linalg.tensors import Check, Function, Output, Tensor, new_axes
 
 
 def read_function(function: Op) -> Function:
     """What `function` computes."""
     checks: dict[Expr, Check] = {}
-    while True:
+    for reading in itertools.count(1):
         reader = Reader(function)
         checks |= {check.condition: check for check in reader.function.checks}
-        if not reader.found_unit_size:  # If it did, the ops before that one have an axis too many.
-            reader.function.checks = list(checks.values())
-            return reader.function
+        # Sizes that a late op shows to be equal simplify the early ops too. A size of 1 even has no axis.
+        if not reader.equated or (reading > 1 and number(1) not in reader.equated):
+            break
+    reader.function.checks = list(checks.values())
+    return reader.function
 
 
 class Reader:
@@ -44,7 +48,8 @@ class Reader:
     def __init__(self, function: Op) -> None:
         self.function = Function()
         self.values: dict[ir.Value, Any] = {}
-        self.found_unit_size = False
+        self.equated: list[Expr] = []
+        """The sizes that others were newly found to equal."""
         self.position: Sequence[Expr] = ()
         """Within a structured op's body, the position in each of its loops."""
         if len(function.regions[0].blocks) > 1:
@@ -110,7 +115,8 @@ class Reader:
         return size
 
     def require(self, condition: Expr, message: str) -> None:
-        self.function.checks.append(Check(condition, message))
+        if condition.number != 1:
+            self.function.checks.append(Check(condition, message))
 
     def require_equal(self, op: Op, left: Expr, right: Expr, message: str | None = None) -> None:
         """Check two sizes at launch, and treat them as one from here on."""
@@ -126,7 +132,7 @@ class Reader:
             )
         self.require(compare("eq", left, right), message)
         dropped.equal_to = kept
-        self.found_unit_size |= kept.number == 1
+        self.equated.append(kept)
 
     def conform(self, op: Op, tensor: Tensor, type: ir.ShapedType) -> Tensor:
         """`tensor`, checked to have the sizes that `type` states."""
@@ -247,7 +253,7 @@ class Reader:
         if condition.reads:
             raise unsupported(op, "on a value that is read from a tensor", "only sizes are checked at launch")
         if predicate_of(condition) == "eq" and all(map(_is_plain_size, condition.operands)):
-            self.require_equal(op, condition.operands[0], condition.operands[1], message)
+            self.require_equal(op, as_index(condition.operands[0]), as_index(condition.operands[1]), message)
         else:
             self.require(condition, message)
         return []
@@ -280,7 +286,8 @@ class Reader:
 
 
 def _is_plain_size(size: Expr) -> bool:
-    return size.type == index_type() and not find(size, "argument")
+    is_wide = str(size.type) in ("index", "i64")
+    return is_wide and not find(size, "argument") and abs(size.number or 0) <= MAX_EXTENT
 
 
 _SYMBOLS = {"arith.addi": "+", "arith.subi": "-", "arith.muli": "*", "arith.divui": "/", "arith.divsi": "/"}

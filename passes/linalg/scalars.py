@@ -7,6 +7,7 @@ from mlir import ir
 
 from mlsysc.passes.kit import Op, constant_value
 from mlsysc.passes.linalg.expressions import APPROXIMATE, Expr, apply, make, number
+from mlsysc.passes.linalg.sizes import simplified
 from mlsysc.passes.linalg.supported import SCALAR_OPS, check_type, unsupported
 
 MAX_AFFINE_DEPTH = 64
@@ -38,10 +39,12 @@ def scalar_result(op: Op, operands: Sequence[Expr], type: ir.Type) -> Expr:
     if "roundingmode" in op.attributes and op.attributes["roundingmode"].value != 0:
         raise unsupported(op, "with a rounding mode", "conversions round to the nearest even value")
     if "predicate" in op.attributes:
-        return make(name, operands, type, op.attributes["predicate"].value)
+        return simplified(make(name, operands, type, op.attributes["predicate"].value))
     # Flags only permit things. The back end uses this one, and the others can be dropped.
     flags = str(op.attributes["fastmath"]) if "fastmath" in op.attributes else ""
-    return make(name, operands, type, APPROXIMATE if "afn" in flags or "<fast>" in flags else None)
+    return simplified(
+        make(name, operands, type, APPROXIMATE if "afn" in flags or "<fast>" in flags else None)
+    )
 
 
 def affine_value(

@@ -10,6 +10,7 @@ from mlir import ir
 from mlsysc.passes.kit import Op, body
 from mlsysc.passes.linalg.expressions import Expr, choose, compare, narrowest, number, product, resize
 from mlsysc.passes.linalg.indices import flatten
+from mlsysc.passes.linalg.sizes import are_equal, as_index
 from mlsysc.passes.linalg.supported import unsupported
 from mlsysc.passes.linalg.tensors import Function, Groups, Tensor, new_axes
 
@@ -53,8 +54,11 @@ def _groups(op: Op) -> Groups:
 
 
 def _expand(reader: Reader, op: Op) -> Tensor:
-    source, groups = reader.values[op.operands[0]], _groups(op)
     sizes = _mixed(reader, op, op.attributes["static_output_shape"], list(op.operands[1:]))
+    return _split(reader, op, reader.values[op.operands[0]], _groups(op), sizes)
+
+
+def _split(reader: Reader, op: Op, source: Tensor, groups: Groups, sizes: Sequence[Expr]) -> Tensor:
     axes = new_axes(sizes)
     for size, group in zip(source.sizes, groups, strict=True):
         reader.require_equal(op, size, product(sizes[at].canonical for at in group))
@@ -72,7 +76,10 @@ def collapsed(source: Tensor, groups: Groups) -> Tensor:
 
 
 def _collapse(reader: Reader, op: Op) -> Tensor:
-    function, source, groups = reader.function, reader.values[op.operands[0]], _groups(op)
+    return _join(reader.function, reader.values[op.operands[0]], _groups(op))
+
+
+def _join(function: Function, source: Tensor, groups: Groups) -> Tensor:
     type = source.type
     if source.is_free:
         # The source may have to be in memory, which is cheapest before it was widened or copied.
@@ -84,6 +91,38 @@ def _collapse(reader: Reader, op: Op) -> Tensor:
     return (
         joined if joined.type == type else function.define(joined.sizes, axes, resize(joined.at(axes), type))
     )
+
+
+def _reshape(reader: Reader, op: Op) -> Tensor:
+    """Joins and splits again only the dimensions between those that the two shapes start and end with."""
+    tensor, shape = reader.operands(op.operands)
+    rank = op.results[0].type.rank
+    listed = [shape.definition([number(at)]) or shape.at([number(at)]) for at in range(rank)]
+    old, new = tensor.shape, [reader.size(op, as_index(size)) for size in listed]
+    room = min(len(old), rank) - 1
+    if room < 0:
+        for size in (*old, *new):
+            reader.require_equal(op, size, number(1))
+        return reader.function.define(new, new_axes(new), tensor.at([number(0)] * len(old)))
+    start = next((at for at in range(room) if not are_equal(old[at], new[at])), room)
+    end = next((at for at in range(room - start) if not are_equal(old[-1 - at], new[-1 - at])), room - start)
+
+    def groups(count: int) -> Groups:
+        middle = tuple(range(start, count - end))
+        return (*((at,) for at in range(start)), middle, *((at,) for at in range(count - end, count)))
+
+    if len(old) > start + end + 1:
+        tensor = _join(reader.function, tensor, groups(len(old)))
+    return reader.conform(op, _split(reader, op, tensor, groups(rank), new), op.results[0].type)
+
+
+def _from_elements(reader: Reader, op: Op) -> Tensor:
+    sizes = list(map(number, op.results[0].type.shape))
+    axes, elements = new_axes(sizes), reader.operands(op.operands)
+    element = number(0, op.results[0].type.element_type)
+    for at, listed in enumerate(elements):
+        element = choose(compare("eq", flatten(axes, sizes), number(at)), listed, element) if at else listed
+    return reader.function.define(sizes, axes, element)
 
 
 def _simplest(function: Function, view: Tensor) -> Tensor:
@@ -180,6 +219,8 @@ READERS: dict[str, Callable[[Reader, Op], Tensor]] = {
     "tensor.empty": _empty,
     "tensor.splat": _splat,
     "tensor.generate": _generate,
+    "tensor.from_elements": _from_elements,
+    "tensor.reshape": _reshape,
     "tensor.cast": _cast,
     "tensor.expand_shape": _expand,
     "tensor.collapse_shape": _collapse,

@@ -1,7 +1,9 @@
 """Writes linalg functions for tests, in the style of torch-mlir: one op for each step."""
 
 import math
+import re
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from mlsysc.compiler import reference
 from mlsysc.runtime.dtypes import DTYPES
 from mlsysc.testing import run_passes
 
+INPUTS = Path(__file__).resolve().parent.parent / "inputs"
 BITS = {
     "f8E4M3FN": 8,
     "f8E5M2": 8,
@@ -278,6 +281,17 @@ class Program:
     def text(self, *results):
         head = f"func.func @main({', '.join(self.parameters)}) -> ({', '.join(x.type for x in results)}) {{"
         return "\n".join([head, *self.lines, f"  return {operands(results)}", "}"])
+
+
+def torch_mlir_program(name):
+    """The text of a file in test/inputs, and random arguments for it. Weights keep values near 1."""
+    source, random = (INPUTS / f"{name}.mlir").read_text(), np.random.default_rng(0)
+    arguments = []
+    for text in re.findall(r"%arg\d+: tensor<([\dx?]+)xf16", source):
+        shape = list(map(int, text.replace("?", "2", 1).replace("?", "70").split("x")))
+        scale = shape[1] ** -0.5 if arguments and len(shape) == 2 and shape[1] >= 128 else 1
+        arguments.append((random.standard_normal(shape) * scale).astype(np.float16))
+    return source, arguments
 
 
 def tiled(source, arguments, schedule=None, atol=None):

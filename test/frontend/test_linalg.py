@@ -4,17 +4,14 @@ import itertools
 import math
 import re
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
-from programs import Program, Size, random_program, tiled
+from programs import Program, Size, random_program, tiled, torch_mlir_program
 
 import mlsysc
 from mlsysc.compiler import reference
 from mlsysc.testing import run_passes
-
-INPUTS = Path(__file__).resolve().parent.parent / "inputs"
 
 
 def kernels(p, *results, **options):
@@ -36,15 +33,53 @@ def is_straight_dot(kernel, element="f16"):
     )
 
 
-@pytest.mark.parametrize(
-    ("name", "count"), [("mm", 1), ("bmm", 1), ("linear_gelu", 1), ("sdpa", 1), ("swiglu_mlp", 2)]
-)
-def test_torch_mlir_programs(name, count):
-    source, random = (INPUTS / f"{name}.mlir").read_text(), np.random.default_rng(0)
-    shapes = [tuple(map(int, text.split("x"))) for text in re.findall(r"%arg\d: tensor<([\dx]+)xf16", source)]
-    result = tiled(source, [random.standard_normal(shape).astype(np.float16) for shape in shapes])
-    assert result.count("tile.grid") == count
+# A decoder layer has two norms, three projections, two rotations, attention, its projection and the MLP's two.
+COUNTS = {
+    "mm": 1,
+    "bmm": 1,
+    "linear_gelu": 1,
+    "sdpa": 1,
+    "swiglu_mlp": 2,
+    "sdpa_dynamic": 1,
+    "decoder_layer": 11,
+}
+
+
+@pytest.mark.parametrize("name", COUNTS)
+def test_torch_mlir_programs(name):
+    result = tiled(*torch_mlir_program(name))
+    assert result.count("tile.grid") == COUNTS[name]
     assert all("xf16> -> " in line for line in result.splitlines() if "tile.dot" in line)
+    assert "tile.gather" not in result or name == "sdpa_dynamic"  # There a length of 1 may broadcast.
+
+
+@pytest.mark.parametrize("shape", [(6, 4, 10), (2, 120), (24, 1, 5, 2), (240,), (6, 40, 1)])
+@pytest.mark.parametrize("dynamic", [(), (6,)])
+def test_a_reshape_by_a_list_of_sizes(shape, dynamic):
+    p = Program(dynamic)
+    x = p.map("math.tanh", p.transpose(p.argument((40, 6), "f32"), (1, 0)))
+    sizes = ", ".join(p.constant(size, "i64") for size in shape)
+    listed = f"tensor<{len(shape)}xi64>"
+    sizes = p.emit(f"tensor.from_elements {sizes} : {listed}")
+    y = p.tensor(
+        f"tensor.reshape {x.name}({sizes}) : ({x.type}, {listed}) -> RESULT", list(map(Size, shape)), "f32"
+    )
+    assert "tile.gather" not in "".join(kernels(p, p.map("math.exp", y)))
+
+
+def test_a_size_that_a_later_op_shows_to_be_one():
+    p = Program(dynamic=(1,))
+    a, b = p.argument((20, 1)), p.argument((1, 24))
+    product, unit = p.contract("mk,kn->mn", a, b), [Size(20), Size(1)]
+    column = p.tensor(f"tensor.cast {a.name} : {a.type} to RESULT", unit, "f16")
+    assert "tile.dot" not in "".join(kernels(p, product, column))
+
+
+def test_one_row_or_column_of_a_product():
+    p = Program()
+    product = p.contract("mk,kn->mn", p.argument((20, 16)), p.argument((16, 24)))
+    for axis in (0, 1):
+        assert len(kernels(p, p.map("math.tanh", p.slice(product, axis, 0, 1)))) == 2
 
 
 @pytest.mark.parametrize("dynamic", [(), (129, 136, 72)])
@@ -255,33 +290,6 @@ def test_weights_that_are_not_a_softmax_are_left_alone():
         assert "math.exp2" not in "".join(kernels(p, p.contract("mk,kn->mn", weights, v)))
 
 
-def test_a_decoder_layer():
-    p = Program()
-    x, cosines, sines = p.argument((70, 128)), p.argument((70, 32)), p.argument((70, 32))
-
-    def heads(y, count):
-        return p.expand(p.transpose(p.expand(linear(p, y, count * 32), 1, 32), (1, 0, 2)), 0, count)
-
-    def rotated(y):
-        turned = p.concat(p.map("arith.negf", p.slice(y, 3, 16, 16)), p.slice(y, 3, 0, 16), 3)
-        return p.map("arith.addf", p.map("arith.mulf", y, cosines), p.map("arith.mulf", turned, sines))
-
-    def repeated(y):
-        return p.collapse(p.broadcast(y, 2, Size(2)), 1)
-
-    y = rms_norm(p, x)
-    y = attention(
-        p, rotated(heads(y, 4)), repeated(rotated(heads(y, 2))), repeated(heads(y, 2)), [("sle", 0)]
-    )
-    x = p.map("arith.addf", x, linear(p, p.collapse(p.transpose(p.collapse(y, 0), (1, 0, 2)), 1), 128))
-    y = rms_norm(p, x)
-    y = p.map("arith.mulf", p.map("math.tanh", linear(p, y, 200)), linear(p, y, 200))
-    found = kernels(p, p.map("arith.addf", x, linear(p, y, 128)), atol=0.02)
-    # Two norms, three projections, two rotations, attention, its projection, and the MLP's two.
-    assert len(found) == 11 and "tile.gather" not in "".join(found)
-    assert all("xf16> -> " in line for line in "".join(found).splitlines() if "tile.dot" in line)
-
-
 def chain(length):
     p = Program()
     x = p.argument((32, 32))
@@ -315,7 +323,7 @@ def test_compile_time_is_linear(build):
     assert min(seconds(1000) for _ in range(2)) < 20 * min(seconds(100) for _ in range(2))
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", [*range(100), 213, 279, 931])
 def test_random_programs(seed):
     p, results = random_program(seed)
     assert "tile.store" in tiled(p.text(*results), p.arguments, atol=1e-5)

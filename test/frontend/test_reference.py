@@ -2,18 +2,16 @@
 
 import math
 import time
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from programs import Program
+from programs import INPUTS, Program
 
 import mlsysc
 from mlsysc.compiler.reference import evaluate
 
-INPUTS = Path(__file__).resolve().parent.parent / "inputs"
 erf = np.vectorize(math.erf)
 
 
