@@ -1,5 +1,6 @@
 """How far a correct kernel may be from the float64 result."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -34,13 +35,15 @@ class Precision:
 
     def noise(self, outputs: Sequence[str], inputs: Sequence[str]) -> float:
         """The error that may reach an output before its last rounding, relative to its largest value."""
-        inner = set(self.roundings - Counter(outputs))
+        inner = self.roundings - Counter(outputs)
         if self.weighs:  # A softmax's weights may be rounded like what they weigh.
-            inner |= {type for type in inputs if type in FLOATS and not type.startswith("f8")}
+            inner.update({type for type in inputs if type in FLOATS and not type.startswith("f8")})
         noise = spacing("f32") * (F32_STEPS + min(self.longest_sum / TERMS_PER_STEP, MAX_SUM_STEPS))
         if self.factors and any(type.startswith("f8") for type in (*self.factors, *inputs)):
             noise += FP8_SUM_NOISE
-        return noise + max(map(spacing, inner), default=0.0)
+        # Each rounding is off by up to half a step, and independent errors add up as squares do.
+        steps = (spacing(type) * max(1.0, math.sqrt(count) / 2) for type, count in inner.items())
+        return noise + max(steps, default=0.0)
 
 
 @dataclass(frozen=True)

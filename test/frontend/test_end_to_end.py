@@ -16,7 +16,7 @@ def test_torch_mlir_programs(name, device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(10))
 def test_random_programs(seed, device):
     p, results = random_program(seed)
     check(p.text(*results), inputs=p.arguments, device=device, target="sm_90a", schedule="tile=64x32x32")

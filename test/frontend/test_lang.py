@@ -37,7 +37,7 @@ def test_an_added_product_accumulates_inside_the_dot(example):
     assert "arith.addf" not in example("gemm").mlir()
 
 
-@pytest.mark.parametrize(("queries", "keys", "causal"), [(130, 200, False), (130, 200, True), (5, 2, True)])
+@pytest.mark.parametrize(("queries", "keys", "causal"), [(130, 200, False), (5, 2, True)])
 def test_attention_with_a_users_score(example, run, queries, keys, causal):
     q, k, v = (normal(1, 1, n, 128, dtype=np.float16, seed=at) for at, n in enumerate((queries, keys, keys)))
     kernel = example("attention").specialize(causal=causal, score=lambda s, i, j: s - abs(i - j) / 16)

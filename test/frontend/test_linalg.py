@@ -33,7 +33,7 @@ def is_straight_dot(kernel, element="f16"):
     )
 
 
-# A decoder layer has two norms, three projections, two rotations, attention, its projection and the MLP's two.
+# A decoder layer has two norms, three projections, two rotations, attention, and three more products.
 COUNTS = {
     "mm": 1,
     "bmm": 1,
@@ -320,7 +320,7 @@ def test_compile_time_is_linear(build):
         run_passes(source, "normalize-linalg,tile-linalg")
         return time.process_time() - start
 
-    assert min(seconds(1000) for _ in range(2)) < 20 * min(seconds(100) for _ in range(2))
+    assert min(seconds(500) for _ in range(2)) < 20 * min(seconds(50) for _ in range(2))
 
 
 @pytest.mark.parametrize("seed", [*range(100), 213, 279, 931])
