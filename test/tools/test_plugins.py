@@ -2,6 +2,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 
 import pytest
@@ -157,3 +158,10 @@ def test_an_installed_plugin_needs_no_flag(samples, tmp_path):
     assert "edited installed None" in run(f"--load={tmp_path}/work/say.py").stdout
     (tmp_path / "say.py").write_text("import absent")
     assert re.search("the plugin say failed to import.*pip uninstall say", run().stderr, re.DOTALL)
+
+
+def test_lit_runs_in_a_folder_with_a_space(examples, tmp_path):
+    pytest.importorskip("lit")
+    folder = shutil.copytree(examples / "plugin", tmp_path / "my plugin")
+    done = subprocess.run(["lit", "-v", folder / "test"], capture_output=True, text=True)
+    assert "Passed: 1" in done.stdout, done.stdout + done.stderr

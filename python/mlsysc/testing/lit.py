@@ -7,6 +7,7 @@ configure(config, __file__)
 
 import atexit
 import os
+import shlex
 import shutil
 import sys
 import sysconfig
@@ -57,7 +58,10 @@ def configure(config: Any, file: str, name: str | None = None) -> None:
     config.test_source_root = str(root)
     config.test_exec_root = scratch
     config.available_features |= features()
-    config.substitutions.append(("%python", sys.executable))
+    config.substitutions.append(("%python", shlex.quote(sys.executable)))
+    if any(shlex.quote(path) != path for path in (str(root), scratch)):
+        # lit leaves a path with spaces unquoted.
+        config.substitutions += [(rf"%{letter}\b", f'"%{letter}"') for letter in "sSpt"]
     config.environment.update({key: os.environ[key] for key in _PASSED_ON if key in os.environ})
     config.environment["MLSYSC_CACHE_DIR"] = os.path.join(scratch, "cache")
     config.environment["TMPDIR"] = scratch
