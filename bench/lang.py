@@ -10,54 +10,90 @@ import argparse
 import json
 import runpy
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from gemm import machine
 
 import mlsysc
-from mlsysc.runtime import Program, present_target, timing
+from mlsysc.runtime import present_target, timing
 from mlsysc.runtime.cuda.driver import why_no_gpu
-from mlsysc.runtime.workload import Workload, torch_mismatch
+from mlsysc.runtime.workload import Workload, as_torch
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 ROWS, COLUMNS = 16384, 8192
 GEMM_SIZE = 4096
 EPSILON = 1e-5
+STEPS = 2
+"""An element may be off by this many steps of its type, at its size plus the typical size in its row."""
+HEADER = "kernel             us    GB/s  peer us  ratio noise  peer"
+LINE = "{name:12}{microseconds:9.1f}{gigabytes_per_second:8.0f}{peer_microseconds:9.1f}{ratio:7.3f}"
 
 
-def compiled(name: str) -> Program:
-    return mlsysc.compile(runpy.run_path(str(EXAMPLES / "lang" / f"{name}.py"))[name])
+@dataclass(frozen=True)
+class Case:
+    """`peer` is a file to compile, or a function of the arguments and the output."""
+
+    name: str
+    source: Any
+    arguments: Sequence[Any]
+    reference: Any
+    peer_name: str
+    peer: Path | Callable[..., Any]
 
 
-def measure(
-    name: str,
-    arguments: Sequence[Any],
-    reference: Any,
-    peer: str,
-    contender: Callable[[Workload], timing.Contender],
-    seconds: float,
-) -> dict[str, Any]:
-    program = compiled(name)
-    workload = Workload(program, arguments)
-    if mismatch := torch_mismatch(workload.run(program)[0], reference):
-        sys.exit(f"error: {name} is wrong: {mismatch}")
-    contenders = {peer: contender(workload), name: workload.contender(program)}
-    comparison = timing.compare(contenders, peer=peer, seconds=seconds)
+def normal(*shape: int, dtype: Any = None) -> Any:
+    import torch
+
+    return torch.randn(shape, dtype=dtype or torch.bfloat16, device="cuda")
+
+
+def cases() -> Iterator[Case]:
+    import torch
+
+    def example(name: str, *rest: Any) -> Case:
+        return Case(name, runpy.run_path(str(EXAMPLES / "lang" / f"{name}.py"))[name], *rest)
+
+    copy = "device copy", lambda source, *rest: rest[-1].copy_(source)
+    x, gain = normal(ROWS, COLUMNS), normal(COLUMNS)
+    yield example("softmax", [x], x.double().softmax(1), *copy)
+    normalised = torch.nn.functional.rms_norm(x.double(), (COLUMNS,), gain.double(), EPSILON)
+    yield example("rms_norm", [x, gain, EPSILON], normalised, *copy)
+    a, b = normal(GEMM_SIZE, GEMM_SIZE), normal(GEMM_SIZE, GEMM_SIZE)
+    yield example("gemm", [a, b], a.double() @ b.double().T, "matmul.mlir", EXAMPLES / "matmul.mlir")
+
+
+def measure(case: Case, seconds: float) -> dict[str, Any]:
+    import torch
+
+    program = mlsysc.compile(case.source)
+    workload, expected = Workload(program, case.arguments), case.reference
+    result = as_torch(workload.run(program)[0])
+    size = expected.abs() + expected.square().mean(-1, keepdim=True).sqrt()
+    if wrong := int((~((result - expected).abs() <= STEPS * torch.finfo(result.dtype).eps * size)).sum()):
+        sys.exit(f"error: {wrong} of the {result.numel()} elements of {case.name} are wrong")
+    if isinstance(case.peer, Path):
+        peer = workload.contender(mlsysc.compile(case.peer))
+    else:
+        peer = workload.torch_contender(case.peer)
+    comparison = timing.compare(
+        {"peer": peer, "ours": workload.contender(program)}, peer="peer", seconds=seconds
+    )
     return {
-        "name": name,
-        "microseconds": 1e6 * comparison.seconds[name],
-        "gigabytes_per_second": workload.bytes_per_call / comparison.seconds[name] / 1e9,
-        "peer": peer,
-        "peer_microseconds": 1e6 * comparison.seconds[peer],
-        "ratio": comparison.ratio(name),
+        "name": case.name,
+        "microseconds": 1e6 * comparison.seconds["ours"],
+        "gigabytes_per_second": workload.bytes_per_call / comparison.seconds["ours"] / 1e9,
+        "peer": case.peer_name,
+        "peer_microseconds": 1e6 * comparison.seconds["peer"],
+        "ratio": comparison.ratio("ours"),
         "noise": comparison.noise,
     }
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def run(make_cases: Callable[[], Iterator[Case]], description: str) -> int:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seconds", type=float, default=1.0, help="GPU time for each kernel")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     options = parser.parse_args()
@@ -65,33 +101,16 @@ def main() -> int:
         sys.exit(f"error: this benchmark needs a GPU: {why_no_gpu()}")
     import torch
 
-    def random(*shape: int) -> Any:
-        return torch.randn(shape, dtype=torch.bfloat16, device="cuda")
-
-    def copy(workload: Workload) -> timing.Contender:
-        return workload.torch_contender(lambda source, *rest: rest[-1].copy_(source))
-
-    def from_linalg(workload: Workload) -> timing.Contender:
-        return workload.contender(mlsysc.compile(EXAMPLES / "matmul.mlir"))
-
     torch.manual_seed(0)
-    x, gain, a, b = random(ROWS, COLUMNS), random(COLUMNS), *(random(GEMM_SIZE, GEMM_SIZE) for _ in range(2))
-    normalised = torch.nn.functional.rms_norm(x.double(), (COLUMNS,), gain.double(), EPSILON)
-    cases: list[tuple[Any, ...]] = [
-        ("softmax", [x], x.double().softmax(1), "device copy", copy),
-        ("rms_norm", [x, gain, EPSILON], normalised, "device copy", copy),
-        ("gemm", [a, b], a.double() @ b.double().T, "matmul.mlir", from_linalg),
-    ]
-    print(machine()["gpu"], "kernel          us    GB/s  peer us  ratio noise  peer", sep="\n")
-    line = "{name:9}{microseconds:9.1f}{gigabytes_per_second:8.0f}{peer_microseconds:9.1f}{ratio:7.3f}"
+    print(machine()["gpu"], HEADER, sep="\n")
     rows = []
-    for name, arguments, reference, peer, contender in cases:
-        rows.append(measure(name, arguments, reference, peer, contender, options.seconds))
-        print((line + "{noise:6.1%}  {peer}").format(**rows[-1]), flush=True)
+    for case in make_cases():
+        rows.append(measure(case, options.seconds))
+        print((LINE + "{noise:6.1%}  {peer}").format(**rows[-1]), flush=True)
     if options.json:
         options.json.write_text(json.dumps({**machine(), "rows": rows}, indent=1) + "\n")
     return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run(cases, __doc__))
