@@ -53,7 +53,6 @@ def launch(
     check: bool = True,
     strict: bool = False,
     progress: Callable[[float], None] | bool | None = None,
-    flops: int = 0,
     roles: Sequence[Mapping[str, Any]] | None = None,
     shared: Sequence[Mapping[str, Any]] | None = None,
     names: Sequence[str] | None = None,
@@ -91,9 +90,9 @@ def launch(
     if names and (not isinstance(names, tuple | list) or len(names) != len(args)):
         raise launch_error(f"names must be a list with a name for each of the {len(args)} arguments")
 
-    reporter = Progress(progress, entry.name, integer(flops, "flops", 0))
     with np.errstate(all="ignore"):  # A GPU overflows and divides by zero in silence.
         binding = Binding(program, args, names or (), config.check)
+        reporter = Progress(progress, entry.name, binding.unwritten_bytes)
         machine = Machine(program, config, binding.parameters, binding.regions)
         try:
             counters = machine.run(reporter.update)

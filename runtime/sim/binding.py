@@ -72,6 +72,8 @@ class Binding:
             )
         names = names or [f"argument {index}" for index in range(len(args))]
         mapped = [_array_of(arg, str(name)) for arg, name in zip(args, names, strict=True)]
+        unwritten = {member.unwritten for member in mapped if member and member.unwritten}
+        self.unwritten_bytes = sum(x._defined.size - int(np.count_nonzero(x._defined)) for x in unwritten)
         self._map([member for member in mapped if member])
 
         data = np.zeros(round_up(program.parameter_bytes, MAX_ACCESS_BYTES), np.uint8)
@@ -179,7 +181,7 @@ def _pack(parameter: Variable, arg: Any, member: _Mapped | None, what: str) -> b
         isinstance(arg, np.generic)
         and arg.dtype.kind in "fV"
         and arg.itemsize == parameter.size
-        and type.kind in "fb"
+        and (type.kind in "fb" or arg.itemsize == 1)
     ):
         return arg.tobytes()
     if member or arg is None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from .hazards import Violation
+from .lanes import LaneHistory
 from .memory import Region
 from .program import Op, Signal
 from .races import Access, Clock
@@ -83,6 +84,7 @@ class Warp:
         self.clock: Clock = {self.agent: 1}
         self.last_wait: object = None
         self.recent_waits: deque[Access] = deque(maxlen=_RECENT_WAITS)
+        self.unmet: LaneHistory | None = None  # None when its lanes have just met.
         self.units: dict[type, Any] = {}
 
         self.dtypes = machine.program.dtypes
@@ -180,6 +182,13 @@ class Warp:
             completion=completion,
         )
 
+    def check_lanes(self, region: Region, offsets: Array, size: int, lanes: int, access: Access) -> None:
+        if access.strong:
+            self.unmet = None
+        elif region.space == "shared" and region.shadow:
+            self.unmet = self.unmet or LaneHistory()
+            self.unmet.record(region, offsets, size, lanes, access)
+
     # Execution.
 
     def run(self, budget: int) -> bool:
@@ -218,6 +227,7 @@ class Warp:
             self.op = ops[path.pc]
             party = [other for other in paths if self.op.meets and ops[other.pc].meets == self.op.meets]
             if party and not path.missing & self.live & ~sum(other.lanes for other in party):
+                self.unmet = None
                 wait = self.op.run(self, path.lanes)
                 for other in party:
                     other.pc, other.missing = other.pc + 1, 0
@@ -237,13 +247,13 @@ class Warp:
                 flags = regs[op.guard]
                 holds = lanes_of(flags if type(flags) is np.ndarray else self.get(op.guard, PRED.dtype))
                 lanes &= ~holds if op.negated else holds
-            if op.members is not None and lanes and lanes != self.live:
-                members = self.get(op.members, U32.dtype).item(first_lane(lanes))
-                if missing := members & self.live & ~lanes:
+            if op.members is not None and lanes:
+                if missing := self._missing(op.members, lanes):
                     path.pc = pc
                     self._split(path, lanes)
                     path.missing = missing
                     return step
+                self.unmet = None
             outcome = None
             if lanes:
                 executed[pc] += 1
@@ -261,6 +271,10 @@ class Warp:
                 break
         path.pc = pc
         return step
+
+    def _missing(self, members: int, lanes: int) -> int:
+        absent = self.live & ~lanes
+        return absent and absent & self.get(members, U32.dtype).item(first_lane(lanes))
 
     def _split(self, path: Path, lanes: int) -> None:
         """Send the lanes whose guard was false on to the next instruction."""

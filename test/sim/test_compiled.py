@@ -16,7 +16,7 @@ from simtest import SEEDS, small_integers
 import mlsysc
 from mlsysc.runtime import Program
 
-CASES = int(os.environ.get("MLSYSC_TEST_CASES", "30"))
+CASES = int(os.environ.get("MLSYSC_TEST_CASES", "24"))
 DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32}
 
 

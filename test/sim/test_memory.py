@@ -104,7 +104,7 @@ def test_unwritten_arrays_remember_across_launches():
 
 
 HALF_WRITTEN = """mad.lo.u32 %r9, %t, 4, %s; setp.lt.u32 %p0, %t, 16;
-@%p0 st.shared.u32 [%r9], 1; ld.shared.u32 %r1, [%r9];"""
+@%p0 st.shared.u32 [%r9], 1; bar.warp.sync -1; ld.shared.u32 %r1, [%r9];"""
 
 
 def run_on_poison(body, **options):
@@ -123,7 +123,7 @@ def run_on_poison(body, **options):
         "mov.b32 %r0, %r1; @!%p0 ld.shared.u32 %r0, [%s];",
         "shfl.sync.idx.b32 %r0, %r1, 3, 31, -1;",
         "mov.b16 %h0, 1; mov.b32 %r2, {%h0, %h1}; mov.b32 {%h2, %h3}, %r2; cvt.u32.u16 %r0, %h2;",
-        "st.shared.u32 [%r9+128], %r1; ld.shared.u32 %r0, [%s+128];",
+        "st.shared.u32 [%r9+128], %r1; bar.warp.sync -1; ld.shared.u32 %r0, [%s+128];",
     ],
 )
 def test_poison_that_is_discarded_is_not_reported(body):

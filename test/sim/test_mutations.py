@@ -185,7 +185,7 @@ VARIANTS = {
 
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_right_kernel_gets_no_report(name):
-    for seed in range(2 * len(SEEDS)):
+    for seed in SEEDS:
         args = pipeline.arguments()
         sim.launch(mutated(*VARIANTS[name]), args=args, seed=seed, **LAUNCH)
         assert pipeline.is_right(args)

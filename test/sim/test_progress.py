@@ -15,11 +15,11 @@ def test_a_listener_hears_the_fraction_rise_to_one():
     assert len(heard) > 3 and heard == sorted(set(heard)) and heard[-1] == 1
 
 
-def test_known_flops_give_progress_within_a_cluster():
-    heard = []
-    flops = 2 * 256 * 128 * 192
-    sim.launch(pipeline.PTX, args=pipeline.arguments(), progress=heard.append, flops=flops, **pipeline.SHAPE)
-    assert 0 < heard[0] < 0.5
+def test_written_results_give_progress_within_a_persistent_cluster():
+    heard, (a, b, c) = [], pipeline.arguments()
+    args = [a, b, sim.TensorMap(sim.Unwritten(c.array), c.box, c.swizzle)]
+    sim.launch(pipeline.PTX, args=args, progress=heard.append, **pipeline.SHAPE)
+    assert 0 < heard[0] <= 0.5 and heard[-1] == 1
 
 
 def test_a_short_run_is_silent(capsys):

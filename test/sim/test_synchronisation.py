@@ -51,6 +51,35 @@ def test_a_shuffle_that_some_of_its_lanes_never_reach():
     assert "shfl.sync.idx.b32 for lanes 8-31" in hazard("deadlock", kernel(body, ""), block=32)
 
 
+NEIGHBOURS = f"""mad.lo.u32 %r1, %t, 4, %s; xor.b32 %r2, %r1, 4;
+st.shared.u32 [%r1], %t; ld.shared.u32 %r3, [%r1];
+bar.warp.sync -1; /* written */ ld.shared.u32 %r0, [%r2]; bar.warp.sync -1; /* read */
+st.shared.u32 [%r1], 0; {store_words(0, 1)}"""
+
+
+def test_lanes_exchange_values_through_shared_memory():
+    assert words(kernel(f"st.shared.u32 [%s], 5; ld.shared.u32 %r0, [%s]; {store_words(0, 1)}")) == [5] * 32
+    assert words(kernel(NEIGHBOURS)) == [lane ^ 1 for lane in range(32)]
+
+
+@pytest.mark.parametrize("which", ["written", "read"])
+def test_lanes_that_do_not_meet_race(which):
+    ptx = kernel(mutated(f"bar.warp.sync -1; /* {which}", "/*", text=NEIGHBOURS))
+    assert "another of its lanes" in hazard(
+        "race", ptx, block=32, shared_bytes=128, args=[np.zeros(32, np.int32)]
+    )
+
+
+def test_one_lane_stores_by_tma_what_the_others_may_not_have_written():
+    body = """mad.lo.u32 %r1, %t, 4, %s; st.shared.u32 [%r1], %t; fence.proxy.async; setp.eq.u32 %p0, %t, 0;
+    @%p0 cp.async.bulk.global.shared::cta.bulk_group [%out], [%s], 128;
+    cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
+    assert words(kernel(body.replace("setp", "bar.warp.sync -1; setp"))) == list(range(32))
+    assert "lane 1 writes" in hazard(
+        "race", kernel(body), block=32, shared_bytes=128, args=[np.zeros(32, np.int32)]
+    )
+
+
 def test_an_indexed_branch():
     body = f"""rem.u32 %r1, %t, 2; table: .branchtargets even, odd; brx.idx %r1, table;
     odd: mov.u32 %r0, 5; bra done; even: mov.u32 %r0, 4; done: {store_words(0, 1)}"""

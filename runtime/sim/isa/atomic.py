@@ -59,6 +59,7 @@ def atomic(d: Decoder) -> Run:
     size = count * type.size
 
     def run(warp: Warp, lanes: int) -> Wait | None:
+        warp.unmet = None
         gathered = [from_registers(warp, slots, type.size, lanes) for slots in sources]
         old, wait = np.empty_like(gathered[0][0]), None
         for region, offsets, which in scatter(warp, space, address(warp, lanes), lanes, size, True):

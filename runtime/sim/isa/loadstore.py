@@ -49,6 +49,8 @@ def load(
     for region, offsets, which in scatter(warp, space, addresses, lanes, size, False):
         count_conflicts(warp, region, offsets, lanes, size)
         region.record(warp, offsets, size, access)
+        if offsets.size == addresses.size:
+            warp.check_lanes(region, offsets, size, lanes, access)
         data[which], flags = region.read(offsets, size)
         if flags is not None:
             defined = np.ones_like(data) if defined is None else defined
@@ -86,6 +88,8 @@ def store(
             poison_stored(warp, f"a {what}", region.describe(offset), origin)
         count_conflicts(warp, region, offsets, lanes, size)
         region.record(warp, offsets, size, access, None, partial(_same_bytes, region, offsets, data[which]))
+        if offsets.size == addresses.size:
+            warp.check_lanes(region, offsets, size, lanes, access)
         region.write(offsets, data[which], flags)
         if flags is not None:
             region.poison_origin = origin

@@ -52,6 +52,7 @@ def move_matrices(d: Decoder) -> Run:
     def load_matrices(warp: Warp, lanes: int) -> None:
         require_whole_warp(warp, lanes)
         data, defined, origin, _ = load(warp, space, address(warp, givers), givers, ROW_BYTES, "ldmatrix")
+        warp.unmet = None  # The lanes read together, whichever gave an address.
         flags = None if defined is None else _rows_to_lanes(defined, transposed)
         to_registers(warp, slots, _rows_to_lanes(data, transposed).view(np.uint32), lanes, flags, origin)
 
@@ -69,6 +70,7 @@ def move_matrices(d: Decoder) -> Run:
             flags,
             origin,
         )
+        warp.unmet = None
 
     return load_matrices if loads else store_matrices
 

@@ -213,6 +213,7 @@ class Mbarrier:
                 *last_waits([warp.access("wait")]),
             )
         join(warp.clock, self.finished)
+        warp.unmet = None
         warp.last_wait = _Passed(self.name, parity, self.phase - 1, warp.op.place)
         if self.check:
             self.waits[warp.agent] = warp.access("wait")

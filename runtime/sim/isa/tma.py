@@ -208,6 +208,7 @@ def _store(d: Decoder, tiled: bool, hints: int) -> Run:
         write = replace(read, ends=[], writes=True, strong=bool(operation), swizzle=None)
         write.completion += ", without .read"
         region.record(warp, chunks, CHUNK, read)
+        warp.check_lanes(region, chunks, CHUNK, lane, read)
         warp.cta.visit(read)
         try:
             span.record(warp, write)
