@@ -36,7 +36,7 @@ class LaneHistory:
             overlaps = (gap < other_size) & (gap > -size)
             same_lane = lane_indices(lanes)[:, None] == lane_indices(other_lanes)
             conflicts = overlaps & ~same_lane
-            if not access.writes:  # Lanes may all store one value, and each read its own.
+            if not access.writes and size == other_size:  # Lanes may all store one value, and read it back.
                 conflicts[(overlaps & same_lane).any(1)] = False
             if conflicts.any():
                 mine, theirs = divmod(int(conflicts.argmax()), others.size)
