@@ -15,6 +15,7 @@ COMMANDS = {
     "run": "run a program on a GPU or the simulator, and check its results",
     "bench": "time a program on a GPU, beside cuBLAS",
     "explain": "write a page that shows what each pass did",
+    "profile": "trace each role's work and waits, for Perfetto",
     "bisect": "find the pass that breaks a program",
     "export": "write a program for use from C",
     "doctor": "check the installation",
