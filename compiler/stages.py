@@ -46,7 +46,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
         Step("assign-layouts"),
         Step("lower-conversions"),
         Step("stage-epilogue", optional=True),
-        Step("lazy-rescale", optional=True),
+        Step("skip-identities", optional=True),
         Step("polynomial-exp2", optional=True),
         Step("longest-first", optional=True),
         Step("allocate-shared"),

@@ -118,7 +118,7 @@ for _key in (
     ("overlap", switch, True, "Run one iteration's last MMA under the next iteration's vector work."),
     ("split_masks", switch, True, "Compute a mask only in the iterations where it can hide something."),
     ("longest_first", switch, True, "Start the work items with the longest loops first."),
-    ("lazy_rescale", switch, False, "Skip multiplying an accumulator where all of a warp's factors are 1."),
+    ("lazy_rescale", switch, False, "In `ops.attention`, rescale only when a row's maximum has grown by 2^8."),
     (
         "polynomial_exp2",
         integer(0, 100),

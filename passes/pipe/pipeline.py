@@ -17,7 +17,9 @@ from mlir.dialects import scf
 from mlsysc.dialects import pipe
 from mlsysc.dialects.schedule import record
 from mlsysc.passes.analysis.rings import Fill, fills_in, set_depth
-from mlsysc.passes.kit import Op, erase_dead_ops, parent, register_pass, schedule_of, users, walk
+from mlsysc.passes.analysis.shared_map import place_rings
+from mlsysc.passes.heuristic.choose_schedule import RESERVED_BYTES, STAGING_BYTES
+from mlsysc.passes.kit import Op, erase_dead_ops, parent, register_pass, schedule_of, target_of, users, walk
 from mlsysc.passes.pipe.carry_tokens import carry_tokens
 from mlsysc.passes.pipe.expand import expand
 from mlsysc.passes.pipe.plan import Plan, has_plan, plan_loop
@@ -48,6 +50,8 @@ class Pipeline:
                         plan_loop(loop, fills, depth, schedule).attach()
                 if self.expand and (plan := Plan.take(loop)):
                     expand(loop, plan)
+            if schedule.warp_specialize and schedule.persistent and depth > 1:
+                _prefetch_next_item(kernel)
             erase_dead_ops(kernel)
 
 
@@ -60,3 +64,17 @@ def _single_slot_fills(loop: Op) -> list[Fill]:
         and [parent(op) for op in users(fill.acquire.ring)] == [loop] * 4
         and fill.is_independent()
     ]
+
+
+def _prefetch_next_item(kernel: Op) -> None:
+    """A second slot for what a work item copies once lets the producer go on into the next item, if it fits."""
+    for fill in fills_in(kernel):
+        ring = fill.acquire.ring
+        if (
+            isinstance(parent(fill.acquire), pipe.WorkOp)
+            and pipe.RingType.of(ring).depth == 1
+            and fill.is_independent()
+        ):
+            set_depth(ring, 2)
+            if place_rings(kernel).size > target_of(kernel).shared_bytes - STAGING_BYTES - RESERVED_BYTES:
+                set_depth(ring, 1)

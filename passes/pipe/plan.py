@@ -34,6 +34,8 @@ from mlsysc.passes.kit import (
 
 STAGE, ORDER, ROLE = "pipe.stage", "pipe.order", "pipe.role"
 PRODUCER = "producer"
+OVERLAPPED = "pipe.overlapped"
+"""Marks the wait for an MMA that the vector work before the wait is meant to hide."""
 
 
 @dataclass
@@ -158,11 +160,19 @@ def _overlap_last_mma(plan: Plan, loop: Op, fills: list[Fill]) -> None:
         or any(walk(op, *WRITES, pipe.MmaOp) or isinstance(op, WRITES) for op in plan.order)
     ):
         return
+    import os
+
+    if os.environ.get("X_RESCALE"):
+        moved = set(_after(loop, [op for op in trailing if op != producer(mmas[-1].a)])) & trailing
+        late |= moved
+        trailing -= moved
     behind = [op for op in plan.order if op in late]
     first_wait, issued = waits[0], behind.index(mmas[-1]) + 1
     ending = [op for op in plan.order if op in trailing]
     plan.order = early[:first_wait] + behind[:issued] + early[first_wait:] + behind[issued:] + ending
     plan.stages |= dict.fromkeys(late, 1)
+    for wait in users(mmas[-1].result):
+        wait.attributes[OVERLAPPED] = ir.UnitAttr.get()
 
 
 def _after(loop: Op, ops: list[Op]) -> list[Op]:

@@ -38,6 +38,8 @@ from mlsysc.passes.kit import (
     Op,
     V,
     ValueMap,
+    ancestor_in,
+    ancestors,
     before,
     clone,
     constant,
@@ -67,21 +69,49 @@ class StageEpilogue:
             if not target_of(kernel).tma or schedule_of(kernel).get("epilogue", "tma") != "tma":
                 continue
             host = Host(kernel)
-            for store in walk(kernel, tile.StoreOp):
-                if _may_be_asynchronous(kernel, host, store):
-                    _stage(kernel, store)
+            stores = [store for store in walk(kernel, tile.StoreOp) if _may_be_asynchronous(host, store)]
+            roles = list(dict.fromkeys(map(role_of, stores)))
+            for position, role in enumerate(roles):
+                stager = _Stager(kernel, sharers=len(roles) - position)
+                for store in [store for store in walk(role, tile.StoreOp) if store in stores]:
+                    stager.stage(store)
             erase_dead_ops(kernel)
             record(kernel, epilogue="tma" if walk(kernel, pipe.StoreAsyncOp) else "direct")
 
 
-def _may_be_asynchronous(kernel: Op, host: Host, store: Op) -> bool:
-    """Nothing orders a TMA store with later accesses, so it must be the kernel's only access to its buffer."""
+def _may_be_asynchronous(host: Host, store: Op) -> bool:
+    """Nothing orders a TMA store with the work item's other accesses, so none may touch the same elements."""
     if not is_tile(store.value) or store.value.type.rank < 2 or store.bounds or enclosing(store, scf.ForOp):
         return False
-    others = [op for op in walk(kernel, *READS, *WRITES) if op != store]
-    if any(buffer_of(op) == buffer_of(store) or ORDERED in op.attributes for op in others):
-        return False
+    for op in walk(role_of(store), *READS, *WRITES):
+        if ORDERED in op.attributes or (
+            op != store and buffer_of(op) == buffer_of(store) and _may_meet(store, op)
+        ):
+            return False
     return may_assume(host, tma_conditions(host, store, store.dest, store.offsets))
+
+
+def _may_meet(store: Op, other: Op) -> bool:
+    for branch in (op for op in ancestors(store) if isinstance(op, scf.IfOp) and op in ancestors(other)):
+        if (ancestor_in(branch.then_block, store) is None) != (ancestor_in(branch.then_block, other) is None):
+            return False
+    if (
+        not isinstance(other, tile.StoreOp)
+        or other.dest != store.dest
+        or other.value.type != store.value.type
+    ):
+        return True
+    places = zip(
+        reversed(store.offsets), reversed(other.offsets), reversed(store.value.type.shape), strict=False
+    )
+    splits = [(*_base_and_shift(mine), *_base_and_shift(theirs), size) for mine, theirs, size in places]
+    return not any(base == same and abs(shift - apart) >= size for base, shift, same, apart, size in splits)
+
+
+def _base_and_shift(offset: ir.Value) -> tuple[ir.Value, int]:
+    addition = producer(offset, arith.AddIOp)
+    shift = None if addition is None else constant_value(addition.rhs)
+    return (offset, 0) if shift is None else (addition.lhs, shift)
 
 
 def _panel_layout(layout: Layout, element_size: int) -> Layout:
@@ -102,17 +132,30 @@ def _rows_of_each_warp(panel: Layout, warps: int) -> int | None:
     )
 
 
-def _stage(kernel: Op, store: Op) -> None:
-    layout, element = layout_of(store.value), store.value.type.element_type
-    panel = _panel_layout(layout, element_bytes(element))
-    buffer = buffer_for(panel.tensor(element))
-    corners = list(itertools.product(*map(range, [0] * len(layout.shape), layout.shape, panel.shape)))
-    room = target_of(kernel).shared_bytes - place_rings(kernel).size - buffer_alignment(buffer)
-    slots = min(room // padded_bytes(buffer), len(corners), MOST_SLOTS)
-    if slots < 1 or not fits_tma(buffer):
-        return
-    ring = declare_ring(store, "staging", [buffer], slots)
-    warp_rows = _rows_of_each_warp(panel, role_of(store).warps.value)
+class _Stager:
+    """Stages the stores of one role, which gets its share of the shared memory that is left."""
+
+    def __init__(self, kernel: Op, sharers: int) -> None:
+        self.kernel, self.sharers = kernel, sharers
+        self.rings: dict[tuple[ir.Type, int | None], ir.Value] = {}
+
+    def stage(self, store: Op) -> None:
+        layout, element = layout_of(store.value), store.value.type.element_type
+        panel = _panel_layout(layout, element_bytes(element))
+        buffer = buffer_for(panel.tensor(element))
+        corners = list(itertools.product(*map(range, [0] * len(layout.shape), layout.shape, panel.shape)))
+        key = buffer, _rows_of_each_warp(panel, role_of(store).warps.value)
+        room = target_of(store).shared_bytes - place_rings(self.kernel).size - buffer_alignment(buffer)
+        slots = min(room // self.sharers // padded_bytes(buffer), len(corners), MOST_SLOTS)
+        if key not in self.rings and slots >= 1 and fits_tma(buffer):
+            self.rings[key] = declare_ring(store, "staging", [buffer], slots)
+        if key in self.rings:
+            _store_by_panels(store, self.rings[key], panel, corners, key[1])
+
+
+def _store_by_panels(
+    store: Op, ring: ir.Value, panel: Layout, corners: list[tuple[int, ...]], warp_rows: int | None
+) -> None:
     with before(store):
         for corner in corners:
             part = _Cutter(store, panel, corner).cut(store.value)

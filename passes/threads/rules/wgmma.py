@@ -1,10 +1,11 @@
 """Hopper's warpgroup MMAs (PTX ISA, "Asynchronous Warpgroup Level Matrix Multiply-Accumulate")."""
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
 from mlir import ir
-from mlir.dialects import llvm, nvvm
+from mlir.dialects import llvm, nvvm, scf
 
 from mlsysc.dialects import pipe
 from mlsysc.dialects.layout import ATOM_ROWS, CHUNK_BYTES
@@ -12,7 +13,8 @@ from mlsysc.dialects.target import WARPGROUP_WARPS
 from mlsysc.passes.analysis.layouts import layout_of
 from mlsysc.passes.analysis.mma import COLUMN_STEP, DEPTH_BYTES, WGMMA_ROWS, ptx_type
 from mlsysc.passes.analysis.rings import buffer_layout
-from mlsysc.passes.kit import Op, V, constant_value, element_bytes, error, int_type, producer, users
+from mlsysc.passes.kit import Op, V, ancestor_in, constant_value, element_bytes, error, int_type, producer, users
+from mlsysc.passes.pipe.plan import OVERLAPPED
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.rules.dot import a_words, accumulator_places
 from mlsysc.passes.threads.team import i32
@@ -144,5 +146,28 @@ class _Instruction:
 def _mma_wait(thread: Thread, op: Op) -> list[Fragment]:
     if op.pending is None:
         raise error(op, "this wait has no count", "run derive-waits first")
+    if OVERLAPPED in op.attributes:
+        _finish_vector_work(thread, op)
     nvvm.wgmma_wait_group_sync_aligned(op.pending.value)
     return [_pinned(thread[op.token]) if users(op.result) else thread[op.token]]
+
+
+def _finish_vector_work(thread: Thread, wait: Op) -> None:
+    """Keep the arithmetic since the previous wait ahead of this one, which is what overlaps it with the MMA.
+
+    LLVM would sink it to its uses, so its results are pinned. ptxas would hoist the wait to the top of its
+    basic block, so the wait gets a block of its own, behind a loop that never repeats.
+    """
+    block = wait.operation.block
+    ops = list(block.operations)
+    work = list(itertools.takewhile(lambda op: not isinstance(op, pipe.MmaWaitOp), reversed(ops[: ops.index(wait)])))
+    for value in (result for op in work for result in op.results if isinstance(result.type, ir.RankedTensorType)):
+        if str(value.type.element_type) == "f32" and any(ancestor_in(block, user) not in work for user in users(value)):
+            pinned = {scalar: ptx.pin(scalar) for scalar in dict.fromkeys(thread[value].flat)}
+            thread.bind([value], [fragment(map(pinned.get, thread[value].flat), thread[value].shape)])
+    spin = scf.WhileOp([], [])
+    with ir.InsertionPoint(spin.regions[0].blocks.append()):
+        scf.condition(ptx.pin(nvvm.read_ptx_sreg_nctaid_z(int_type())) > 1, [])  # Our grids have one dimension.
+    with ir.InsertionPoint(spin.regions[1].blocks.append()):
+        nvvm.nanosleep(i32(1))  # ptxas removes a loop that does nothing.
+        scf.yield_([])

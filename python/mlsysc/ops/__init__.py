@@ -3,6 +3,7 @@
 The names below are public. The modules that they come from are internal.
 """
 
+from mlsysc.ops.attending import attention, paged_attention
 from mlsysc.ops.gemm import grouped_matmul, matmul, scaled_matmul
 
-__all__ = ["grouped_matmul", "matmul", "scaled_matmul"]
+__all__ = ["attention", "grouped_matmul", "matmul", "paged_attention", "scaled_matmul"]

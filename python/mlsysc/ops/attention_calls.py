@@ -1,0 +1,90 @@
+"""From a checked description of an attention to its program. Internal."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+from mlsysc import lang
+from mlsysc.compiler.driver import build
+from mlsysc.compiler.messages import refusal
+from mlsysc.compiler.options import Options
+from mlsysc.compiler.source import Source
+from mlsysc.dialects.schedule import Schedule
+from mlsysc.dialects.target import KIB, Target, find_target
+from mlsysc.ops import attention_kernel, paged_kernel
+from mlsysc.ops.attention_kernel import Form
+from mlsysc.runtime import Program
+
+Job = tuple[Source, Options]
+MOST_PROGRAMS = 256
+_DECODING_CTAS_PER_SM = 4
+_DECODING_BYTES = 48 * KIB
+"""The shared memory of one decoding CTA, so that four fit on an SM of a data-centre card."""
+
+
+def _tile(form: Form, target: Target) -> tuple[int, int]:
+    """Queries and keys in a tile. The scores, their weights and the results must fit in the registers."""
+    if not target.wgmma:
+        return (128, 64) if form.width <= 128 else (64, 32)
+    if form.width > 128:
+        return 128, 64
+    return 128, 128
+
+
+def attention_job(form: Form, target: str, request: str) -> Job:
+    """The key `tile` is queries x keys x head dimension."""
+    asked = Schedule.parse(request)
+    rows, step, width = asked.tile or (*_tile(form, find_target(target)), form.width)
+    if width != form.width or rows % 16 or step % 16:
+        raise refusal(
+            f"attention cannot use tile={rows}x{step}x{width}",
+            f"a tile is queries x keys x {form.width}, with the first two multiples of 16",
+        )
+    array = lang.array(form.dtype, *[None] * (2 if form.ragged else 3), form.width)
+    kernel = attention_kernel.attention.specialize(
+        *(array, array, array, lang.f32, lang.index, *[lang.array(lang.i32, None)] * 2 * form.ragged),
+        form=form,
+        rows=rows,
+        step=step,
+        lazy=asked.lazy_rescale,
+        schedule=str(Schedule(tile=(rows, step, width), stages=asked.get("stages", 2 if width > 96 else 3))),
+    )
+    return Source.of(kernel), Options(target, request)
+
+
+@dataclass(frozen=True)
+class PagedForm:
+    """All that a decoding kernel is specialised on."""
+
+    dtype: str
+    width: int
+    group: int
+    page_size: int
+    index_dtypes: tuple[str, str] = ("i32", "i32")
+    """Of the block table and of the lengths."""
+
+
+def paged_job(form: PagedForm, target: str, request: str) -> Job:
+    """Decoding is bound by memory, so several small CTAs share an SM and each keeps its own copies in flight."""
+    step = 32 if form.page_size % 32 == 0 and form.width <= 128 else 16
+    stages = max(_DECODING_BYTES // (2 * step * form.width * 2), 2)
+    schedule = Schedule(
+        stages=stages, warp_specialize=False, consumers=1, epilogue="direct"
+    ) | Schedule.parse(request)
+    cache = lang.array(form.dtype, None, form.page_size, None, form.width)
+    table, lengths = form.index_dtypes
+    kernel = paged_kernel.paged_attention.specialize(
+        *(lang.array(form.dtype, None, None, form.width), cache, cache),
+        *(lang.array(table, None, None), lang.array(lengths, None), lang.f32),
+        group=form.group,
+        step=step,
+        items=2 * _DECODING_CTAS_PER_SM * find_target(target).sms,
+        schedule=str(schedule),
+    )
+    return Source.of(kernel), Options(target, request)
+
+
+@functools.lru_cache(maxsize=MOST_PROGRAMS)
+def program_for(form: Any, target: str, request: str) -> Program:
+    """Every size but the head dimension is dynamic, so that a new length needs nothing new."""
+    return build(*(paged_job if isinstance(form, PagedForm) else attention_job)(form, target, request))

@@ -1,0 +1,16 @@
+import importlib.util
+
+import pytest
+
+
+@pytest.fixture(params=["sim", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def variants(examples):
+    spec = importlib.util.spec_from_file_location("attention_variants", examples / "attention_variants.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
