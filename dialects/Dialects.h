@@ -35,6 +35,7 @@ inline ArrayRef<int64_t> shapeOf(Type type) {
 
 namespace pipe {
 bool isBuffer(Type type);
+bool isTensorBuffer(Type type);
 }
 } // namespace mlsysc
 

@@ -86,7 +86,15 @@ for _key in (
     ("warp_specialize", switch, False, "Give the copies to a warpgroup of their own."),
     ("consumers", integer(1, 7), 1, "Warpgroups that compute."),
     ("cluster", _extents("2x1", 8), (1, 1), "Neighbouring work items that share their copies by multicast."),
-    ("mma", choice("sync", "wgmma"), "wgmma", "The tensor-core instruction, where a dot's shape allows it."),
+    (
+        "mma",
+        choice("sync", "wgmma", "tcgen05"),
+        "wgmma",
+        "The tensor-core instruction, where a dot's shape allows it.",
+    ),
+    ("pair", switch, False, "The two CTAs of a 2x1 cluster run each tcgen05 MMA together."),
+    ("accumulators", integer(1, 16), 1, "Slots for each accumulator in tensor memory."),
+    ("scheduler", choice("static", "launch_control"), "static", "Deal work items in turn, or as CTAs ask."),
     ("epilogue", choice("direct", "tma"), "direct", "Store from registers, or through shared memory by TMA."),
     (
         "ping_pong",
@@ -118,7 +126,12 @@ for _key in (
     ("overlap", switch, True, "Run one iteration's last MMA under the next iteration's vector work."),
     ("split_masks", switch, True, "Compute a mask only in the iterations where it can hide something."),
     ("longest_first", switch, True, "Start the work items with the longest loops first."),
-    ("lazy_rescale", switch, False, "In `ops.attention`, rescale only when a row's maximum has grown by 2^8."),
+    (
+        "lazy_rescale",
+        switch,
+        False,
+        "In `ops.attention`, rescale only when a row's maximum has grown by 2^8.",
+    ),
     (
         "polynomial_exp2",
         integer(0, 100),

@@ -35,6 +35,10 @@ class Target:
     suspends_on_barrier: bool = False
     """Whether it has `mbarrier.try_wait`."""
     fp8: bool = False
+    tensor_columns: int = 0
+    """The columns of tensor memory, where its MMAs (tcgen05) accumulate there."""
+    launch_control: bool = False
+    """Whether a worker can cancel one that has not been launched, and do its work."""
 
 
 _SINCE_HOPPER = {
@@ -51,7 +55,17 @@ TARGETS = {
         Target("sm_86", 99 * KIB, 82, 80),
         Target("sm_89", 99 * KIB, 128, 84, fp8=True),
         Target("sm_90a", 227 * KIB, 132, 83, clusters=True, wgmma=True, sets_registers=True, **_SINCE_HOPPER),
-        Target("sm_100a", 227 * KIB, 148, 86, clusters=True, sets_registers=True, **_SINCE_HOPPER),
+        Target(
+            "sm_100a",
+            227 * KIB,
+            148,
+            86,
+            clusters=True,
+            sets_registers=True,
+            tensor_columns=512,
+            launch_control=True,
+            **_SINCE_HOPPER,
+        ),
         Target("sm_120", 99 * KIB, 170, 87, **_SINCE_HOPPER),
     )
 }

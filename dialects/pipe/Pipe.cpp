@@ -58,6 +58,15 @@ bool mlsysc::pipe::isBuffer(Type type) {
          buffer.getElementType().isIntOrIndexOrFloat() && isa_and_nonnull<SharedAttr>(buffer.getMemorySpace());
 }
 
+bool mlsysc::pipe::isTensorBuffer(Type type) {
+  constexpr int64_t lanes = 128, cellBits = 32;
+  auto buffer = dyn_cast<MemRefType>(type);
+  return buffer && isa_and_nonnull<TensorAttr>(buffer.getMemorySpace()) && buffer.hasStaticShape() &&
+         buffer.getRank() == 2 && buffer.getNumElements() > 0 && buffer.getElementType().isIntOrFloat() &&
+         llvm::is_contained({8u, 16u, 32u}, buffer.getElementTypeBitWidth()) && buffer.getDimSize(0) % lanes == 0 &&
+         buffer.getDimSize(1) * buffer.getElementTypeBitWidth() % cellBits == 0;
+}
+
 LogicalResult SharedAttr::verify(function_ref<InFlightDiagnostic()> error, int64_t width) {
   if (!llvm::is_contained({0, 16, 32, 64, 128}, width))
     return error() << "a panel is 0, 16, 32, 64 or 128 bytes wide, not " << width;
@@ -69,8 +78,11 @@ LogicalResult RingType::verify(function_ref<InFlightDiagnostic()> error, int64_t
   if (depth < 1)
     return error() << "a ring needs at least one slot";
   for (Type type : buffers) {
+    if (isTensorBuffer(type))
+      continue;
     if (!isBuffer(type))
-      return error() << "a ring holds buffers of static shape in #pipe.shared, not " << type;
+      return error() << "a ring holds buffers of static shape in #pipe.shared, not " << type
+                     << " (or, in #pipe.tensor, matrices of whole words and blocks of 128 rows)";
     auto buffer = cast<MemRefType>(type);
     Type element = buffer.getElementType();
     int64_t bytes = element.isIndex() ? 4 : llvm::divideCeil(element.getIntOrFloatBitWidth(), 8);
@@ -99,8 +111,16 @@ LogicalResult RoleOp::verify() {
   if (auto registers = getRegisters()) {
     if (*registers < 24 || *registers > 256 || *registers % 8)
       return emitOpError("needs a multiple of 8 registers from 24 to 256, not ") << *registers;
-    if (getWarps() % 4)
-      return emitOpError("can set its registers only if its warps are a multiple of 4");
+    // setmaxnreg acts on whole warpgroups.
+    uint64_t warps = 0;
+    for (auto role : (*this)->getParentOfType<KernelOp>().getOps<RoleOp>()) {
+      if (role.getRegisters() == registers)
+        warps += role.getWarps();
+      else if (warps % 4)
+        break;
+    }
+    if (warps % 4)
+      return emitOpError("can set its registers only if its warps are a multiple of 4, with neighbours that ask the same");
   }
   return success();
 }
@@ -128,14 +148,36 @@ LogicalResult StoreAsyncOp::verify() {
   return verifyWindow(*this, getDest().getType(), getBuffer().getType(), getOffsets(), {});
 }
 
-static LogicalResult verifySameElements(Operation *op, ShapedType tile, ShapedType buffer) {
+static LogicalResult verifySameElements(Operation *op, ShapedType tile, ShapedType buffer,
+                                        std::optional<uint64_t> column) {
+  if (isTensorBuffer(buffer)) {
+    if (tile.getRank() != 2 || tile.getDimSize(0) != buffer.getDimSize(0) ||
+        tile.getElementType() != buffer.getElementType() ||
+        int64_t(column.value_or(0)) > buffer.getDimSize(1) - tile.getDimSize(1) ||
+        (!column && tile.getShape() != buffer.getShape()))
+      return op->emitOpError("needs ") << tile << " to be whole columns of " << buffer;
+    return success();
+  }
+  if (column)
+    return op->emitOpError("takes a column only in #pipe.tensor");
   if (tile.getNumElements() != buffer.getNumElements() || tile.getElementType() != buffer.getElementType())
     return op->emitOpError("needs the same elements in ") << tile << " and " << buffer;
   return success();
 }
 
-LogicalResult WriteOp::verify() { return verifySameElements(*this, getValue().getType(), getBuffer().getType()); }
-LogicalResult ReadOp::verify() { return verifySameElements(*this, getType(), getBuffer().getType()); }
+LogicalResult WriteOp::verify() {
+  return verifySameElements(*this, getValue().getType(), getBuffer().getType(), getColumn());
+}
+LogicalResult ReadOp::verify() { return verifySameElements(*this, getType(), getBuffer().getType(), getColumn()); }
+
+static LogicalResult verifyAnswer(Operation *op, MemRefType buffer) {
+  if (buffer.getNumElements() != 4 || !buffer.getElementType().isInteger(32))
+    return op->emitOpError("needs a buffer of four i32, not ") << buffer;
+  return success();
+}
+
+LogicalResult StealOp::verify() { return verifyAnswer(*this, getBuffer().getType()); }
+LogicalResult StolenOp::verify() { return verifyAnswer(*this, getBuffer().getType()); }
 
 LogicalResult SliceOp::verify() {
   auto input = getInput().getType();
@@ -165,4 +207,18 @@ LogicalResult MmaOp::verify() {
     return emitOpError("must give a token for the type of its accumulator");
   return verifyProduct(*this, matrixShape(a, getTransposeA()), a.getElementType(),
                        matrixShape(b, getTransposeB()), b.getElementType(), getType().getTile());
+}
+
+LogicalResult MmaIntoOp::verify() {
+  auto a = getA().getType(), b = getB().getType();
+  if (getTransposeA() && isTensorBuffer(a))
+    return emitOpError("cannot transpose tensor memory");
+  auto left = matrixShape(a, getTransposeA()), right = matrixShape(b, getTransposeB());
+  right[1] *= getPaired() ? 2 : 1;
+  if (getScales().empty())
+    return verifyProduct(*this, left, a.getElementType(), right, b.getElementType(), getAcc().getType());
+  if (getScales().size() != 2 || a.getElementTypeBitWidth() != 8 || b.getElementTypeBitWidth() != 8)
+    return emitOpError("needs scales for both operands, and operands of 8 bits");
+  Type any = Float16Type::get(getContext());
+  return verifyProduct(*this, left, any, right, any, getAcc().getType());
 }

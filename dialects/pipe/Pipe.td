@@ -8,7 +8,7 @@ def Pipe_Dialect : Dialect {
   let cppNamespace = "::mlsysc::pipe";
   let summary = "Roles that hand buffers to each other through rings";
   let description = [{
-    A `pipe.kernel` holds rings and roles. A ring is a queue of slots in shared memory. A producer
+    A `pipe.kernel` holds rings and roles. A ring is a queue of slots in shared or tensor memory. A producer
     acquires the next free slot, fills it and commits it; a consumer waits for the next full slot,
     reads it and releases it. Each of the four ops moves on through the ring by itself, so this level
     has no positions, phases, arrival counts or addresses: `lower-rings` derives them.
@@ -36,6 +36,15 @@ def Pipe_SharedAttr : AttrDef<Pipe_Dialect, "Shared"> {
   let genVerifyDecl = 1;
 }
 
+def Pipe_TensorAttr : AttrDef<Pipe_Dialect, "Tensor"> {
+  let mnemonic = "tensor";
+  let summary = "The memory space of a matrix in tensor memory";
+  let description = [{
+    Its rows come in blocks of 128, one row to a lane, and the blocks lie side by side. Only `pipe.read`,
+    `pipe.write` and `pipe.mma_into` reach it.
+  }];
+}
+
 def Pipe_Engine : I32EnumAttr<"Engine", "what performs a copy", [
     I32EnumAttrCase<"Sync", 0, "sync">, I32EnumAttrCase<"Async", 1, "async">,
     I32EnumAttrCase<"Tma", 2, "tma">]> {
@@ -59,6 +68,10 @@ def Pipe_TokenType : TypeDef<Pipe_Dialect, "Token"> {
 
 def Pipe_Buffer : Type<CPred<"::mlsysc::pipe::isBuffer($_self)">, "buffer in #pipe.shared",
                        "::mlir::MemRefType">;
+def Pipe_TensorBuffer : Type<CPred<"::mlsysc::pipe::isTensorBuffer($_self)">,
+                             "matrix of whole blocks of 128 rows in #pipe.tensor", "::mlir::MemRefType">;
+def Pipe_AnyBuffer : AnyTypeOf<[Pipe_Buffer, Pipe_TensorBuffer], "buffer in #pipe.shared or #pipe.tensor",
+                               "::mlir::MemRefType">;
 
 //===----------------------------------------------------------------------===//
 // Kernels, roles and work
@@ -94,7 +107,8 @@ def Pipe_RoleOp : Pipe_Op<"role", [NoTerminator, SingleBlock, NoRegionArguments,
   let summary = "Code for a group of warps, which run at the same time as the other roles";
   let description = [{
     Roles take the CTA's warps in the order in which they are written. A role's tiles are spread over
-    its warps. `registers` is the number that each of its threads may use.
+    its warps. `registers` is the number that each of its threads may use; roles that share a warpgroup
+    must ask for the same.
 
     ```mlir
     pipe.kernel workers(%i) {
@@ -167,6 +181,51 @@ def Pipe_ItemNumberOp : Pipe_Op<"item_number", [NoMemoryEffect, HasParent<"WorkO
   let assemblyFormat = "attr-dict";
 }
 
+def Pipe_StealOp : Pipe_Op<"steal"> {
+  let summary = "Starts to take over a worker that has not been launched yet";
+  let description = [{
+    The answer fills an acquired buffer of 16 bytes, in every CTA of the cluster. After an answer that
+    nothing is left, there must be no further request. `lower-rings` adds `barrier`, as for a copy.
+
+    ```mlir
+    %answer = pipe.buffer at %i : memref<4xi32, #pipe.shared<0>>
+    pipe.steal to %answer : memref<4xi32, #pipe.shared<0>>
+    ```
+  }];
+  let arguments = (ins Arg<Pipe_Buffer, "", [MemWrite]>:$buffer, Optional<Index>:$barrier);
+  let assemblyFormat = "`to` $buffer (`barrier` $barrier^)? attr-dict `:` type($buffer)";
+  let hasVerifier = 1;
+}
+
+def Pipe_StolenOp : Pipe_Op<"stolen"> {
+  let summary = "The number of the worker that `pipe.steal` took over, or -1";
+  let description = [{
+    ```mlir
+    %answer = pipe.buffer at %i : memref<4xi32, #pipe.shared<0>>
+    %worker = pipe.stolen %answer : memref<4xi32, #pipe.shared<0>>
+    ```
+  }];
+  let arguments = (ins Arg<Pipe_Buffer, "", [MemRead]>:$buffer);
+  let results = (outs Index:$result);
+  let assemblyFormat = "$buffer attr-dict `:` type($buffer)";
+  let hasVerifier = 1;
+}
+
+def Pipe_NextItemOp : Pipe_Op<"next_item", [Ordered, HasParent<"WorkOp">]> {
+  let summary = "Names this worker's next work item, in place of the one that it would be dealt";
+  let description = [{
+    A number that is no item's ends the worker.
+
+    ```mlir
+    pipe.work (%row) in (%i) {
+      pipe.next_item %j
+    }
+    ```
+  }];
+  let arguments = (ins Index:$number);
+  let assemblyFormat = "$number attr-dict";
+}
+
 class Pipe_TurnOp<string mnemonic> : Pipe_Op<mnemonic, [Ordered]> {
   let arguments = (ins OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$warpgroup);
   let assemblyFormat = "(`warpgroup` $warpgroup^)? attr-dict";
@@ -225,7 +284,7 @@ def Pipe_RingOp : Pipe_Op<"ring", [HasParent<"KernelOp">]> {
 
 class Pipe_SlotOp<string mnemonic> : Pipe_Op<mnemonic, [Ordered]> {
   let arguments = (ins Pipe_RingType:$ring);
-  let results = (outs Variadic<Pipe_Buffer>:$buffers);
+  let results = (outs Variadic<Pipe_AnyBuffer>:$buffers);
   let assemblyFormat = [{
     $ring attr-dict `:` qualified(type($ring)) `` custom<SlotTypes>(ref(type($ring)), type($buffers))
   }];
@@ -293,7 +352,7 @@ def Pipe_SkipOp : Pipe_Op<"skip", [Ordered]> {
 }
 
 def Pipe_BufferOp : Pipe_Op<"buffer", [Pure]> {
-  let summary = "The buffer at a byte offset in shared memory";
+  let summary = "The buffer at a byte offset in shared memory, or at an address in tensor memory";
   let description = [{
     What `lower-rings` leaves in place of a slot.
 
@@ -302,7 +361,7 @@ def Pipe_BufferOp : Pipe_Op<"buffer", [Pure]> {
     ```
   }];
   let arguments = (ins Index:$offset);
-  let results = (outs Pipe_Buffer:$result);
+  let results = (outs Pipe_AnyBuffer:$result);
   let assemblyFormat = "`at` $offset attr-dict `:` type($result)";
 }
 
@@ -351,11 +410,15 @@ def Pipe_StoreAsyncOp : Pipe_Op<"store_async"> {
 def Pipe_WriteOp : Pipe_Op<"write"> {
   let summary = "Writes a tile from registers into a buffer";
   let description = [{
+    With the attribute `column`, the tile is only some columns of a buffer in tensor memory, from that one
+    on. A consumer may write to a slot in tensor memory that it holds: the producer finds it so next time.
+
     ```mlir
     pipe.write %lhs to %buffer : tensor<128x64xf16>, memref<128x64xf16, #pipe.shared<128>>
     ```
   }];
-  let arguments = (ins Tile_Tensor:$value, Arg<Pipe_Buffer, "", [MemWrite]>:$buffer);
+  let arguments = (ins Tile_Tensor:$value, Arg<Pipe_AnyBuffer, "", [MemWrite]>:$buffer,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$column);
   let assemblyFormat = "$value `to` $buffer attr-dict `:` type($value) `,` type($buffer)";
   let hasVerifier = 1;
 }
@@ -363,13 +426,15 @@ def Pipe_WriteOp : Pipe_Op<"write"> {
 def Pipe_ReadOp : Pipe_Op<"read"> {
   let summary = "Reads a buffer into registers";
   let description = [{
-    The result has the buffer's elements in row-major order, in any shape.
+    The result has the buffer's elements in row-major order, in any shape. Tensor memory is read in its own
+    shape, or in part with `column` as for `pipe.write`.
 
     ```mlir
     %tile = pipe.read %buffer : memref<128x64xf16, #pipe.shared<128>> -> tensor<128x64xf16>
     ```
   }];
-  let arguments = (ins Arg<Pipe_Buffer, "", [MemRead]>:$buffer);
+  let arguments = (ins Arg<Pipe_AnyBuffer, "", [MemRead]>:$buffer,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$column);
   let results = (outs Tile_Tensor:$result);
   let assemblyFormat = "$buffer attr-dict `:` type($buffer) `->` type($result)";
   let hasVerifier = 1;
@@ -414,6 +479,35 @@ def Pipe_MmaOp : Pipe_Op<"mma", [Ordered]> {
   let assemblyFormat = [{
     $a (`transposed` $transpose_a^)? `,` $b (`transposed` $transpose_b^)? `,` $acc attr-dict
     `:` type($a) `,` type($b) `,` type($acc) `->` qualified(type($result))
+  }];
+  let hasVerifier = 1;
+}
+
+def Pipe_MmaIntoOp : Pipe_Op<"mma_into", [Ordered, AttrSizedOperandSegments]> {
+  let summary = "Starts to add `a @ b` to an acquired buffer in tensor memory";
+  let description = [{
+    Unless `accumulate` holds, the product replaces what was there. It needs no token: the commit of the
+    accumulator's slot and the releases of the operands' slots take effect when it has finished.
+    `transposed` is as for `pipe.mma`, and `a` may be in tensor memory.
+
+    With the attribute `paired`, the two CTAs of a cluster multiply together, and each holds half of the
+    columns of `b`. With `scales`, each run of K in `a` and in `b` is first multiplied by a factor, and
+    bytes hold two E2M1 numbers each. `lower-rings` adds `block`, the 128 rows that a thread starts.
+
+    ```mlir
+    %sums = pipe.buffer at %i : memref<128x128xf32, #pipe.tensor>
+    %later = arith.cmpi ne, %i, %j : index
+    pipe.mma_into %sums accumulate %later, %buffer, %buffer transposed
+        : memref<128x128xf32, #pipe.tensor>, memref<128x64xf16, #pipe.shared<128>>, memref<128x64xf16, #pipe.shared<128>>
+    ```
+  }];
+  let arguments = (ins Pipe_TensorBuffer:$acc, I1:$accumulate, Pipe_AnyBuffer:$a, Pipe_Buffer:$b,
+                       Variadic<Pipe_TensorBuffer>:$scales, Optional<Index>:$block,
+                       UnitAttr:$transpose_a, UnitAttr:$transpose_b, UnitAttr:$paired);
+  let assemblyFormat = [{
+    $acc `accumulate` $accumulate `,` $a (`transposed` $transpose_a^)? `,` $b (`transposed` $transpose_b^)?
+    (`scales` `(` $scales^ `:` type($scales) `)`)? (`block` $block^)? attr-dict
+    `:` type($acc) `,` type($a) `,` type($b)
   }];
   let hasVerifier = 1;
 }

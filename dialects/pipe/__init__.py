@@ -30,12 +30,24 @@ def buffer_type(shape: Sequence[int], element: ir.Type, width: int) -> ir.MemRef
 
 
 def is_buffer(type: ir.Type) -> bool:
-    """Whether `type` is a buffer in shared memory."""
-    return isinstance(type, ir.MemRefType) and str(type.memory_space).startswith("#pipe.shared<")
+    """Whether `type` is a buffer in shared or tensor memory."""
+    return isinstance(type, ir.MemRefType) and str(type.memory_space).startswith("#pipe.")
+
+
+def tensor_buffer_type(shape: Sequence[int], element: ir.Type) -> ir.MemRefType:
+    """A buffer in tensor memory."""
+    return ir.MemRefType.get(list(shape), element, memory_space=ir.Attribute.parse("#pipe.tensor"))
+
+
+def in_tensor_memory(type: ir.Type) -> bool:
+    """Whether `type` is a buffer in tensor memory."""
+    return isinstance(type, ir.MemRefType) and str(type.memory_space) == "#pipe.tensor"
 
 
 def panel_width(buffer: ir.MemRefType) -> int:
     """The width in bytes of a buffer's panels; 0 for row-major order."""
+    if in_tensor_memory(buffer):
+        return 0
     return int(str(buffer.memory_space).removeprefix("#pipe.shared<").removesuffix(">"))
 
 

@@ -7,6 +7,7 @@ from mlir import ir
 
 from mlsysc.dialects.layout import CHUNK_BYTES, LANE, REG, WARP, Digit, Layout, coalesced
 from mlsysc.dialects.target import WARPGROUP_WARPS, Target
+from mlsysc.passes.analysis.tensor_memory import BLOCK_ROWS, row_layout
 from mlsysc.passes.kit import element_bytes
 
 WARP_ROWS = 16
@@ -68,6 +69,16 @@ def wgmma_fragments(m: int, n: int, k: int, element: ir.Type, warps: int) -> Fra
     if n % step or n // across > MAX_WGMMA_COLUMNS:
         return None
     return _fragments(m, n, k, element, down, across, warps)
+
+
+def fits_tcgen05(m: int, n: int, k: int, element: ir.Type, warps: int) -> bool:
+    """Whether tcgen05 takes the shape in blocks of 128 rows, and these warps can read the result."""
+    has_shape = (
+        n % (2 * COLUMN_STEP) == 0
+        and n <= MAX_WGMMA_COLUMNS
+        and k * element_bytes(element) % DEPTH_BYTES == 0
+    )
+    return has_shape and m <= BLOCK_ROWS * WARPGROUP_WARPS and row_layout(m, n, warps) is not None
 
 
 def mma_sync_fragments(

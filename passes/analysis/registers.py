@@ -6,16 +6,24 @@ from mlir import ir
 from mlir.dialects import scf
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.dialects.target import MAX_REGISTERS_PER_THREAD, REGISTERS_PER_SM, WARP_SIZE
+from mlsysc.dialects.target import MAX_REGISTERS_PER_THREAD, REGISTERS_PER_SM, WARP_SIZE, WARPGROUP_WARPS
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
-from mlsysc.passes.analysis.rings import roles_of
-from mlsysc.passes.kit import Op, element_bytes, enclosing, error, parent, walk
+from mlsysc.passes.analysis.rings import engine_of, roles_of
+from mlsysc.passes.kit import Op, element_bytes, enclosing, error, int_type, parent, target_of, walk
 
 REGISTER_STEP = 8
 """Registers are handed out in multiples of this."""
 SPARE_REGISTERS = 16
 """The least that addresses, counters and descriptors need beside the tiles."""
 _REGISTER_BYTES = 4
+MOST_SHARED_REGISTERS = 240
+TMA_REGISTERS = 40
+"""Enough for a thread that only computes coordinates and descriptors."""
+LEAN_TMA_REGISTERS = 24
+COPY_REGISTERS = 72
+"""For threads that compute an address for each of their vectors."""
+PANEL_REGISTERS = 88
+"""For threads that work on one panel of an accumulator at a time."""
 
 
 def launch_registers(kernel: Op) -> int | None:
@@ -33,9 +41,34 @@ def kernel_warps(kernel: Op) -> int:
 
 def most_registers(warps: int) -> int:
     """The most that each thread of a CTA of this many warps can start with."""
+    warps += -warps % WARPGROUP_WARPS  # Each quarter of an SM has its own registers.
     return min(
         REGISTERS_PER_SM // (warps * WARP_SIZE) // REGISTER_STEP * REGISTER_STEP, MAX_REGISTERS_PER_THREAD
     )
+
+
+def share_registers(kernel: Op) -> None:
+    """Give the last role what the others can spare of the launch's registers, which are the same for all."""
+    *helpers, consumer = roles_of(kernel)
+    warps, own = kernel_warps(kernel), consumer.warps.value
+    if not target_of(kernel).sets_registers or own % WARPGROUP_WARPS:
+        return
+    at_launch = min(most_registers(warps), MOST_SHARED_REGISTERS)
+    mmas = walk(consumer, pipe.MmaOp)
+    is_crowded = len({op.result.type for op in mmas}) > 1 or any(not pipe.is_buffer(op.a.type) for op in mmas)
+
+    def needs(role: Op) -> int:
+        if walk(role, pipe.ReadOp):
+            return PANEL_REGISTERS
+        if any(engine_of(copy) != pipe.Engine.TMA for copy in walk(role, pipe.CopyAsyncOp)):
+            return COPY_REGISTERS
+        return LEAN_TMA_REGISTERS if is_crowded else TMA_REGISTERS
+
+    shares = {role: min(needs(role), at_launch) for role in helpers}
+    left = at_launch * warps - sum(share * role.warps.value for role, share in shares.items())
+    shares[consumer] = min(left // own, MOST_SHARED_REGISTERS) // REGISTER_STEP * REGISTER_STEP
+    for role, share in shares.items():
+        role.attributes["registers"] = ir.IntegerAttr.get(int_type(64), share)
 
 
 def available_registers(role: Op) -> int:
@@ -53,8 +86,8 @@ def check_accumulators_fit(role: Op) -> None:
         if needed > available:
             raise error(
                 op,
-                f"the accumulators need {needed} registers in each of {role.warps.value * WARP_SIZE} threads; "
-                f"there are {available}",
+                f"the accumulators need {needed} registers in each of {role.warps.value * WARP_SIZE} "
+                f"threads; there are {available}",
                 "use a smaller tile or another number of consumers",
             )
 

@@ -10,6 +10,7 @@ from mlsysc.dialects.layout import ATOM_ROWS, BANK_ROW_BYTES, Layout, panels, wi
 from mlsysc.dialects.library import is_pure
 from mlsysc.passes.analysis.accesses import buffer_of, written_buffers
 from mlsysc.passes.analysis.dependence import controls, merged_into, sources
+from mlsysc.passes.analysis.tensor_memory import blocks_of
 from mlsysc.passes.kit import (
     Op,
     ancestor_in,
@@ -27,6 +28,15 @@ from mlsysc.passes.kit import (
 
 SCRATCH = "pipe.scratch"
 """Marks a ring that is drained as soon as it is filled, so that it can share memory with its like."""
+_WRITERS = (pipe.CopyAsyncOp, pipe.WriteOp, pipe.StealOp)
+_FOR_ALL_THREADS = (
+    pipe.SyncOp,
+    pipe.StoreAsyncOp,
+    pipe.WriteOp,
+    pipe.TakeTurnOp,
+    pipe.PassTurnOp,
+    tile.StoreOp,
+)
 
 
 def buffer_for(tile_type: ir.ShapedType) -> ir.MemRefType:
@@ -50,7 +60,9 @@ def buffer_alignment(buffer: ir.MemRefType) -> int:
 
 
 def padded_bytes(buffer: ir.MemRefType) -> int:
-    """The distance between the slots of a buffer."""
+    """The distance between the slots of a buffer in shared memory."""
+    if pipe.in_tensor_memory(buffer):
+        return 0
     return -(-buffer_bytes(buffer) // buffer_alignment(buffer)) * buffer_alignment(buffer)
 
 
@@ -94,6 +106,40 @@ def role_of(op: Op) -> Op:
 
 def cluster_shape(kernel: Op) -> tuple[int, ...]:
     return (1, 1) if kernel.cluster is None else tuple(kernel.cluster)
+
+
+def is_paired(kernel: Op) -> bool:
+    """Whether the two CTAs of each cluster run their MMAs together."""
+    return any(mma.paired for mma in walk(kernel, pipe.MmaIntoOp))
+
+
+def only_issues(role: Op) -> bool:
+    """Whether a role does nothing but start TMA copies and MMAs on tensor memory, which takes single threads."""
+    ops = walk(role)
+    if any(isinstance(op, _FOR_ALL_THREADS) or any(pipe.tile_type(r.type) for r in op.results) for op in ops):
+        return False
+    started = [op for op in ops if isinstance(op, pipe.CopyAsyncOp | pipe.MmaIntoOp)]
+    if len({type(op) for op in started}) != 1:
+        return False
+    return all(isinstance(op, pipe.MmaIntoOp) or engine_of(op) == pipe.Engine.TMA for op in started)
+
+
+def issuers(role: Op) -> int:
+    """How many threads start a role's MMAs on tensor memory: one for each block of rows."""
+    blocks = {blocks_of(mma.acc.type): mma for mma in walk(role, pipe.MmaIntoOp)}
+    if len(blocks) > 1:
+        raise error(blocks[max(blocks)], "the MMAs of a role must have the same number of rows")
+    return next(iter(blocks), 0)
+
+
+def is_repeatable(value: ir.Value) -> bool:
+    """Whether another role, given the same operands, computes the same value whenever it does so."""
+    op = producer(value)
+    if isinstance(op, tile.LoadOp) and (kernel := enclosing(op, pipe.KernelOp)) is not None:
+        if buffer_of(op) in written_buffers(kernel):
+            return False
+    is_scalar = isinstance(value.type, ir.IntegerType | ir.IndexType | ir.FloatType)
+    return is_scalar and (op is None or bool(op.regions) or isinstance(op, tile.LoadOp) or is_pure(op))
 
 
 def ops_on(ring: ir.Value, kind: type) -> list[Op]:
@@ -145,13 +191,15 @@ class Fill:
                 "commit it in the same block, before the next acquire",
             )
         between, writers = later[: later.index(end)], slot_users(acquire)
+        mmas = [op for op in writers if isinstance(op, pipe.MmaIntoOp) and op.acc in acquire.results]
         for writer in writers:
-            if writer not in between or not isinstance(writer, pipe.CopyAsyncOp | pipe.WriteOp):
+            place = ancestor_in(acquire.operation.block, writer) if writer in mmas else writer
+            if place not in between or not (writer in mmas or isinstance(writer, _WRITERS)):
                 raise error(
                     writer,
                     "an acquired buffer can only be filled, directly between its acquire and its commit",
                 )
-        return Fill(acquire, tuple(op for op in between if op in writers), end)
+        return Fill(acquire, (*(op for op in between if op in writers and op not in mmas), *mmas), end)
 
     @property
     def ops(self) -> list[Op]:
@@ -170,16 +218,6 @@ class Fill:
     def is_independent(self) -> bool:
         """Whether these copies can run ahead of the role: they need no tile, and no memory that it writes."""
         written = written_buffers(enclosing(self.acquire, pipe.KernelOp))
-
-        def is_repeatable(value: ir.Value) -> bool:
-            op = producer(value)
-            if isinstance(op, tile.LoadOp) and buffer_of(op) in written:
-                return False
-            is_scalar = isinstance(value.type, ir.IntegerType | ir.IndexType | ir.FloatType)
-            return is_scalar and (
-                op is None or bool(op.regions) or isinstance(op, tile.LoadOp) or is_pure(op)
-            )
-
         reads_constants = self.is_copy and all(buffer_of(copy) not in written for copy in self.writers)
         return reads_constants and all(map(is_repeatable, self.needs()))
 
@@ -206,7 +244,8 @@ class RingUse:
         if len(producers) != 1 or not waits:
             raise error(
                 ring,
-                f'the ring "{ring.label.value}" needs one role that acquires it and at least one that waits on it',
+                f'the ring "{ring.label.value}" needs one role that acquires it '
+                "and at least one that waits on it",
             )
         readers = tuple(reader for op in waits for reader in slot_users(op))
         return RingUse(ring, fills, readers, producers.pop(), tuple(dict.fromkeys(map(role_of, waits))))
@@ -223,7 +262,32 @@ class RingUse:
     @property
     def is_local(self) -> bool:
         """Whether one role fills the ring by plain stores and reads it itself: that needs no mbarrier."""
-        return self.consumers == (self.producer,) and self.engines <= {pipe.Engine.SYNC}
+        by_stores = self.engines <= {pipe.Engine.SYNC} and not self.meets_tensor_cores
+        return self.consumers == (self.producer,) and by_stores
+
+    @property
+    def in_tensor_memory(self) -> bool:
+        return any(map(pipe.in_tensor_memory, self.type.buffers))
+
+    @property
+    def blocks(self) -> int:
+        """Into how many parts, each with its own barriers, a slot is cut."""
+        return blocks_of(self.type.buffers[0]) if self.in_tensor_memory else 1
+
+    @property
+    def is_accumulator(self) -> bool:
+        """Whether MMAs fill the ring."""
+        return any(isinstance(writer, pipe.MmaIntoOp) for fill in self.fills for writer in fill.writers)
+
+    @property
+    def is_updated(self) -> bool:
+        """Whether MMAs go on from what the consumer leaves in the slot, so that there can be only one."""
+        return self.is_accumulator and any(not fill.writers for fill in self.fills)
+
+    @property
+    def meets_tensor_cores(self) -> bool:
+        """Whether the ring is in tensor memory, or is read by MMAs that accumulate there."""
+        return self.in_tensor_memory or self.is_read_by(pipe.MmaIntoOp)
 
     @property
     def is_grouped(self) -> bool:
@@ -232,7 +296,7 @@ class RingUse:
         return (
             self.consumers == (self.producer,)
             and by_groups
-            and not self.is_read_by(pipe.MmaOp, pipe.StoreAsyncOp)
+            and not self.is_read_by(pipe.MmaOp, pipe.MmaIntoOp, pipe.StoreAsyncOp)
         )
 
     @property
@@ -242,13 +306,17 @@ class RingUse:
 
     @property
     def is_multicast(self) -> bool:
-        return any("multicast" in writer.attributes for fill in self.fills for writer in fill.writers)
+        writers = [writer for fill in self.fills for writer in fill.writers]
+        return any("multicast" in op.attributes or isinstance(op, pipe.StealOp) for op in writers)
 
     def is_read_by(self, *kinds: type) -> bool:
         return any(isinstance(reader, kinds) for reader in self.readers)
 
 
 def engine_of(writer: Op) -> pipe.Engine:
+    """The answer to a `pipe.steal` arrives as a TMA copy does."""
+    if isinstance(writer, pipe.StealOp):
+        return pipe.Engine.TMA
     return pipe.Engine(writer.engine.value) if isinstance(writer, pipe.CopyAsyncOp) else pipe.Engine.SYNC
 
 

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from mlsysc.dialects import pipe
 from mlsysc.passes.analysis.rings import SCRATCH, RingUse, buffer_alignment, padded_bytes, rings_of
+from mlsysc.passes.analysis.tensor_memory import buffer_columns
 from mlsysc.passes.kit import Op
 
 BARRIER_BYTES = 8
@@ -14,6 +16,8 @@ class SharedMap:
 
     buffers: dict[Op, list[int]] = field(default_factory=dict)
     barriers: dict[Op, int] = field(default_factory=dict)
+    tensor_address: int | None = None
+    """Of the word in which the hardware says where it has allocated tensor memory."""
     size: int = 0
 
     def take(self, size: int, alignment: int) -> int:
@@ -27,7 +31,7 @@ def place_rings(kernel: Op) -> SharedMap:
     placed = SharedMap()
     uses = [RingUse.of(ring) for ring in rings_of(kernel)]
     scratch: dict[Op, list[RingUse]] = {}
-    for use in uses:
+    for use in [use for use in uses if not use.in_tensor_memory]:
         if SCRATCH in use.ring.attributes and use.is_local and use.type.depth == len(use.type.buffers) == 1:
             scratch.setdefault(use.producer, []).append(use)
         else:
@@ -42,5 +46,15 @@ def place_rings(kernel: Op) -> SharedMap:
         placed.buffers |= {use.ring: [start] for use in sharing}
     for use in uses:
         if use.has_barriers:
-            placed.barriers[use.ring] = placed.take(2 * use.type.depth * BARRIER_BYTES, BARRIER_BYTES)
+            placed.barriers[use.ring] = placed.take(
+                2 * use.blocks * use.type.depth * BARRIER_BYTES, BARRIER_BYTES
+            )
+    if any(use.in_tensor_memory for use in uses):
+        placed.tensor_address = placed.take(BARRIER_BYTES, BARRIER_BYTES)
     return placed
+
+
+def tensor_columns(kernel: Op) -> int:
+    """What a kernel's rings take of tensor memory."""
+    types = [pipe.RingType.of(ring.result) for ring in rings_of(kernel)]
+    return sum(t.depth * buffer_columns(b) for t in types for b in t.buffers if pipe.in_tensor_memory(b))

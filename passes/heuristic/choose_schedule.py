@@ -21,9 +21,10 @@ from mlsysc.dialects.target import KIB, WARP_SIZE, WARPGROUP_WARPS, targets_with
 from mlsysc.passes.analysis.alignment import is_general
 from mlsysc.passes.analysis.dependence import sources
 from mlsysc.passes.analysis.host import Host
-from mlsysc.passes.analysis.mma import WGMMA_ROWS
+from mlsysc.passes.analysis.mma import WGMMA_ROWS, fits_tcgen05, on_tensor_cores
 from mlsysc.passes.analysis.operands import best_engine, operand_loads, origin
 from mlsysc.passes.analysis.rings import buffer_bytes, buffer_for
+from mlsysc.passes.analysis.tensor_memory import BLOCK_ROWS, buffer_columns, row_layout
 from mlsysc.passes.heuristic.reasons import add_reasons
 from mlsysc.passes.kit import (
     Op,
@@ -53,6 +54,9 @@ _NEEDS = (
     ("copy", "tma", "tma"),
     ("epilogue", "tma", "tma"),
     ("mma", "wgmma", "wgmma"),
+    ("mma", "tcgen05", "tensor_columns"),
+    ("pair", True, "tensor_columns"),
+    ("scheduler", "launch_control", "launch_control"),
     ("dependent_launch", True, "dependent_launch"),
 )
 _FOR_ANY_SIZES = Schedule.parse("stages=1,copy=sync,warp_specialize=0,cluster=1x1,epilogue=direct")
@@ -81,6 +85,8 @@ def _check_request(grid: Op) -> None:
     ]
     if request.cluster != (1, 1) and not target.clusters:
         lacking.append(("cluster", "clusters"))
+    if request.accumulators > 1 and not target.tensor_columns:
+        lacking.append(("accumulators", "tensor_columns"))
     for key, capability in lacking:
         asked = Schedule(**{key: request[key]})
         raise error(grid, f"{target.name} cannot do {asked}", f"it needs one of {targets_with(capability)}")
@@ -88,12 +94,36 @@ def _check_request(grid: Op) -> None:
         raise error(
             grid, "ctas limits a persistent kernel, but persistent=0", "leave out one of the two keys"
         )
+    if request.scheduler == "launch_control" and ("ctas" in request or request.get("persistent") is False):
+        raise error(
+            grid,
+            "scheduler=launch_control keeps every resident CTA busy, so it contradicts ctas and persistent=0",
+            "leave out one of the two keys",
+        )
     dots = walk(grid, tile.DotOp)
     if "tile" in request and "tile" not in recorded_on(grid) and dots:
         shapes = [(*dot.result.type.shape, dot.a.type.shape[1]) for dot in dots]
         if request.tile not in [*shapes, *((n, m, k) for m, n, k in shapes)]:
             written, asked = Schedule(tile=shapes[0]), Schedule(tile=request.tile)
             raise error(dots[0], f"{asked} contradicts this dot, which has {written}", "leave the key out")
+
+
+def _on_tensor_cores(grid: Op) -> list[Op]:
+    target, tf32 = target_of(grid), schedule_of(grid).tf32
+    return [dot for dot in walk(grid, tile.DotOp) if on_tensor_cores(dot.a.type.element_type, target, tf32)]
+
+
+def _instruction(grid: Op) -> str:
+    """The MMA that was asked for, or the target's widest."""
+    target = target_of(grid)
+    shapes = [
+        (*dot.result.type.shape, dot.a.type.shape[1], dot.a.type.element_type)
+        for dot in _on_tensor_cores(grid)
+    ]
+    fits = target.tensor_columns and any(
+        fits_tcgen05(*shape, max(shape[0] // WARP_SIZE, 1)) for shape in shapes
+    )
+    return str(schedule_of(grid).get("mma", "tcgen05" if fits else "wgmma" if target.wgmma else "sync"))
 
 
 def count_consumers(grid: Op) -> tuple[int, str]:
@@ -105,6 +135,22 @@ def count_consumers(grid: Op) -> tuple[int, str]:
         count = next(n for n in (4, 2, 1) if n == 1 or largest >= n * WARPGROUP_THREADS * ELEMENTS_PER_THREAD)
         return count, f"the largest tile has {largest} elements"
     rows, columns = max((dot.result.type.shape for dot in dots), key=math.prod)
+    instruction = _instruction(grid)
+    if instruction == "tcgen05":
+        is_wide = (
+            rows == BLOCK_ROWS and columns > BLOCK_ROWS and row_layout(rows, columns, 2 * WARPGROUP_WARPS)
+        )
+        count = 2 if is_wide else max(rows // BLOCK_ROWS, 1)
+        return count, f"a warpgroup reads {BLOCK_ROWS} rows of the {rows}x{columns} accumulator"
+    if instruction == "sync" and _on_tensor_cores(grid):
+        held = sum(math.prod(dot.result.type.shape) for dot in dots)
+        count = next(
+            n for n in (1, 2, 4) if n == 4 or held <= n * WARPGROUP_THREADS * MAX_ACCUMULATORS_PER_THREAD
+        )
+        return (
+            count,
+            f"the fewest that hold {held} sums, since a warp with more uses each fragment more often",
+        )
     count = next(n for n in (2, 3, 1) if max(rows // WGMMA_ROWS, 1) % n == 0)
     if rows * columns > WARPGROUP_THREADS * MAX_ACCUMULATORS_PER_THREAD:
         count = max(count, 2)
@@ -133,9 +179,7 @@ class _Choices:
 
     def _choose_all(self) -> None:
         target = self.target
-        self.choose(
-            "mma", "wgmma" if target.wgmma else "sync", f"the widest MMA that is used on {target.name}"
-        )
+        self.choose("mma", _instruction(self.grid), f"the widest MMA that {target.name} has for these dots")
         self.choose("consumers", *count_consumers(self.grid))
         engines = [best_engine(self.host, target, load, buffer_for(load.result.type)) for load in self.loads]
         best = max(engines, default=pipe.Engine.SYNC)
@@ -149,8 +193,10 @@ class _Choices:
         self.choose(
             "epilogue", "tma" if staged else "direct", "an MMA's fragments are too narrow to store well"
         )
-        self._choose_stages()
         chained = any(self._feeds_a_dot(dot) for dot in self.dots)
+        if self.schedule.mma == "tcgen05":
+            self._choose_pair(by_tma and not chained)
+        self._choose_stages()
         alternates = chained and self.schedule.warp_specialize and self.schedule.consumers > 1
         self.choose("ping_pong", alternates and target.wgmma, "pays when vector work lies between two MMAs")
         persistent = self.schedule.warp_specialize or "ctas" in self.schedule
@@ -162,6 +208,14 @@ class _Choices:
         )
         self.choose("cluster", (1, 1), "no operand is worth a multicast")
         self.choose("dependent_launch", target.dependent_launch, "hides the launch behind the kernel before")
+
+    def _choose_pair(self, copies_both_operands: bool) -> None:
+        suits = copies_both_operands and self._shares_both_ways() and not self.schedule.stream_k
+        if self.schedule.get("pair", suits and self.schedule.warp_specialize):
+            self.choose("cluster", (2, 1), "a pair of CTAs shares each MMA")
+        self.choose(
+            "pair", suits and self.schedule.cluster == (2, 1), "each CTA holds half of the right operand"
+        )
 
     def _feeds_a_dot(self, dot: Op) -> bool:
         return any(dot.result in sources([other.a]) for other in self.dots)
@@ -180,8 +234,19 @@ class _Choices:
         held = sum(buffer_bytes(load.result.type) for load in self.loads) - stage
         loaded = [load.result for load in self.loads]
         held += sum(buffer_bytes(dot.b.type) for dot in self.dots if origin(dot.b)[0] not in loaded)
-        held += RESERVED_BYTES + (STAGING_BYTES if self.schedule.epilogue == "tma" else 0)
-        room = self.target.shared_bytes - held
+        if self.schedule.pair:
+            stage -= sum(buffer_bytes(right.type) // 2 for right in {origin(dot.b)[0] for dot in self.dots})
+        if self.schedule.mma == "tcgen05":
+            computed = [dot.a.type for dot in self.dots if origin(dot.a)[0] not in loaded]
+            columns = sum(map(buffer_columns, [*computed, *(dot.result.type for dot in self.dots)]))
+            held += sum(map(buffer_bytes, computed)) if columns > self.target.tensor_columns else 0
+        room = self.target.shared_bytes - held - RESERVED_BYTES
+        if self.schedule.mma == "sync" and not self.schedule.warp_specialize:
+            # While one CTA waits at its barrier, a second can multiply.
+            shared = self.target.shared_bytes // 2 - held - RESERVED_BYTES
+            room = shared if self.schedule.consumers == 1 and shared >= 2 * stage else room
+        elif self.schedule.epilogue == "tma":
+            room -= STAGING_BYTES
         most = MAX_STAGES if self.schedule.warp_specialize else 2 if self.schedule.copy == "sync" else 4
         count = max(min(room // stage, most), 1)
         self.choose("stages", count, f"a stage takes {stage / KIB:g} KiB, and {room / KIB:g} KiB are free")

@@ -17,6 +17,7 @@ from mlsysc.passes.analysis.shared_map import place_rings
 from mlsysc.passes.kit import Op, error, int_type, register_pass, request_of, schedule_of, target_of, walk
 
 BUFFERS, BARRIERS, SHARED_BYTES = "pipe.buffers", "pipe.barriers", "pipe.shared_bytes"
+TENSOR_ADDRESS = "pipe.tensor_address"
 
 
 @register_pass("allocate-shared")
@@ -32,16 +33,20 @@ class AllocateShared:
             while (placed := place_rings(kernel)).size > limit:
                 _drop_a_stage(kernel, placed.size, limit)
             for ring in rings_of(kernel):
-                ring.attributes[BUFFERS] = ir.DenseI64ArrayAttr.get(placed.buffers[ring])
+                if ring in placed.buffers:
+                    ring.attributes[BUFFERS] = ir.DenseI64ArrayAttr.get(placed.buffers[ring])
                 if ring in placed.barriers:
                     ring.attributes[BARRIERS] = ir.IntegerAttr.get(int_type(64), placed.barriers[ring])
+            if placed.tensor_address is not None:
+                kernel.attributes[TENSOR_ADDRESS] = ir.IntegerAttr.get(int_type(64), placed.tensor_address)
             kernel.attributes[SHARED_BYTES] = ir.IntegerAttr.get(int_type(64), placed.size)
 
 
 def _drop_a_stage(kernel: Op, needed: int, limit: int) -> None:
     """Take back a stage that the heuristic chose: a ring between roles works at any depth from 2."""
     stages = schedule_of(kernel).stages
-    staged = [use for use in map(RingUse.of, rings_of(kernel)) if use.type.depth == stages]
+    uses = map(RingUse.of, rings_of(kernel))
+    staged = [use for use in uses if use.type.depth == stages and not use.in_tensor_memory]
     if (
         "stages" not in request_of(kernel)
         and stages > 2

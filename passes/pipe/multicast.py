@@ -28,14 +28,14 @@ class Multicast:
             shape = cluster_shape(kernel)
             for ring in rings_of(kernel) if shape != (1, 1) else []:
                 # The whole cluster must step through the ring together: each CTA waits for the others' releases.
-                if _varying_axes([value for op in users(ring.result) for value in controls(op)]):
+                if varying_axes([value for op in users(ring.result) for value in controls(op)]):
                     continue
                 for fill in RingUse.of(ring).fills:
                     for copy in fill.writers if fill.is_independent() else []:
                         _share(copy, shape)
 
 
-def _varying_axes(values: list[ir.Value]) -> set[int]:
+def varying_axes(values: list[ir.Value]) -> set[int]:
     """The axes of the cluster along which the values may differ."""
     makers = [op for op in map(producer, sources(values)) if op is not None]
     if any(isinstance(op, tile.AtomicOp) for op in makers):
@@ -46,7 +46,7 @@ def _varying_axes(values: list[ir.Value]) -> set[int]:
 def _share(copy: Op, shape: tuple[int, ...]) -> None:
     if engine_of(copy) != pipe.Engine.TMA or copy.buffer.type.rank != 2:
         return
-    varying, rows = _varying_axes(list(copy.offsets)), copy.buffer.type.shape[0]
+    varying, rows = varying_axes(list(copy.offsets)), copy.buffer.type.shape[0]
     for axis, size in enumerate(shape):
         if size > 1 and axis not in varying and rows % (size * ATOM_ROWS) == 0:
             copy.attributes["multicast"] = ir.IntegerAttr.get(int_type(64), axis)

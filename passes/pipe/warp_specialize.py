@@ -16,8 +16,8 @@ from mlir import ir
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.schedule import record
 from mlsysc.dialects.target import WARPGROUP_WARPS
-from mlsysc.passes.analysis.registers import REGISTER_STEP, most_registers
-from mlsysc.passes.analysis.rings import Fill, engine_of, fills_in, roles_of
+from mlsysc.passes.analysis.registers import share_registers
+from mlsysc.passes.analysis.rings import Fill, fills_in, roles_of
 from mlsysc.passes.kit import (
     Op,
     before,
@@ -25,23 +25,15 @@ from mlsysc.passes.kit import (
     erase,
     erase_dead_ops,
     error,
-    int_type,
     register_pass,
     request_of,
     schedule_of,
-    target_of,
     walk,
 )
 from mlsysc.passes.pipe.plan import PRODUCER, ROLE
 from mlsysc.passes.pipe.slicing import copy_slice
 
 MAX_WARPS = 32
-MOST_REGISTERS = 240
-TMA_REGISTERS = 40
-"""Enough for a thread that only computes coordinates."""
-LEAN_TMA_REGISTERS = 24
-COPY_REGISTERS = 72
-"""For threads that compute an address for each of their vectors."""
 
 
 @register_pass("warp-specialize")
@@ -57,10 +49,13 @@ class WarpSpecialize:
             teams = _teams(roles[0])
             record(kernel, warp_specialize=bool(teams))
             if not teams:
-                if request_of(kernel).warp_specialize and walk(kernel, tile.DotOp, pipe.MmaOp):
+                if request_of(kernel).warp_specialize and walk(
+                    kernel, tile.DotOp, pipe.MmaOp, pipe.MmaIntoOp
+                ):
                     raise error(
                         kernel,
-                        "warp_specialize=1 needs copies that can run ahead, and here they depend on tiles or on memory that the kernel writes",
+                        "warp_specialize=1 needs copies that can run ahead, "
+                        "and here they depend on tiles or on memory that the kernel writes",
                         "leave the key out",
                     )
                 continue
@@ -70,8 +65,7 @@ class WarpSpecialize:
                 _split_off(roles[0], name, fills)
             roles[0].attributes["label"] = ir.StringAttr.get("consumer")
             erase_dead_ops(kernel)
-            if target_of(kernel).sets_registers:
-                _share_registers(roles_of(kernel)[:-1], roles[0])
+            share_registers(kernel)
 
 
 def _teams(role: Op) -> dict[str, list[Fill]]:
@@ -96,23 +90,3 @@ def _split_off(role: Op, name: str, fills: list[Fill]) -> None:
     for fill in fills:
         for op in reversed(fill.ops):
             erase(op)
-
-
-def _share_registers(producers: list[Op], consumer: Op) -> None:
-    """The roles share what the launch gives them: the same multiple of 8 for every thread."""
-    warps, others = consumer.warps.value, len(producers) * WARPGROUP_WARPS
-    by_tma = all(engine_of(c) == pipe.Engine.TMA for role in producers for c in walk(role, pipe.CopyAsyncOp))
-    at_launch = min(most_registers(warps + others), MOST_REGISTERS)
-    several_mmas = len({op.result.type for op in walk(consumer, pipe.MmaOp)}) > 1 or any(
-        not pipe.is_buffer(op.a.type) for op in walk(consumer, pipe.MmaOp)
-    )
-    lean = LEAN_TMA_REGISTERS if several_mmas else TMA_REGISTERS
-    low = min(lean if by_tma else COPY_REGISTERS, at_launch)
-    high = (
-        min((at_launch * (warps + others) - low * others) // warps, MOST_REGISTERS)
-        // REGISTER_STEP
-        * REGISTER_STEP
-    )
-    if warps % WARPGROUP_WARPS == 0:
-        for role in (*producers, consumer):
-            role.attributes["registers"] = ir.IntegerAttr.get(int_type(64), high if role == consumer else low)

@@ -1,5 +1,6 @@
 """Builds the function of one kernel: its set-up, and a branch for each role."""
 
+import functools
 import math
 from typing import Any
 
@@ -14,6 +15,7 @@ from mlsysc.passes.analysis.expr import Expr, apply, substitute
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.registers import kernel_warps, launch_registers, most_registers
 from mlsysc.passes.analysis.rings import cluster_shape, role_of, roles_of
+from mlsysc.passes.analysis.tensor_memory import fixed_layout
 from mlsysc.passes.kit import Op, before, body, error, if_else, int_type, schedule_of, target_of, walk, when
 from mlsysc.passes.manifest import to_json
 from mlsysc.passes.pipe.allocate_shared import SHARED_BYTES
@@ -78,7 +80,9 @@ def _check_kernel(kernel: Op) -> None:
             f"the roles ask for {registers} registers a thread on average; there are {most_registers(kernel_warps(kernel))}",
         )
     for role in roles:
-        if (role.registers is not None or walk(role, pipe.MmaOp)) and first_warp(role) % WARPGROUP_WARPS:
+        reaches_lanes = any(map(fixed_layout, walk(role, pipe.ReadOp, pipe.WriteOp)))
+        is_whole = role.registers is not None and role.warps.value % WARPGROUP_WARPS == 0
+        if (is_whole or reaches_lanes or walk(role, pipe.MmaOp)) and first_warp(role) % WARPGROUP_WARPS:
             raise error(
                 role,
                 f"this role must start at a multiple of {WARPGROUP_WARPS} warps, not at {first_warp(role)}",
@@ -89,22 +93,27 @@ def _signature(types: list[ir.Type]) -> ir.Attribute:
     return ir.TypeAttr.get(ir.Type.parse(f"!llvm.func<void ({', '.join(map(str, types))})>"))
 
 
-def _branch(thread: Thread, roles: list[Op]) -> list[ir.Value]:
-    """ptxas honours setmaxnreg only where each role is one branch of a plain if and else."""
+def _branch(thread: Thread, roles: list[Op], has_registers: bool = False) -> list[ir.Value]:
+    """ptxas honours setmaxnreg only where each role is one branch of a plain if and else.
+
+    The roles that share a warpgroup are one branch, since all its warps must run the same setmaxnreg.
+    """
     role = roles[0]
-    if len(roles) > 1:
-        is_first = warp_in_cta() < first_warp(roles[1])
-        return list(
-            if_else(is_first, [], lambda: _branch(thread, [role]), lambda: _branch(thread, roles[1:]))
-        )
+    starts = [n for n in range(1, len(roles)) if has_registers or first_warp(roles[n]) % WARPGROUP_WARPS == 0]
+    if starts:
+        first, rest = roles[: starts[0]], roles[starts[0] :]
+        branches = [functools.partial(_branch, thread, part, has_registers) for part in (first, rest)]
+        return list(if_else(warp_in_cta() < first_warp(rest[0]), [], *branches))
     with role.location:
         at_launch = launch_registers(thread.kernel) if thread.target.sets_registers else None
-        if at_launch is not None and role.registers.value != at_launch:
+        if not has_registers and at_launch is not None and role.registers.value != at_launch:
             actions = nvvm.SetMaxRegisterAction
             nvvm.setmaxregister(
                 role.registers.value,
                 actions.increase if role.registers.value > at_launch else actions.decrease,
             )
+        if len(roles) > 1:
+            return _branch(thread, roles, has_registers=True)
         thread.team = Team.of(role)
     thread.lower_all(body(role).operations)
     return []

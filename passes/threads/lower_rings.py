@@ -9,6 +9,7 @@ becomes
 The positions carry on from one work item to the next. `protocols.py` has what each ring op becomes.
 """
 
+import dataclasses
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -16,25 +17,41 @@ from typing import Any
 from mlir import ir
 from mlir.dialects import nvvm
 
-from mlsysc.dialects import pipe, tile
-from mlsysc.passes.analysis.layouts import is_tile
+from mlsysc.dialects import pipe
 from mlsysc.passes.analysis.rings import (
     Fill,
     RingUse,
     cluster_shape,
-    engine_of,
     fills_in,
+    is_paired,
+    issuers,
+    only_issues,
     padded_bytes,
     rings_of,
     roles_of,
 )
 from mlsysc.passes.analysis.shared_map import BARRIER_BYTES
-from mlsysc.passes.kit import Op, before, body, clone, erase, error, move, register_pass, replace, walk, when
+from mlsysc.passes.kit import (
+    Op,
+    before,
+    body,
+    clone,
+    convert,
+    erase,
+    error,
+    index_type,
+    move,
+    register_pass,
+    replace,
+    walk,
+    when,
+)
 from mlsysc.passes.manifest import to_attribute
 from mlsysc.passes.pipe.allocate_shared import BARRIERS, BUFFERS
 from mlsysc.passes.threads.copy_groups import GroupProtocol
 from mlsysc.passes.threads.protocols import BarrierProtocol, LocalProtocol, Protocol
 from mlsysc.passes.threads.team import Team, elected, thread_in_cta
+from mlsysc.passes.threads.tensor_protocol import Allocation, TensorProtocol, fence_before_signal, issuing
 
 SHARED_MAP = "pipe.shared_map"
 _RING_OPS = (pipe.AcquireOp, pipe.CommitOp, pipe.WaitOp, pipe.ReleaseOp, pipe.SkipOp)
@@ -54,58 +71,54 @@ class LowerRings:
 def _lower_kernel(kernel: Op, rings: list[Op]) -> None:
     for ring in rings:
         if BUFFERS not in ring.attributes:
-            raise error(ring, "this ring has no place in shared memory", "run allocate-shared first")
+            raise error(
+                ring,
+                "this ring has no place in memory",
+                "run allocate-tensor-memory and allocate-shared first",
+            )
     roles, uses = roles_of(kernel), [RingUse.of(ring) for ring in rings]
-    solo = [role for role in roles if _only_issues_tma(role)]
+    solo = {role: issuers(role) or 1 for role in roles if only_issues(role)}
     kernel.attributes[SHARED_MAP] = to_attribute([region for use in uses for region in _regions(use)])
-    protocols: dict[ir.Value, Protocol] = {}
+    has_peers = math.prod(cluster_shape(kernel)) > 1 and (
+        is_paired(kernel) or any(u.is_multicast for u in uses)
+    )
     grouped: list[GroupProtocol] = []
+
+    def protocol_for(use: RingUse) -> Protocol:
+        if allocation is not None and use.meets_tensor_cores:
+            return TensorProtocol(use, solo, allocation)
+        if use.has_barriers:
+            return BarrierProtocol(use, solo)
+        return GroupProtocol(use, grouped) if use.is_grouped else LocalProtocol(use)
+
     with before(roles[0]):
-        for use in uses:
-            if use.has_barriers:
-                protocols[use.ring.result] = BarrierProtocol(use, use.producer in solo)
-            else:
-                protocols[use.ring.result] = (
-                    GroupProtocol(use, grouped) if use.is_grouped else LocalProtocol(use)
-                )
-        has_peers = any(use.is_multicast for use in uses) and math.prod(cluster_shape(kernel)) > 1
-        _initialize([p for p in protocols.values() if isinstance(p, BarrierProtocol)], has_peers)
+        allocation = Allocation(kernel) if any(use.in_tensor_memory for use in uses) else None
+        protocols = {use.ring.result: protocol_for(use) for use in uses}
+        _set_up([p for p in protocols.values() if isinstance(p, BarrierProtocol)], allocation, has_peers)
     for role in roles:
-        _lower_role(role, protocols, role in solo)
-    if has_peers:  # No CTA may exit while a peer can still arrive on its barriers.
-        with ir.InsertionPoint(body(kernel)), kernel.location:
-            nvvm.cluster_arrive()
-            nvvm.cluster_wait()
+        _lower_role(role, protocols, solo.get(role, 0))
+    with ir.InsertionPoint(body(kernel)), kernel.location:
+        _tear_down(allocation, has_peers)
     for ring in rings:
         erase(ring)
-
-
-def _only_issues_tma(role: Op) -> bool:
-    """Such a role needs just one thread."""
-    ops = walk(role)
-    copies = [op for op in ops if isinstance(op, pipe.CopyAsyncOp)]
-    needs_all = (pipe.WaitOp, pipe.ReleaseOp, pipe.SyncOp, tile.StoreOp)
-    if any(isinstance(op, needs_all) or any(map(is_tile, op.results)) for op in ops):
-        return False
-    return bool(copies) and all(engine_of(copy) == pipe.Engine.TMA for copy in copies)
 
 
 def _regions(use: RingUse) -> list[dict[str, Any]]:
     """What the ring takes of shared memory, with names for the simulator's reports."""
     label, depth = use.ring.label.value, use.type.depth
     places = enumerate(zip(use.type.buffers, use.ring.attributes[BUFFERS], strict=True))
-    parts = [(f"buffer{n}", "buffer", start, padded_bytes(buffer)) for n, (buffer, start) in places]
+    buffers = [(f"buffer{n}", "buffer", start, padded_bytes(buffer), depth) for n, (buffer, start) in places]
+    parts = [] if use.in_tensor_memory else buffers
     for n, name in enumerate(["full", "empty"] if use.has_barriers else []):
-        parts.append(
-            (name, "barrier", use.ring.attributes[BARRIERS].value + n * depth * BARRIER_BYTES, BARRIER_BYTES)
-        )
+        start = use.ring.attributes[BARRIERS].value + n * use.blocks * depth * BARRIER_BYTES
+        parts.append((name, "barrier", start, BARRIER_BYTES, use.blocks * depth))
     return [
-        {"name": f"{label}.{name}", "kind": kind, "offset": start, "bytes": size * depth, "slots": depth}
-        for name, kind, start, size in parts
+        {"name": f"{label}.{name}", "kind": kind, "offset": start, "bytes": size * slots, "slots": slots}
+        for name, kind, start, size, slots in parts
     ]
 
 
-def _initialize(protocols: list[BarrierProtocol], has_peers: bool) -> None:
+def _set_up(protocols: list[BarrierProtocol], allocation: Allocation | None, has_peers: bool) -> None:
     if not protocols:
         return
     with when(thread_in_cta().equals(0)):
@@ -116,32 +129,64 @@ def _initialize(protocols: list[BarrierProtocol], has_peers: bool) -> None:
     if has_peers:
         nvvm.cluster_arrive_relaxed()
         nvvm.cluster_wait()
-    nvvm.barrier(None)
+    if allocation is not None:
+        allocation.request()
+    if allocation is not None and has_peers:  # The first CTA's MMAs write to the other's allocation too.
+        nvvm.cluster_arrive()
+        nvvm.cluster_wait()
+    else:
+        nvvm.barrier(None)
+    if allocation is not None:
+        allocation.receive()
 
 
-def _lower_role(role: Op, protocols: dict[ir.Value, Protocol], is_solo: bool) -> None:
+def _tear_down(allocation: Allocation | None, has_peers: bool) -> None:
+    if allocation is not None:
+        fence_before_signal()
+    if has_peers:  # No CTA may exit while a peer can still arrive on its barriers.
+        nvvm.cluster_arrive()
+        nvvm.cluster_wait()
+    elif allocation is not None:
+        nvvm.barrier(None)
+    if allocation is not None:
+        allocation.free()
+
+
+def _lower_role(role: Op, protocols: dict[ir.Value, Protocol], solo_threads: int) -> None:
     length = len(body(role).operations)
-    ops = walk(role, *_RING_OPS, pipe.StoreAsyncOp)
+    ops = walk(role, *_RING_OPS, pipe.StoreAsyncOp, pipe.MmaIntoOp)
     fills = {fill.commit: fill for fill in fills_in(role)}
     with ir.InsertionPoint.at_block_begin(body(role)), role.location:
-        team = Team.of(role)
+        team = dataclasses.replace(Team.of(role), is_solo=solo_threads > 0, issuers=issuers(role))
     first = len(body(role).operations) - length
     for op in ops:
         with before(op):
+            results = []
             if isinstance(op, pipe.StoreAsyncOp):
                 with when(team.warp.equals(0) if op.warp_rows is None else None), when(elected()):
                     clone(op, {})
-                results = []
+            elif isinstance(op, pipe.MmaIntoOp):
+                _issue(op, team)
             else:
                 results = _lower_op(op, protocols[op.ring], team, fills.get(op))
         replace(op, results)
     with ir.InsertionPoint(body(role)), role.location:
         if any(protocol.is_stored and role in protocol.use.consumers for protocol in protocols.values()):
             nvvm.cp_async_bulk_wait_group(0, read=True)  # Shared memory must outlive the stores that read it.
-        if is_solo:
+        if team.is_solo:
             work = list(body(role).operations)[first:]
-            with when(team.warp.equals(0)), when(elected()):
+            with (
+                when(team.warp.equals(0) if solo_threads == 1 else team.warp < solo_threads),
+                when(elected()),
+            ):
                 move(work)
+
+
+def _issue(mma: Op, team: Team) -> None:
+    flags = {name: bool(getattr(mma, name)) for name in ("transpose_a", "transpose_b", "paired")}
+    with issuing(team, flags["paired"]):
+        block = convert(team.block(team.issuers), index_type())
+        pipe.mma_into(mma.acc, mma.accumulate, mma.a, mma.b, mma.scales, block=block, **flags)
 
 
 def _lower_op(op: Op, protocol: Protocol, team: Team, fill: Fill | None) -> list[ir.Value]:

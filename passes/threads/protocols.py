@@ -1,4 +1,4 @@
-"""What acquire, commit, wait and release mean in barriers. All positions, phases and counts come from here."""
+"""What acquire, commit, wait and release mean in barriers: all positions, phases and counts."""
 
 import math
 from abc import ABC, abstractmethod
@@ -70,7 +70,9 @@ class Protocol(ABC):
     def __init__(self, use: RingUse) -> None:
         self.use, self.depth, self.engines = use, use.type.depth, use.engines
         self.producing, self.waiting, self.releasing = (Cursor(self.depth) for _ in range(3))
-        self.has_async_readers = use.is_read_by(pipe.MmaOp, pipe.StoreAsyncOp)
+        self.has_async_readers = not use.in_tensor_memory and use.is_read_by(
+            pipe.MmaOp, pipe.MmaIntoOp, pipe.StoreAsyncOp, pipe.StolenOp
+        )
         self.is_stored = use.is_read_by(pipe.StoreAsyncOp)
         self.stores_by_warp = self.is_stored and all(
             getattr(op, "warp_rows", None) is not None for op in use.readers
@@ -127,62 +129,70 @@ class LocalProtocol(Protocol):
 class BarrierProtocol(Protocol):
     """Each slot has a `full` mbarrier that the consumers wait on, and an `empty` one for the producer."""
 
-    def __init__(self, use: RingUse, is_solo: bool) -> None:
+    def __init__(self, use: RingUse, solo: dict[Op, int]) -> None:
         super().__init__(use)
-        self.is_solo = is_solo
-        """Whether a single thread runs the producer."""
+        self.solo = solo
+        """How many single threads run each of the roles that need no more."""
+        self.blocks, self.is_answer = use.blocks, use.is_read_by(pipe.StolenOp)
+        self.count = self.depth * self.blocks
+        """How many `full` barriers there are, and how many `empty` ones."""
         self.ctas = math.prod(cluster_shape(parent(use.ring))) if use.is_multicast else 1
         self.start = use.ring.attributes[BARRIERS].value
-        self.full, self.empty = (self._group(self.start + n * self.depth * BARRIER_BYTES) for n in range(2))
-
-    def _group(self, offset: int) -> ir.Value:
-        memory = pipe.buffer(pipe.buffer_type([self.depth], int_type(64), 0), constant(offset))
-        type = ir.Type.parse(
-            f"!nvgpu.mbarrier.group<memorySpace = #gpu.address_space<workgroup>, num_barriers = {self.depth}>"
+        self.full, self.empty = (
+            barrier_group(self.start + n * self.count * BARRIER_BYTES, self.count) for n in range(2)
         )
-        return V(builtin.UnrealizedConversionCastOp([type], [memory]).result)
 
-    def initialize(self) -> None:
-        """One arrival for TMA's bytes, for each thread's cp.async, and for each warp that stores or reads."""
+    def arrivals(self) -> tuple[int, int]:
+        """On `full` and on `empty`: one for TMA's bytes, each thread's cp.async, each warp that stores or reads."""
         warps = self.use.producer.warps.value
         arrivals = {pipe.Engine.TMA: 1, pipe.Engine.ASYNC: warps * WARP_SIZE, pipe.Engine.SYNC: warps}
         filled = sum(arrivals[engine] for engine in self.engines or {pipe.Engine.SYNC})
         readers = self.use.consumers[:1] if ops_on(self.use.ring.result, pipe.SkipOp) else self.use.consumers
-        drained = sum(role.warps.value for role in readers) * self.ctas
-        for slot in map(constant, range(self.depth)):
+        return filled, sum(self.solo.get(role, role.warps.value) for role in readers) * self.ctas
+
+    def initialize(self) -> None:
+        filled, drained = self.arrivals()
+        for slot in map(constant, range(self.count)):
             nvgpu.mbarrier_init(self.full, constant(filled), slot)
             nvgpu.mbarrier_init(self.empty, constant(drained), slot)
 
-    def _await(self, group: ir.Value, cursor: Cursor, parity: V) -> None:
-        slot = convert(cursor.slot(), index_type())
+    def barrier(self, cursor: Cursor, team: Team) -> V:
+        """Which barrier of a group this thread uses next."""
+        return convert(cursor.slot(), index_type())
+
+    def _await(self, group: ir.Value, cursor: Cursor, team: Team, parity: V) -> None:
+        slot = self.barrier(cursor, team)
         if target_of(self.use.ring).suspends_on_barrier:
             nvgpu.mbarrier_try_wait_parity(group, convert(parity, int_type(1)), constant(SUSPEND_TICKS), slot)
             return
         spin = scf.WhileOp([], [])
         with ir.InsertionPoint(spin.regions[0].blocks.append()):
-            scf.condition(~V(nvvm.mbarrier_test_wait(int_type(1), _pointer(group, slot), parity)), [])
+            scf.condition(~V(nvvm.mbarrier_test_wait(int_type(1), barrier_pointer(group, slot), parity)), [])
         with ir.InsertionPoint(spin.regions[1].blocks.append()):
             scf.yield_([])
 
     def acquire(self, team: Team, op: Op) -> None:
         # A fresh barrier passes a wait for parity 1, so the first lap does not block.
-        with when(team.warp.equals(0) if self.engines == {pipe.Engine.TMA} and not self.is_solo else None):
-            self._await(self.empty, self.producing, self.producing.parity() ^ 1)
+        with when(team.warp.equals(0) if self.engines == {pipe.Engine.TMA} and not team.is_solo else None):
+            self._await(self.empty, self.producing, team, self.producing.parity() ^ 1)
+
+    def expect(self, size: int, barrier: V) -> None:
+        """Arrive for copies that will bring this many bytes."""
+        nvgpu.mbarrier_arrive_expect_tx(self.full, constant(size), barrier)
 
     def commit(self, team: Team, fill: Fill) -> None:
-        slot = convert(self.producing.slot(), index_type())
+        slot = self.barrier(self.producing, team)
         if pipe.Engine.TMA in self.engines:
             copies = [op for op in fill.writers if engine_of(op) == pipe.Engine.TMA]
             with (
-                when(None if self.is_solo else team.warp.equals(0)),
-                when(None if self.is_solo else elected()),
+                when(None if team.is_solo else team.warp.equals(0)),
+                when(None if team.is_solo else elected()),
             ):
-                expected = sum(buffer_bytes(copy.buffer.type) for copy in copies)
-                nvgpu.mbarrier_arrive_expect_tx(self.full, constant(expected), slot)
+                self.expect(sum(buffer_bytes(copy.buffer.type) for copy in copies), slot)
                 for copy in copies:
                     _start_copy(copy, slot * BARRIER_BYTES + self.start)
         if pipe.Engine.ASYNC in self.engines:
-            nvvm.cp_async_mbarrier_arrive(_pointer(self.full, slot), noinc=True)
+            nvvm.cp_async_mbarrier_arrive(barrier_pointer(self.full, slot), noinc=True)
         if pipe.Engine.SYNC in self.engines or not self.engines:
             self.fence_writes()
             sync_warp()
@@ -190,32 +200,53 @@ class BarrierProtocol(Protocol):
                 nvgpu.mbarrier_arrive(self.full, slot)
 
     def wait(self, team: Team, op: Op) -> None:
-        self._await(self.full, self.waiting, self.waiting.parity())
+        self._await(self.full, self.waiting, team, self.waiting.parity())
         if pipe.Engine.ASYNC in self.engines:
             self.fence_writes()
 
     def release(self, team: Team) -> None:
-        slot = convert(self.releasing.slot(), index_type())
+        slot = self.barrier(self.releasing, team)
         if self.is_stored:
             nvvm.cp_async_bulk_commit_group()
             nvvm.cp_async_bulk_wait_group(0, read=True)
-        if self.use.is_read_by(pipe.ReadOp, pipe.StoreAsyncOp):
+        if self.is_answer:
+            self.fence_writes()  # The next answer comes through the async proxy too.
+        if team.is_solo:
+            for rank in range(self.ctas):
+                self._arrive_on_empty(slot, i32(rank))
+            return
+        if self.is_answer or self.use.is_read_by(pipe.ReadOp, pipe.StoreAsyncOp):
             sync_warp()
         with when(team.lane < self.ctas):  # Lane N tells CTA N, whose multicast will overwrite this slot.
-            if self.ctas == 1:
-                nvgpu.mbarrier_arrive(self.empty, slot)
-            else:
-                remote = nvvm.mapa(llvm.PointerType.get(CLUSTER_SPACE), _pointer(self.empty, slot), team.lane)
-                nvvm.mbarrier_arrive(None, remote)
+            self._arrive_on_empty(slot, team.lane)
+
+    def _arrive_on_empty(self, slot: V, rank: V) -> None:
+        if self.ctas == 1:
+            nvgpu.mbarrier_arrive(self.empty, slot)
+        else:
+            remote = nvvm.mapa(llvm.PointerType.get(CLUSTER_SPACE), barrier_pointer(self.empty, slot), rank)
+            nvvm.mbarrier_arrive(None, remote)
 
 
-def _pointer(group: ir.Value, slot: V) -> V:
+def barrier_group(offset: int, count: int) -> V:
+    memory = pipe.buffer(pipe.buffer_type([count], int_type(64), 0), constant(offset))
+    space = "memorySpace = #gpu.address_space<workgroup>"
+    type = ir.Type.parse(f"!nvgpu.mbarrier.group<{space}, num_barriers = {count}>")
+    return V(builtin.UnrealizedConversionCastOp([type], [memory]).result)
+
+
+def barrier_pointer(group: ir.Value, slot: V) -> V:
     return V(llvm.inttoptr(llvm.PointerType.get(SHARED_SPACE), nvgpu.mbarrier_get(int_type(), group, slot)))
 
 
 def _start_copy(copy: Op, barrier: V) -> None:
     with copy.location:
-        started = pipe.CopyAsyncOp(copy.engine, copy.source, copy.offsets, [], copy.buffer, barrier=barrier)
+        if isinstance(copy, pipe.StealOp):
+            started = pipe.StealOp(copy.buffer, barrier=barrier)
+        else:
+            started = pipe.CopyAsyncOp(
+                copy.engine, copy.source, copy.offsets, [], copy.buffer, barrier=barrier
+            )
     for name in copy.attributes:
         if name not in started.attributes:
             started.attributes[name] = copy.attributes[name]

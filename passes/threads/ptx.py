@@ -7,7 +7,7 @@ from mlir.dialects import llvm
 
 from mlsysc.passes.kit import V, int_type
 
-GLOBAL_SPACE, SHARED_SPACE, CLUSTER_SPACE = 1, 3, 7
+GLOBAL_SPACE, SHARED_SPACE, TENSOR_SPACE, CLUSTER_SPACE = 1, 3, 6, 7
 _UNCACHED_BYTES = 16
 """The only size at which cp.async can bypass L1."""
 _CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "f32": "f", "f64": "d", "!llvm.ptr<1>": "l"}
@@ -38,7 +38,7 @@ def _registers(first: int, count: int) -> str:
 
 
 def pin(value: ir.Value) -> V:
-    """The same value, made at this point. LLVM sees no dependence between wgmma's registers and its fences."""
+    """The same value, made at this point. LLVM does not tie wgmma's registers to its fences."""
     return _asm("", [value.type], [value], tied=1)[0]
 
 
@@ -67,7 +67,7 @@ def store_if(condition: ir.Value, pointer: ir.Value, size: int, words: Sequence[
 
 
 def copy_or_zero(condition: ir.Value, target: ir.Value, source: ir.Value, size: int) -> None:
-    """cp.async of `size` bytes, or of zeros unless `condition` holds. nvvm has only the form with a length."""
+    """cp.async of `size` bytes, or of zeros unless `condition` holds. nvvm's form takes a length."""
     cache = "cg" if size == _UNCACHED_BYTES else "ca"
     address = llvm.ptrtoint(int_type(), target)
     _asm(f"cp.async.{cache}.shared.global [$0], [$1], {size}, $2;", [], [address, source, ~V(condition)])

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mlir.dialects import nvvm
 
-from mlsysc.dialects.target import WARP_SIZE
+from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
 from mlsysc.passes.analysis.rings import roles_of
 from mlsysc.passes.kit import Op, V, constant, int_type, parent
 
@@ -48,11 +48,23 @@ class Team:
     """The named barrier of the role. Barrier 0 is the whole CTA's."""
     warp: V
     lane: V
+    role: Op
+    is_solo: bool = False
+    """Whether just one thread of a warp runs the role."""
+    issuers: int = 0
+    """How many of its threads start MMAs on tensor memory."""
 
     @staticmethod
     def of(role: Op) -> "Team":
         barrier = 1 + roles_of(parent(role)).index(role)
-        return Team(role.warps.value, barrier, warp_in_cta() - first_warp(role), thread_in_cta() % WARP_SIZE)
+        warp, lane = warp_in_cta() - first_warp(role), thread_in_cta() % WARP_SIZE
+        return Team(role.warps.value, barrier, warp, lane, role)
+
+    def block(self, blocks: int) -> V:
+        """Which of this many blocks of rows in tensor memory the thread works on."""
+        if blocks == 1:
+            return i32(0)
+        return self.warp if self.is_solo else self.warp // WARPGROUP_WARPS % blocks
 
     @property
     def threads(self) -> int:

@@ -8,14 +8,14 @@ becomes
       ...
     }
 
-Where each worker has one item, there is no loop.
+Where each worker has one item, there is no loop. With a `pipe.next_item`, the loop goes where that says.
 """
 
 import math
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import nvvm
+from mlir.dialects import nvvm, scf
 
 from mlsysc.dialects import pipe
 from mlsysc.passes.analysis.host import Host
@@ -28,6 +28,7 @@ from mlsysc.passes.kit import (
     constant,
     convert,
     erase,
+    error,
     for_loop,
     index_type,
     int_type,
@@ -71,7 +72,9 @@ def _lower(kernel: Op, work: Op, cluster_size: int) -> None:
     with before(work):
         items = item_count(list(work.extents))
         first = convert(nvvm.read_ptx_sreg_ctaid_x(int_type()), index_type()) // cluster_size
-        if host.formula(items) == host.required(kernel.workers):
+        if walk(work, pipe.NextItemOp):
+            _follow_named_items(work, first, items)
+        elif host.formula(items) == host.required(kernel.workers):
             _inline(work, first, constant(0))
         else:
             workers = convert(nvvm.read_ptx_sreg_nctaid_x(int_type()), index_type()) // cluster_size
@@ -84,11 +87,28 @@ def _lower(kernel: Op, work: Op, cluster_size: int) -> None:
     erase(work)
 
 
+def _follow_named_items(work: Op, first: V, items: V) -> None:
+    named = walk(work, pipe.NextItemOp)
+    if len(named) > 1:
+        raise error(named[1], "a work item can name only one next item")
+    types = [index_type()] * 2
+    loop = scf.WhileOp(types, [first, constant(0)])
+    with ir.InsertionPoint(test := loop.regions[0].blocks.append(*types)):
+        scf.condition(V(test.arguments[0]).below(items), list(test.arguments))
+    with ir.InsertionPoint(step := loop.regions[1].blocks.append(*types)):
+        number, earlier = map(V, step.arguments)
+        _inline(work, number, earlier)
+        scf.yield_([named[0].number, earlier + 1])
+    erase(named[0])
+
+
 def _inline(work: Op, number: V, earlier: V) -> None:
     for op in walk(work, pipe.ItemNumberOp):
         replace(op, [earlier])
     group = 1 if work.group is None else work.group.value
-    for coordinate, value in zip(body(work).arguments, item_at(number, list(work.extents), group), strict=True):
+    for coordinate, value in zip(
+        body(work).arguments, item_at(number, list(work.extents), group), strict=True
+    ):
         coordinate.replace_all_uses_with(value)
     move(body(work).operations)
 

@@ -1,5 +1,25 @@
 """How each op is lowered to one thread's instructions. Importing this package fills the table."""
 
-from mlsysc.passes.threads.rules import control, copies, dot, global_memory, registers, shared_memory, wgmma
+from mlsysc.passes.threads.rules import (
+    control,
+    copies,
+    dot,
+    global_memory,
+    registers,
+    shared_memory,
+    stealing,
+    tcgen05,
+    wgmma,
+)
 
-__all__ = ["control", "copies", "dot", "global_memory", "registers", "shared_memory", "wgmma"]
+__all__ = [
+    "control",
+    "copies",
+    "dot",
+    "global_memory",
+    "registers",
+    "shared_memory",
+    "stealing",
+    "tcgen05",
+    "wgmma",
+]

@@ -14,6 +14,7 @@ from mlsysc.passes.analysis.operands import MAX_BOX_EXTENT, MIN_ASYNC_BYTES, fit
 from mlsysc.passes.analysis.rings import buffer_layout, cluster_shape, engine_of
 from mlsysc.passes.kit import Op, V, convert, each, element_bytes, error, int_type, select, when
 from mlsysc.passes.pipe.cache_hints import EVICT_FIRST
+from mlsysc.passes.tensor_memory.pair_mmas import PAIRED
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.arithmetic import scalar_constant
 from mlsysc.passes.threads.ptx import CLUSTER_SPACE
@@ -28,7 +29,7 @@ RUNS_IN_FLIGHT = 8
 
 
 def _boxes(thread: Thread, op: Op, first_row: V | int, rows: int) -> Iterator[tuple[V, V, list[V]]]:
-    """The tensor map, offset in shared memory and coordinates of each box that covers some rows of a buffer."""
+    """The tensor map, shared offset and coordinates of each box that covers some rows of a buffer."""
     buffer, memory = op.buffer.type, memory_of(op)
     conditions = tma_conditions(thread.host, op, memory, op.offsets)
     if not thread.target.tma or not fits_tma(buffer) or not may_assume(thread.host, conditions):
@@ -73,11 +74,25 @@ def _copy_by_tma(thread: Thread, op: Op) -> None:
             peers << cluster_position(shape, 1 - axis) * cluster_stride(shape, 1 - axis), int_type(16)
         )
     barrier = thread.shared_pointer(thread[op.barrier])
+    group = None
+    if PAIRED in op.attributes:  # The bytes count on the barrier of the pair's first CTA.
+        first = nvvm.mapa(llvm.PointerType.get(CLUSTER_SPACE), barrier, i32(0))
+        barrier, group = (
+            V(llvm.inttoptr(barrier.type, llvm.ptrtoint(int_type(), first))),
+            nvvm.CTAGroupKind.CTA_2,
+        )
     policy = ptx.evict_first_policy() if EVICT_FIRST in op.attributes else None
     for tensor_map, offset, coordinates in _boxes(thread, op, first_row, rows):
         destination = llvm.inttoptr(llvm.PointerType.get(CLUSTER_SPACE), thread.shared_address + offset)
         nvvm.cp_async_bulk_tensor_shared_cluster_global(
-            destination, tensor_map, coordinates, barrier, [], multicast_mask=mask, l2_cache_hint=policy
+            destination,
+            tensor_map,
+            coordinates,
+            barrier,
+            [],
+            multicast_mask=mask,
+            l2_cache_hint=policy,
+            group=group,
         )
 
 

@@ -1,0 +1,1 @@
+"""Passes for tensor cores that keep their accumulators in tensor memory."""

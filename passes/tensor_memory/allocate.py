@@ -1,0 +1,71 @@
+"""Gives each ring in tensor memory its columns, and checks that they all fit.
+
+    %sums = pipe.ring "sums" : !pipe.ring<2, memref<128x256xf32, #pipe.tensor>>
+becomes
+    %sums = pipe.ring "sums" {pipe.buffers = array<i64: 0>} : ...
+
+and the kernel gets `pipe.tensor_columns = 512`, which each of its CTAs allocates when it starts.
+"""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from mlsysc.dialects import pipe
+from mlsysc.dialects.target import targets_with
+from mlsysc.passes.analysis.rings import RingUse, rings_of
+from mlsysc.passes.analysis.shared_map import tensor_columns
+from mlsysc.passes.analysis.tensor_memory import buffer_columns
+from mlsysc.passes.kit import Op, error, int_type, register_pass, target_of, walk
+from mlsysc.passes.pipe.allocate_shared import BUFFERS
+
+TENSOR_COLUMNS = "pipe.tensor_columns"
+LEAST_COLUMNS = 32
+"""An allocation is a power of two of columns, from this many."""
+
+
+@register_pass("allocate-tensor-memory")
+@dataclass(frozen=True)
+class AllocateTensorMemory:
+    """Place the buffers of rings in tensor memory."""
+
+    def run(self, module: ir.Module) -> None:
+        for kernel in walk(module, pipe.KernelOp):
+            uses = [use for use in map(RingUse.of, rings_of(kernel)) if use.in_tensor_memory]
+            if not uses:
+                continue
+            _check(kernel, uses)
+            used = 0
+            for use in uses:
+                starts = []
+                for buffer in use.type.buffers:
+                    starts.append(used)
+                    used += use.type.depth * buffer_columns(buffer)
+                use.ring.attributes[BUFFERS] = ir.DenseI64ArrayAttr.get(starts)
+            allocated = max(1 << (used - 1).bit_length(), LEAST_COLUMNS)
+            kernel.attributes[TENSOR_COLUMNS] = ir.IntegerAttr.get(int_type(64), allocated)
+
+
+def _check(kernel: Op, uses: list[RingUse]) -> None:
+    target, needed = target_of(kernel), tensor_columns(kernel)
+    if not target.tensor_columns:
+        raise error(
+            uses[0].ring,
+            f"{target.name} has no tensor memory",
+            f"it needs one of {targets_with('tensor_columns')}",
+        )
+    for use in uses:
+        first = use.type.buffers[0]
+        if not all(pipe.in_tensor_memory(b) and b.shape[0] == first.shape[0] for b in use.type.buffers):
+            raise error(
+                use.ring, "the buffers of a ring in tensor memory must all be there, with the same rows"
+            )
+    if needed > target.tensor_columns:
+        deepest = max(uses, key=lambda use: use.type.depth)
+        raise error(
+            deepest.ring,
+            f"the accumulators need {needed} columns of tensor memory; {target.name} has {target.tensor_columns}",
+            f"use accumulators={deepest.type.depth - 1} or a smaller tile"
+            if deepest.type.depth > 1
+            else "use a smaller tile",
+        )

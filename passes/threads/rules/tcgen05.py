@@ -1,0 +1,142 @@
+"""Blackwell's MMAs, and the loads and stores of tensor memory (PTX ISA, "TensorCore 5th Generation Family")."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from mlir import ir
+from mlir.dialects import llvm, nvvm
+
+from mlsysc.dialects import pipe
+from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
+from mlsysc.passes.analysis.layouts import layout_of
+from mlsysc.passes.analysis.mma import DEPTH_BYTES, fits_tcgen05, ptx_type
+from mlsysc.passes.analysis.tensor_memory import (
+    BLOCK_ROWS,
+    CELL_BYTES,
+    block_columns,
+    blocks_of,
+    fixed_layout,
+)
+from mlsysc.passes.kit import Op, V, constant, element_bytes, error, int_type
+from mlsysc.passes.threads.ptx import TENSOR_SPACE
+from mlsysc.passes.threads.rules import shared_memory  # noqa: F401  (its rules come first)
+from mlsysc.passes.threads.rules.wgmma import _descriptors as matrix_descriptors
+from mlsysc.passes.threads.team import i32
+from mlsysc.passes.threads.tensor_protocol import PAIR_SIZE, cta_group
+from mlsysc.passes.threads.thread import RULES, Thread, fragment, lowers
+from mlsysc.passes.threads.words import elements_of, pack, scalar_type, unpack, vector_of
+
+_LANE_BIT = 16
+"""An address in tensor memory is a lane above a column."""
+_MOST_WORDS = 32
+"""Of one load or store. Longer ones need too many registers side by side."""
+_DESCRIPTOR_VERSION = 1 << 46
+"""All that a matrix descriptor has beside wgmma's fields."""
+
+# The fields of an instruction descriptor.
+_SUM_BIT, _A_BIT, _B_BIT, _A_MAJOR_BIT, _B_MAJOR_BIT, _N_BIT, _M_BIT = 4, 7, 10, 15, 16, 17, 24
+_N_UNIT, _M_UNIT = 8, 16
+_SUM_CODES = {"f32": 1, "i32": 2}
+_KINDS = {"f16": "F16", "bf16": "F16", "tf32": "TF32", "e4m3": "F8F6F4", "e5m2": "F8F6F4", "s8": "I8"}
+_OPERAND_CODES = {"f16": 0, "bf16": 1, "tf32": 2, "e4m3": 0, "e5m2": 1, "s8": 1}
+
+_READ_SHARED, _WRITE_SHARED = RULES[pipe.ReadOp.OPERATION_NAME], RULES[pipe.WriteOp.OPERATION_NAME]
+
+
+def _pointer(address: V) -> V:
+    return V(llvm.inttoptr(llvm.PointerType.get(TENSOR_SPACE), address))
+
+
+def _runs(thread: Thread, op: Op, tile: ir.Value) -> Iterator[tuple[V, slice]]:
+    """The address of each instruction's words, and which of this thread's elements they hold."""
+    layout, buffer, team = layout_of(tile), op.buffer.type, thread.team
+    packed, first = CELL_BYTES // element_bytes(buffer), 0 if op.column is None else op.column.value
+    if layout != fixed_layout(op) or first % packed or layout.run_length % packed:
+        raise error(
+            op, f"tensor memory cannot be moved as {tile.type}", "a thread holds whole words of one row"
+        )
+    lane = team.warp % WARPGROUP_WARPS * WARP_SIZE
+    column = (i32(first) + layout.thread_offset(1, 0, team.warp)) // packed
+    start = (
+        thread[op.buffer]
+        + (lane << _LANE_BIT)
+        + team.block(blocks_of(buffer)) * block_columns(buffer)
+        + column
+    )
+    count = min(layout.run_length & -layout.run_length, _MOST_WORDS * packed)
+    for position, offset in list(enumerate(layout.register_offsets(1)))[::count]:
+        yield _pointer(start + offset // packed), slice(position, position + count)
+
+
+@lowers(pipe.ReadOp)
+def _read(thread: Thread, op: Op) -> Any:
+    if not pipe.in_tensor_memory(op.buffer.type):
+        return _READ_SHARED(thread, op)
+    loads = []
+    for pointer, part in _runs(thread, op, op.result):
+        count = part.stop - part.start
+        words = count * element_bytes(op.result.type) // CELL_BYTES
+        type = ir.VectorType.get([words], int_type()) if words > 1 else int_type()
+        loads.append((nvvm.tcgen05_ld(type, nvvm.Tcgen05LdStShape.SHAPE_32X32B, pointer), words, count))
+    nvvm.tcgen05_wait(nvvm.Tcgen05WaitKind.LOAD)
+    scalars = [
+        scalar
+        for loaded, words, count in loads
+        for scalar in unpack(
+            elements_of(loaded) if words > 1 else [loaded], scalar_type(op.result.type), count
+        )
+    ]
+    return [fragment(scalars, layout_of(op.result).local_shape)]
+
+
+@lowers(pipe.WriteOp)
+def _write(thread: Thread, op: Op) -> Any:
+    if not pipe.in_tensor_memory(op.buffer.type):
+        return _WRITE_SHARED(thread, op)
+    for pointer, part in _runs(thread, op, op.value):
+        words = pack(list(thread[op.value][0, part]))
+        nvvm.tcgen05_st(
+            nvvm.Tcgen05LdStShape.SHAPE_32X32B, pointer, vector_of(words) if len(words) > 1 else words[0]
+        )
+    nvvm.tcgen05_wait(nvvm.Tcgen05WaitKind.STORE)
+    return None
+
+
+def _instruction_descriptor(op: Op) -> int:
+    a, b = (_OPERAND_CODES[ptx_type(operand.type.element_type)] for operand in (op.a, op.b))
+    rows = BLOCK_ROWS * (PAIR_SIZE if op.paired else 1)
+    fields = _SUM_CODES[str(op.acc.type.element_type)] << _SUM_BIT | a << _A_BIT | b << _B_BIT
+    fields |= bool(op.transpose_a) << _A_MAJOR_BIT | (not op.transpose_b) << _B_MAJOR_BIT
+    return int(fields | op.acc.type.shape[1] // _N_UNIT << _N_BIT | rows // _M_UNIT << _M_BIT)
+
+
+@lowers(pipe.MmaIntoOp)
+def _mma_into(thread: Thread, op: Op) -> None:
+    if op.block is None:
+        raise error(op, "this MMA has no block", "multiply into an acquired slot, and run lower-rings first")
+    (m, n), element, block = op.acc.type.shape, op.b.type.element_type, thread[op.block]
+    k = math.prod(op.a.type.shape) // m
+    if not fits_tcgen05(m, n, k, element, m // WARP_SIZE):
+        raise error(op, f"tcgen05 cannot run a {m}x{n}x{k} MMA of {element}", "use tile.dot")
+    depth = DEPTH_BYTES // element_bytes(element)
+    sums = _pointer(thread[op.acc] + block * block_columns(op.acc.type))
+    right = matrix_descriptors(thread, op, op.b, bool(op.transpose_b), 0)
+    if not pipe.in_tensor_memory(op.a.type):
+        left = matrix_descriptors(thread, op, op.a, not op.transpose_a, block * BLOCK_ROWS)
+    for at in range(0, k, depth):
+        if pipe.in_tensor_memory(op.a.type):
+            a = _pointer(
+                thread[op.a] + block * block_columns(op.a.type) + at * element_bytes(element) // CELL_BYTES
+            )
+        else:
+            a = left(0, at) | _DESCRIPTOR_VERSION
+        nvvm.tcgen05_mma(
+            nvvm.Tcgen05MMAKind[_KINDS[ptx_type(element)]],
+            cta_group(bool(op.paired)),
+            sums,
+            a,
+            right(0, at) | _DESCRIPTOR_VERSION,
+            i32(_instruction_descriptor(op)),
+            constant(1, int_type(1)) if at else thread[op.accumulate],
+        )
