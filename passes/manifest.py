@@ -7,6 +7,8 @@ from mlir import ir
 from mlsysc.passes.kit import error
 
 ATTRIBUTE = "mlsysc.manifest"
+LAUNCH_NOTES = "mlsysc.launch"
+"""A dictionary on a `pipe.kernel`, whose entries are added to its launch in the manifest."""
 FORMAT = "mlsysc-manifest"
 VERSION = 1
 

@@ -113,14 +113,17 @@ def _first_value(value: ir.Value, depth: int = _SEARCH_DEPTH) -> int | None:
 
 
 def _sizes_with_work(host: Host, op: Op) -> set[Expr]:
-    """Sizes that cannot be zero where `op` runs, because then there would be no work item."""
-    scheduler = enclosing(op, tile.GridOp, pipe.WorkOp)
-    pending = [] if scheduler is None else [host.formula(extent) for extent in scheduler.extents]
+    """Sizes that cannot be zero where `op` runs, because then its kernel would not be launched."""
+    kernel = enclosing(op, tile.GridOp, pipe.KernelOp)
+    pending = [] if kernel is None else [host.formula(extent) for extent in kernel.operands]
     sizes = set()
     while pending:
         if isinstance(size := pending.pop(), tuple):
             sizes.add(size)
-            pending += {"ceildiv": size[1:2], "floordiv": size[1:2], "mul": size[1:]}.get(size[0], ())
+            if size[0] in ("mul", "min"):
+                pending += size[1:]
+            elif size[0] in ("ceildiv", "floordiv") or (size[0] == "max" and size[2] == 0):
+                pending.append(size[1])
     return sizes
 
 

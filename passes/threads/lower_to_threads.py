@@ -33,7 +33,7 @@ from mlsysc.passes.kit import (
     target_of,
     walk,
 )
-from mlsysc.passes.manifest import attach_manifest
+from mlsysc.passes.manifest import LAUNCH_NOTES, attach_manifest, to_json
 from mlsysc.passes.threads.kernel import lower_kernel
 from mlsysc.passes.threads.thread import SHARED_SYMBOL, shared_memory_type
 from mlsysc.passes.work.map_work import VERSION
@@ -80,7 +80,8 @@ def _lower_variant(function: Op) -> dict[str, Any]:
     for number, kernel in enumerate(walk(function, pipe.KernelOp)):
         with kernel.location:
             launch, assumed = lower_kernel(kernel, host, f"{stem}_kernel{number or ''}")
-        launches.append(launch)
+        notes = to_json(kernel.attributes[LAUNCH_NOTES], kernel) if LAUNCH_NOTES in kernel.attributes else {}
+        launches.append(notes | launch if isinstance(notes, dict) else launch)
         assumptions += assumed
     return {"name": variant, "guard": conjunction(c for c in assumptions if c != 1), "launches": launches}
 

@@ -8,7 +8,18 @@ from mlir.dialects import arith, builtin, memref, scf
 from mlsysc.dialects import pipe
 from mlsysc.passes.analysis.dependence import branches
 from mlsysc.passes.analysis.layouts import is_tile
-from mlsysc.passes.kit import Op, V, constant_value, convert, error, for_loop, index_type, producer, terminator, walk
+from mlsysc.passes.kit import (
+    Op,
+    V,
+    constant_value,
+    convert,
+    error,
+    for_loop,
+    index_type,
+    producer,
+    terminator,
+    walk,
+)
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.thread import OTHER, Thread, flat_types, lowers
 
@@ -38,7 +49,10 @@ def _if(thread: Thread, op: Op) -> list[Any]:
             scalars = _lower_block(thread, old)
             if walk(op, pipe.MmaOp) and not walk(old, pipe.MmaOp):
                 # Otherwise LLVM sets the accumulators before the branch, on the path with the MMAs too.
-                scalars = [ptx.pin(s) if s.type == ir.F32Type.get() and producer(s, arith.ConstantOp) else s for s in scalars]
+                scalars = [
+                    ptx.pin(s) if s.type == ir.F32Type.get() and producer(s, arith.ConstantOp) else s
+                    for s in scalars
+                ]
             scf.YieldOp(scalars)
     return thread.regroup(op.results, lowered.results)
 
@@ -59,10 +73,12 @@ def _dim(thread: Thread, op: Op) -> list[V]:
 
 
 @lowers(builtin.UnrealizedConversionCastOp)
-def _barrier_group(thread: Thread, op: Op) -> list[V]:
-    """nvgpu has no op that makes a group of barriers from given memory."""
-    if len(op.inputs) != 1 or not pipe.is_buffer(op.inputs[0].type):
-        raise error(op, "only a buffer can be cast inside a kernel")
+def _cast(thread: Thread, op: Op) -> list[V]:
+    """A global memref becomes its address. A buffer becomes a group of barriers, for which nvgpu has no op."""
+    if len(op.inputs) != 1 or len(op.results) != 1 or not isinstance(op.inputs[0].type, ir.MemRefType):
+        raise error(op, "only a memref can be cast inside a kernel")
+    if not pipe.is_buffer(op.inputs[0].type):
+        return [thread.parameters.pointer(thread.host.view(op.inputs[0]))]
     buffer = op.inputs[0].type
     type = ir.MemRefType.get(
         buffer.shape, buffer.element_type, memory_space=thread.shared_memory.type.memory_space
