@@ -55,11 +55,11 @@ def _notes(states: list[tuple[Place | None, str]]) -> list[str]:
     return notes if hidden <= 0 else [*notes[:_MAX_NOTES], f"and {hidden} more groups of warps"]
 
 
-def deadlock(machine: Machine) -> Violation:
+def deadlock(machine: Machine, full: bool) -> Violation:
     clusters = sorted(machine.running, key=lambda cluster: cluster.position[::-1])
     states = [state for cluster in clusters for cta in cluster.ctas for state in _state(cta)]
     notes = _notes(states)
-    if unstarted := machine.total_clusters - machine.finished_clusters - len(clusters):
+    if full and (unstarted := machine.total_clusters - machine.finished_clusters - len(clusters)):
         notes.append(
             f"{unstarted} clusters of the grid cannot start until one of these {len(clusters)} exits"
         )

@@ -1,7 +1,7 @@
 """The scheduler: which warp runs next, and when an asynchronous operation finishes.
 
 Every choice comes from one seeded generator. Only a few clusters run at a time, which bounds the
-memory; more start, up to what the device would hold, when those are all waiting.
+memory; more start, up to what the device would hold, when those are all waiting on global memory.
 """
 
 from __future__ import annotations
@@ -26,7 +26,8 @@ from .warp import Wait, Warp
 _ACTIVE_CLUSTERS = 2
 _QUANTA = (4, 32, 128, 512)  # Instructions that a warp may run before another gets a turn.
 _SOON, _LATE = 64, 1 << 14  # Turns until an operation finishes, unless every warp waits before then.
-_FRUITLESS_POLLS = 200  # How often every sleeper retries before it counts as a deadlock.
+# It is a deadlock once each sleeper has retried in vain this often, or all together have.
+_FRUITLESS_ROUNDS, _FRUITLESS_POLLS = 200, 20_000
 _GRACE = 100_000  # Instructions between a symptom and its report.
 _TURNS_BETWEEN_REPORTS = 64
 
@@ -155,7 +156,7 @@ class Machine:
                 self._finish_next()
             elif self._ready:
                 self._give_turn()
-            elif not self._start_cluster():
+            elif not (any(self._pollers.values()) and self._start_cluster()):
                 self._retry_polls()
             if not self._turn % _TURNS_BETWEEN_REPORTS:
                 report(self)
@@ -192,7 +193,7 @@ class Machine:
         changes, rounds = self._fruitless
         rounds = rounds + 1 if changes == self.changes else 0
         self._fruitless = (self.changes, rounds)
-        if not self._pollers or rounds > _FRUITLESS_POLLS:
-            raise deadlock.deadlock(self)
+        if not self._pollers or rounds > min(_FRUITLESS_ROUNDS, 2 + _FRUITLESS_POLLS // len(self._pollers)):
+            raise deadlock.deadlock(self, full=len(self.running) >= self._capacity)
         for wait in list(self._pollers):
             self.end_poll(wait)

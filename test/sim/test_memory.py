@@ -83,6 +83,8 @@ def test_a_huge_array_costs_only_what_is_touched():
         ("f32", 2, 0x40000000),
         ("b32", 1.0, 0x3F800000),
         ("f32", np.float64(1), 0x3F800000),
+        ("u8", ml_dtypes.float8_e4m3fn(1.5), 0x3C),
+        ("u8", ml_dtypes.float8_e5m2(1.5), 0x3E),
         ("b16", ml_dtypes.bfloat16(1), 0x3F80),
         ("b64", b"\x01\0\0\0\0\0\0\x02", 2 << 56 | 1),
     ],

@@ -206,6 +206,17 @@ def test_waiting_for_a_cta_that_cannot_become_resident():
     assert "for argument 1[4] to change from 0" in text and "4 clusters of the grid cannot start" in text
 
 
+@pytest.mark.parametrize("spins", [False, True])
+def test_a_deadlock_in_a_large_grid_is_not_taken_for_a_loop(spins):
+    body = f"""setp.eq.u32 %p0, %t, 0; @%p0 mbarrier.init.shared.b64 [%s], 1; bar.sync 0;
+    setp.ge.u32 %p0, %t, {32 * spins}; @%p0 bra sleep;
+    spin: ld.acquire.gpu.global.u32 %r0, [%out]; setp.eq.u32 %p1, %r0, 0; @%p1 bra spin;
+    sleep: {wait("%s", 0)}"""
+    with pytest.raises(sim.Hazard, match="deadlock") as caught:
+        sim.launch(kernel(body), grid=1000, block=384, shared_bytes=200_000, args=[np.zeros(1, np.int32)])
+    assert ("868 clusters of the grid cannot start" in str(caught.value)) == spins
+
+
 def test_ctas_that_write_one_element():
     ptx = kernel("mov.u32 %r0, %ctaid.x; st.global.u32 [%out+20], %r0;")
     text = hazard("race", ptx, grid=2, block=1, names=["C"], args=lambda: [np.full((2, 4), 9, np.int32)])

@@ -4,15 +4,19 @@ Arrivals and waits order memory across a cluster whatever scope they name. The I
 `.cluster` there, but the hardware does not, and nor does common practice.
 """
 
+from functools import partial
+
 import numpy as np
 
 from ..decoder import Decoder, instruction
 from ..hazards import Violation
+from ..memory import scatter
 from ..program import Run
 from ..syntax import Number
 from ..values import B64, PRED, U32, lane_flags, lane_indices
 from ..warp import Wait, Warp
 from . import phases
+from .loadstore import from_registers, vector_type
 from .phases import Barriers, Mbarrier
 
 
@@ -93,9 +97,34 @@ def count_bytes(d: Decoder) -> Run:
             if d.name == "mbarrier.expect_tx":
                 barrier.expect(access, warp.clock, amount)
             else:
-                barrier.admit_copy(access, warp.clock)
-                barrier.start_copy(access, amount)
-                barrier.finish_copy(access, {}, amount)
+                barrier.complete(access, amount)
+
+    return run
+
+
+@instruction("st.async")
+def store_and_signal(d: Decoder) -> Run:
+    """A store, usually to a peer, whose bytes count on a barrier there (PTX ISA 9.7.9.12)."""
+    d.ignore("weak", "cluster")
+    d.choice("mbarrier::complete_tx::bytes")
+    space, (type, count), (dest, source, signal) = d.space(), vector_type(d), d.operands(3)
+    slots, size = [d.source(item, type) for item in d.items(source, count)], count * type.size
+    target, address = d.address(dest), d.address(signal)
+
+    def run(warp: Warp, lanes: int) -> None:
+        data, defined, _ = from_registers(warp, slots, type.size, lanes)
+        targets, signals, clock = target(warp, lanes), address(warp, lanes), warp.release()
+        for at in dict.fromkeys(signals.tolist()):
+            barrier, rows = barrier_at(warp, space, at), signals == at
+            (region, offsets, _), *others = scatter(warp, space, targets[rows], lanes, size, True)
+            if others or region is not barrier.cta.shared:
+                raise Violation(
+                    "barrier-init", f"{warp.name} signals {barrier.name} for a store to elsewhere"
+                )
+            move = partial(region.write, offsets, data[rows], None if defined is None else defined[rows])
+            barrier.deliver(
+                warp, warp.async_access(d.name, True, "", proxy=False), clock, offsets, size, move
+            )
 
     return run
 

@@ -6,12 +6,14 @@ it knows of. Each rule asks what that knowledge guarantees, not what happened on
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..grid import Cta, shared_name
 from ..hazards import Place, Violation
 from ..memory import locate, require_aligned
 from ..races import Access, Clock, join, last_waits
+from ..values import Array
 from ..warp import Wait, Warp
 
 BARRIER_BYTES = 8
@@ -149,18 +151,38 @@ class Mbarrier:
                 "byte-count", f"{self.name} expects {self.expected_bytes} bytes, over {MAX_COUNT}"
             )
 
-    def admit_copy(self, access: Access, clock: Clock) -> None:
+    def deliver(
+        self,
+        warp: Warp,
+        access: Access,
+        clock: Clock,
+        offsets: Array,
+        size: int,
+        move: Callable[[], None],
+        to: Cta | None = None,
+    ) -> None:
+        """Start a write of `size` bytes at each offset of shared memory, which counts here when it lands."""
+        access.completion, total = f"phase {self.phase} of {self.name}", offsets.size * size
+        self.cta.visit(access)
+        # Too few expected bytes would otherwise show up as the race that they cause.
         advice = "that phase expects too few bytes, or the copy does not wait for its slot"
         self._require_current(access, clock, "byte-count", advice)
-
-    def start_copy(self, access: Access, size: int) -> None:
-        self.issued_bytes += size
+        (to or self.cta).shared.record(warp, offsets, size, access)
+        self.issued_bytes += total
         self._settle(access)
 
-    def finish_copy(self, access: Access, clock: Clock, size: int) -> None:
-        self.cover(access)
+        def finish() -> None:
+            self.cover(access)
+            move()
+            join(self.clock, clock)
+            self.landed_bytes += total
+            self._settle(access)
+
+        warp.machine.later(finish, access.place)
+
+    def complete(self, access: Access, size: int) -> None:
+        self.issued_bytes += size
         self.landed_bytes += size
-        join(self.clock, clock)
         self._settle(access)
 
     def cover(self, access: Access) -> None:

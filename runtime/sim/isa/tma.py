@@ -151,6 +151,8 @@ def _load(d: Decoder, tiled: bool, hints: int, space: str) -> Run:
             barrier = phases.find(warp, signalled, barrier_offset)
             read.completion = _deliver(warp, span, cta, chunks, barrier, tensor, read.ends)
         span.record(warp, read)
+        if span.region.space == "shared":
+            warp.cta.visit(read)
         warp.clock[warp.agent] += 1
 
     return _each_lane(issue)
@@ -166,23 +168,17 @@ def _deliver(
     source_ends: list[tuple[int, int]],
 ) -> str:
     """Start the part of a load that goes to one CTA, and say what will show that it is over."""
-    write, clock, size = warp.async_access("TMA load", True, ""), warp.clock.copy(), span.chunks * CHUNK
+    write = warp.async_access("TMA load", True, "")
     write.swizzle = tensor.swizzle if tensor else None
-    write.completion = f"phase {barrier.phase} of {barrier.name}"
-    barrier.cta.visit(write)
-    barrier.admit_copy(write, clock)  # Too few expected bytes would otherwise show up as the race they cause.
-    cta.shared.record(warp, chunks, CHUNK, write)
-    barrier.start_copy(write, size)
 
-    def finish() -> None:
+    def move() -> None:
         data, defined = span.read()
         cta.shared.write(chunks, data, defined)
         if defined is not None and (undefined := span.first_undefined(defined)):
             cta.shared.poison_origin = span.region.origin(undefined[1])
-        barrier.finish_copy(write, clock, size)
         source_ends.extend(write.ends)
 
-    warp.machine.later(finish, write.place)
+    barrier.deliver(warp, write, warp.clock.copy(), chunks, CHUNK, move, cta)
     return write.completion
 
 

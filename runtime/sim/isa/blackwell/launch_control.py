@@ -9,7 +9,6 @@ from ...grid import Cluster, Cta
 from ...hazards import Violation
 from ...memory import locate, require_aligned
 from ...program import Run
-from ...races import Access, Clock
 from ...special import coordinates
 from ...values import B32, PRED, U32, Array, lane_indices
 from ...warp import Warp
@@ -38,11 +37,6 @@ def _respond(cluster: Cluster) -> Array:
     return np.array([[*first, 1]], np.uint32).view(np.uint8)
 
 
-def _land(barrier: phases.Mbarrier, offsets: Array, response: Array, access: Access, clock: Clock) -> None:
-    barrier.cta.shared.write(offsets, response)
-    barrier.finish_copy(access, clock, RESPONSE_BYTES)
-
-
 @instruction("clusterlaunchcontrol.try_cancel.async")
 def try_cancel(d: Decoder) -> Run:
     space, multicast = d.space(), d.flag("multicast::cluster::all")
@@ -61,14 +55,12 @@ def try_cancel(d: Decoder) -> Run:
             offset, response = phases.position(warp, space, barrier_at)[1], _respond(warp.cta.cluster)
             clock = warp.release()
             for cta in warp.cta.cluster.ctas if multicast else [warp.cta]:
-                barrier = phases.find(warp, cta, offset)
-                access = warp.async_access("try_cancel", True, f"phase {barrier.phase} of {barrier.name}")
                 cta.shared.require(offsets[0], offsets[0] + RESPONSE_BYTES, warp.name, True)
-                cta.visit(access)
-                barrier.admit_copy(access, clock)
-                cta.shared.record(warp, offsets, RESPONSE_BYTES, access)
-                barrier.start_copy(access, RESPONSE_BYTES)
-                warp.machine.later(partial(_land, barrier, offsets, response, access, clock), access.place)
+                access, move = (
+                    warp.async_access("try_cancel", True, ""),
+                    partial(cta.shared.write, offsets, response),
+                )
+                phases.find(warp, cta, offset).deliver(warp, access, clock, offsets, RESPONSE_BYTES, move)
 
     return run
 
