@@ -168,8 +168,11 @@ class Decoding:
         return ((grouped @ k.mT * scale).softmax(-1) @ v).flatten(0, 1)
 
     def peer(self, arguments: Sequence[Any]) -> Callable[..., Any]:
+        import torch
+
         destination = arguments[1].clone()
-        return lambda q, k, *_: destination.copy_(k)
+        # In a CUDA graph, `copy_` becomes a memcpy node, which is a fifth slower than a copying kernel.
+        return lambda q, k, *_: torch.neg(k, out=destination)
 
 
 Case = Attention | Decoding

@@ -12,6 +12,7 @@ from mlsysc.dialects.target import Target
 from mlsysc.passes.analysis.mma import WGMMA_ROWS
 
 SUM_BYTES = 4
+LINE_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -31,25 +32,39 @@ class Sizes:
 class Rates:
     """Bytes or operations in a microsecond, and fixed costs in microseconds."""
 
-    multiply: float = 5.6e6
+    multiply: float = 7.18e6
     """Operations on 16-bit operands, in one SM."""
-    shared: float = 2.2e5
+    shared: float = 2.82e5
     """Bytes that one SM's MMAs read from shared memory."""
-    feed: float = 9.0e4
+    feed: float = 2e5
     """Bytes into one SM."""
-    l2: float = 5.5e6
-    dram: float = 2.8e6
-    drain: float = 6.0e4
+    l2: float = 2.48e7
+    dram: float = 3.1e6
+    drain: float = 5.09e5
     """Bytes of results out of one SM."""
-    step: float = 0.08
+    step: float = 0.018
     """The least that one iteration takes."""
-    item: float = 0.3
-    launch: float = 2.0
-    second_launch: float = 1.5
-    partial: float = 3.0e6
+    item: float = 0.0275
+    launch: float = 2.06
+    second_launch: float = 1.18
+    partial: float = 1.51e6
     """Bytes of partial sums that the second kernel reads."""
-    cluster: float = 0.3
-    sharpness: float = 4.0
+    cluster: float = 0.845
+    straddle: float = 3.77
+    """What a row costs L2 when it does not start on a line."""
+    narrow: float = 0.161
+    """Each extra panel of a result whose width is no multiple of 128 bytes."""
+    multiply_power: float = 1.07e9
+    """Like the three rates above, for the whole card at its power limit. These times add up."""
+    shared_power: float = 3.33e8
+    l2_power: float = 4.05e8
+    staggered: float = 1.1
+    """Stream-K's workers are at different places along K, and so share less in L2."""
+    reread: float = 0.114
+    """What an operand costs extra when several clusters read it, from both halves of L2."""
+    crowd: float = 0.0975
+    """How much DRAM slows down when all the SMs stream from it at once."""
+    sharpness: float = 3.14
     """Limits that are close to each other hurt together: they combine as this norm, not as a maximum."""
 
 
@@ -65,28 +80,52 @@ def microseconds(sizes: Sizes, schedule: Schedule, target: Target, rates: Rates 
     partial_tiles = items if schedule.split_k > 1 else 0
     in_sequence: float = waves * steps
     if schedule.stream_k:
-        in_sequence, busy, partial_tiles = -(-tiles * steps // target.sms), target.sms, tiles % target.sms + target.sms
+        in_sequence, busy = -(-tiles * steps // target.sms), target.sms
+        partial_tiles = tiles % target.sms + target.sms
+        in_sequence *= rates.staggered
         waves += 1
 
     def limit(*times: float) -> float:
         return float(sum(time**rates.sharpness for time in times) ** (1 / rates.sharpness))
 
     width = columns * sizes.products
-    long, short = (width, rows) if rows < WGMMA_ROWS else (rows, width)  # Few rows are swapped with the columns.
+    long, short = (
+        (width, rows) if rows < WGMMA_ROWS else (rows, width)
+    )  # Few rows are swapped with the columns.
     slice_bytes = depth * sizes.operand_bytes
     fetched = (min(rows, sizes.m) / across + width / down) * slice_bytes
+    fetched *= rates.straddle if sizes.k * sizes.operand_bytes % LINE_BYTES else 1
+    operations, read = long * short * slice_bytes, long / WGMMA_ROWS * (WGMMA_ROWS + short) * slice_bytes
     step = limit(
-        long * short * slice_bytes / rates.multiply,
-        long / WGMMA_ROWS * (WGMMA_ROWS + short) * slice_bytes / rates.shared,
+        operations / rates.multiply,
+        read / rates.shared,
         (rows + width) * slice_bytes / rates.feed,
         fetched * busy / rates.l2,
         rates.step,
     )
-    operands = sizes.batch * (sizes.m + sizes.n * sizes.products) * sizes.k * sizes.operand_bytes
+    powered = (
+        items
+        * steps
+        * (operations / rates.multiply_power + read / rates.shared_power + fetched / rates.l2_power)
+    )
+    left, right = (
+        sizes.batch * n * sizes.k * sizes.operand_bytes for n in (sizes.m, sizes.n * sizes.products)
+    )
+    readers = -(-sizes.n // (columns * across)), -(-sizes.m // (rows * down))
+    operands = sum(
+        size * (1 + rates.reread * (1 - 1 / max(n, 1)))
+        for size, n in zip((left, right), readers, strict=True)
+    )
     stored = rows * (width * SUM_BYTES if schedule.split_k > 1 else columns * sizes.result_bytes)
-    epilogues = (1 if schedule.ping_pong else waves) * (rates.item + stored / rates.drain)
+    row_bytes = columns * sizes.result_bytes
+    panels = row_bytes // math.gcd(row_bytes, LINE_BYTES) - row_bytes // LINE_BYTES
+    epilogues = (1 if schedule.ping_pong else waves) * (
+        rates.item + stored / rates.drain + panels * rates.narrow
+    )
     traffic = operands + sizes.batch * sizes.m * sizes.n * sizes.result_bytes
-    total = rates.launch + limit(in_sequence * step + epilogues, traffic / rates.dram)
+    total = rates.launch + limit(
+        in_sequence * step + epilogues, powered, traffic / rates.dram * (1 + rates.crowd * busy / target.sms)
+    )
     if partial_tiles:
         total += rates.second_launch + partial_tiles * rows * width * SUM_BYTES / rates.partial
     return total + (rates.cluster if down * across > 1 else 0)

@@ -20,10 +20,9 @@ from mlsysc.dialects.layout import CHUNK_BYTES
 from mlsysc.dialects.schedule import record
 from mlsysc.passes.analysis.mma import on_tensor_cores, wgmma_fragments
 from mlsysc.passes.analysis.operands import origin
-from mlsysc.passes.analysis.rings import acquire, buffer_for, declare_ring, role_of, wait
+from mlsysc.passes.analysis.rings import acquire, buffer_for, declare_ring, is_released_between, role_of, wait
 from mlsysc.passes.kit import (
     Op,
-    ancestor_in,
     before,
     element_bytes,
     erase_dead_ops,
@@ -72,7 +71,7 @@ def _in_place(dot: Op, operand: ir.Value, k_major_when_transposed: bool) -> tupl
     """The buffer that an operand was read from, and whether it is transposed, if wgmma can use it there."""
     source, transposed = origin(operand)
     read = producer(source, pipe.ReadOp)
-    if read is None or pipe.panel_width(read.buffer.type) <= CHUNK_BYTES or _released_between(read, dot):
+    if read is None or pipe.panel_width(read.buffer.type) <= CHUNK_BYTES or is_released_between(read, dot):
         return None
     if read.buffer.type.shape[-1] != source.type.shape[-1]:
         return None
@@ -80,15 +79,6 @@ def _in_place(dot: Op, operand: ir.Value, k_major_when_transposed: bool) -> tupl
     if transposed != k_major_when_transposed and element_bytes(operand.type) != 2:
         return None
     return read.buffer, transposed
-
-
-def _released_between(read: Op, dot: Op) -> bool:
-    slot, block = producer(read.buffer, pipe.WaitOp), read.operation.block
-    if slot is None:
-        return True
-    ops, end = list(block.operations), ancestor_in(block, dot)
-    spanned = [inner for op in ops[ops.index(read) : ops.index(end) + 1] for inner in (op, *walk(op))]
-    return any(isinstance(op, pipe.ReleaseOp) and op.ring == slot.ring for op in spanned)
 
 
 def _start_and_wait(dot: Op) -> None:

@@ -19,7 +19,18 @@ from mlsysc.dialects.schedule import record
 from mlsysc.passes.analysis.rings import Fill, fills_in, set_depth
 from mlsysc.passes.analysis.shared_map import place_rings
 from mlsysc.passes.heuristic.choose_schedule import RESERVED_BYTES, STAGING_BYTES
-from mlsysc.passes.kit import Op, erase_dead_ops, parent, register_pass, schedule_of, target_of, users, walk
+from mlsysc.passes.kit import (
+    Op,
+    erase_dead_ops,
+    parent,
+    producer,
+    register_pass,
+    replace,
+    schedule_of,
+    target_of,
+    users,
+    walk,
+)
 from mlsysc.passes.pipe.carry_tokens import carry_tokens
 from mlsysc.passes.pipe.expand import expand
 from mlsysc.passes.pipe.plan import Plan, has_plan, plan_loop
@@ -52,6 +63,9 @@ class Pipeline:
                     expand(loop, plan)
             if schedule.warp_specialize and schedule.persistent and depth > 1:
                 _prefetch_next_item(kernel)
+            for wait in walk(kernel, pipe.MmaWaitOp):
+                if ready := producer(wait.token, pipe.ReadyOp):  # The loop turned out to have no iterations.
+                    replace(wait, [ready.input])
             erase_dead_ops(kernel)
 
 

@@ -160,12 +160,6 @@ def _overlap_last_mma(plan: Plan, loop: Op, fills: list[Fill]) -> None:
         or any(walk(op, *WRITES, pipe.MmaOp) or isinstance(op, WRITES) for op in plan.order)
     ):
         return
-    import os
-
-    if os.environ.get("X_RESCALE"):
-        moved = set(_after(loop, [op for op in trailing if op != producer(mmas[-1].a)])) & trailing
-        late |= moved
-        trailing -= moved
     behind = [op for op in plan.order if op in late]
     first_wait, issued = waits[0], behind.index(mmas[-1]) + 1
     ending = [op for op in plan.order if op in trailing]

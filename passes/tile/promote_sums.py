@@ -12,7 +12,17 @@ from dataclasses import dataclass
 from mlir import ir
 
 from mlsysc.dialects import tile
-from mlsysc.passes.kit import V, before, constant, constant_value, register_pass, replace, schedule_of, walk
+from mlsysc.passes.kit import (
+    V,
+    before,
+    constant,
+    constant_value,
+    register_pass,
+    replace,
+    schedule_of,
+    target_of,
+    walk,
+)
 
 
 @register_pass("promote-sums")
@@ -23,7 +33,11 @@ class PromoteSums:
     def run(self, module: ir.Module) -> None:
         for dot in walk(module, tile.DotOp):
             is_fp8 = str(dot.a.type.element_type).startswith("f8")
-            if is_fp8 and constant_value(dot.acc) != 0 and schedule_of(dot).promote:
+            if (
+                is_fp8
+                and constant_value(dot.acc) != 0
+                and schedule_of(dot).get("promote", not target_of(dot).tensor_columns)
+            ):
                 with before(dot):
                     total = V(dot.acc) + tile.dot(dot.result.type, dot.a, dot.b, constant(0, dot.result.type))
                 replace(dot, [total])

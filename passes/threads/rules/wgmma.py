@@ -13,7 +13,17 @@ from mlsysc.dialects.target import WARPGROUP_WARPS
 from mlsysc.passes.analysis.layouts import layout_of
 from mlsysc.passes.analysis.mma import COLUMN_STEP, DEPTH_BYTES, WGMMA_ROWS, ptx_type
 from mlsysc.passes.analysis.rings import buffer_layout
-from mlsysc.passes.kit import Op, V, ancestor_in, constant_value, element_bytes, error, int_type, producer, users
+from mlsysc.passes.kit import (
+    Op,
+    V,
+    ancestor_in,
+    constant_value,
+    element_bytes,
+    error,
+    int_type,
+    producer,
+    users,
+)
 from mlsysc.passes.pipe.plan import OVERLAPPED
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.rules.dot import a_words, accumulator_places
@@ -160,14 +170,22 @@ def _finish_vector_work(thread: Thread, wait: Op) -> None:
     """
     block = wait.operation.block
     ops = list(block.operations)
-    work = list(itertools.takewhile(lambda op: not isinstance(op, pipe.MmaWaitOp), reversed(ops[: ops.index(wait)])))
-    for value in (result for op in work for result in op.results if isinstance(result.type, ir.RankedTensorType)):
-        if str(value.type.element_type) == "f32" and any(ancestor_in(block, user) not in work for user in users(value)):
+    work = list(
+        itertools.takewhile(lambda op: not isinstance(op, pipe.MmaWaitOp), reversed(ops[: ops.index(wait)]))
+    )
+    for value in (
+        result for op in work for result in op.results if isinstance(result.type, ir.RankedTensorType)
+    ):
+        if str(value.type.element_type) == "f32" and any(
+            ancestor_in(block, user) not in work for user in users(value)
+        ):
             pinned = {scalar: ptx.pin(scalar) for scalar in dict.fromkeys(thread[value].flat)}
             thread.bind([value], [fragment(map(pinned.get, thread[value].flat), thread[value].shape)])
     spin = scf.WhileOp([], [])
     with ir.InsertionPoint(spin.regions[0].blocks.append()):
-        scf.condition(ptx.pin(nvvm.read_ptx_sreg_nctaid_z(int_type())) > 1, [])  # Our grids have one dimension.
+        scf.condition(
+            ptx.pin(nvvm.read_ptx_sreg_nctaid_z(int_type())) > 1, []
+        )  # Our grids have one dimension.
     with ir.InsertionPoint(spin.regions[1].blocks.append()):
         nvvm.nanosleep(i32(1))  # ptxas removes a loop that does nothing.
         scf.yield_([])

@@ -106,7 +106,9 @@ def _by_head(x: Array, heads: Index, packed: int, ragged: bool) -> Array:
     """A view of [batch, heads, length, dim], with an axis for the packed heads before the last if there are any."""
     if ragged:
         members = [packed] * (packed > 1)
-        return x.reshape(1, x.shape[0], heads, *members, x.shape[2]).transpose(0, 2, 1, *range(3, 4 + len(members)))
+        return x.reshape(1, x.shape[0], heads, *members, x.shape[2]).transpose(
+            0, 2, 1, *range(3, 4 + len(members))
+        )
     return x if packed == 1 else x.reshape(x.shape[0], heads, packed, *x.shape[2:]).transpose(0, 1, 3, 2, 4)
 
 

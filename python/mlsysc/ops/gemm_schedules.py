@@ -3,14 +3,13 @@
 from mlir import ir
 
 from mlsysc.compiler.messages import refusal
-from mlsysc.compiler.options import Options
 from mlsysc.compiler.source import Source
 from mlsysc.dialects import context
-from mlsysc.dialects import target as targets
 from mlsysc.dialects.schedule import Schedule
+from mlsysc.dialects.target import find_target
 from mlsysc.ops.gemm_forms import BLOCK, Form
 from mlsysc.ops.gemm_kernels import kernel_for
-from mlsysc.passes.heuristic.gemm import Contraction, choose_tile
+from mlsysc.passes.heuristic.gemm import Contraction, ranked_schedules
 from mlsysc.runtime.dtypes import DTYPES
 
 
@@ -18,13 +17,11 @@ def schedules(form: Form, size: int, target: str, request: str) -> list[Schedule
     """Schedules that agree with the request, the best first by the heuristic's model."""
     asked = Schedule.parse(request)
     with context(), ir.Location.unknown():
-        module = ir.Module.create()
-        module.operation.attributes[targets.ATTRIBUTE] = ir.StringAttr.get(target)
-        asked.attach(module.operation)
-        chosen = choose_tile(module.operation, _contraction(form, size))
+        ranked = ranked_schedules(_contraction(form, size), find_target(target), asked)
     if form.has_block_scales and "tile" not in asked:
-        chosen |= {"tile": (128, 128, BLOCK)}
-    return [chosen | asked]
+        fitting = [each for each in ranked if each.tile[2] == BLOCK and BLOCK % each.tile[1] == 0]
+        ranked = fitting or [Schedule(tile=(128, 128, BLOCK))]
+    return [each | asked for each in ranked]
 
 
 def _contraction(form: Form, size: int) -> Contraction:
@@ -39,10 +36,11 @@ def _contraction(form: Form, size: int) -> Contraction:
         ir.Type.parse(form["a"].dtype),
         products=1 + (form.get("gate") is not None),
         result_bytes=DTYPES[form.result].size,
+        k_major=(not form["a"].flipped, form["b"].flipped),
     )
 
 
-def job(form: Form, target: str, request: str, schedule: Schedule) -> tuple[Source, Options]:
+def source(form: Form, schedule: Schedule) -> Source:
     _, columns, depth = schedule.tile
     if form.has_block_scales and BLOCK % depth:
         raise refusal(f"with block scales, a tile's K must divide {BLOCK}, and {depth} does not")
@@ -50,4 +48,4 @@ def job(form: Form, target: str, request: str, schedule: Schedule) -> tuple[Sour
         raise refusal(
             f"with block scales, a tile's N must divide {BLOCK} or be a multiple, and {columns} is not"
         )
-    return Source.of(kernel_for(form, schedule)), Options(target, request)
+    return Source.of(kernel_for(form, schedule))
