@@ -1,8 +1,9 @@
 """Calls that repeat an earlier one in everything but addresses and scalars.
 
-Host time matters here, so a warm call is one dictionary lookup, the allocations and the launches. All
-checks were made by the first call with the same key. Only overlap depends on the addresses: when two
-spans meet, the call goes the general way, which decides exactly.
+Host time matters here, so a warm call is one dictionary lookup, the allocations and the launches. One that
+its library recognises as like the latest skips the lookup too. All checks were made by the first call with
+the same key. Only overlap depends on the addresses: when two spans meet, the call goes the general way,
+which decides exactly.
 """
 
 import threading
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from mlsysc.runtime.arguments import Binding
-from mlsysc.runtime.arrays.view import Allocator, Probe, StreamedLibrary, View
+from mlsysc.runtime.arrays.view import Allocator, Probe, Recogniser, StreamedLibrary, View
 from mlsysc.runtime.device import Relaunch, Run
 from mlsysc.runtime.execution import Execution
 from mlsysc.runtime.manifest import Manifest
@@ -41,6 +42,7 @@ _probes: dict[type, Probe] = {
 class WarmCall:
     """Positions count the arguments, then the entries of `out=`, then what the allocators make."""
 
+    recognise: Recogniser | None
     stream: Callable[[], int]
     apart: list[tuple[int, int, int, int, bool]]
     """Two positions that must not overlap, their spans in bytes, and whether they may be identical."""
@@ -58,6 +60,9 @@ class WarmCalls:
         self._manifest = manifest
         self._sizing = tuple(manifest.sizing_scalars)
         self._calls: dict[Hashable, WarmCall] = {}
+        self._arity = len(manifest.arguments)
+        self._latest: list[WarmCall | None] = [None, None]
+        """With `out=` and without."""
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
@@ -77,9 +82,12 @@ class WarmCalls:
 
     def repeat(self, args: tuple[Any, ...], out: Any) -> tuple[Any, Run] | None:
         """Make the call if it is warm, and give what it returns."""
+        arrays, call = [*args] if out is None else [*args, out], self._latest[out is None]
         try:
-            key, arrays, addresses = self._key(args, out)
-            call = self._calls[key]
+            addresses = call and call.recognise and len(args) == self._arity and call.recognise(arrays)
+            if not (call and addresses):
+                key, arrays, addresses = self._key(args, out)
+                call = self._latest[out is None] = self._calls[key]
         except (LookupError, RuntimeError):
             return None
         for first, second, first_span, second_span, may_coincide in call.apart:
@@ -121,6 +129,7 @@ class WarmCalls:
         positions = [place[index] for index in range(len(place))]
         results = [place[index] for index in self._manifest.results]
         call = WarmCall(
+            recognise=None if type(out) is tuple else library.recogniser(arrays),
             stream=library.stream,
             apart=self._pairs(views, positions),
             allocators=allocators,

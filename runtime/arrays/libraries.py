@@ -1,5 +1,6 @@
 """NumPy, PyTorch and CuPy. The last two are never imported here: their arrays bring them along."""
 
+import math
 import sys
 from collections.abc import Hashable
 from contextlib import suppress
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mlsysc.runtime.arrays.view import HOST, Allocator, Library, StreamedLibrary, Unusable, View
+from mlsysc.runtime.arrays.view import HOST, Allocator, Library, Recogniser, StreamedLibrary, Unusable, View
 from mlsysc.runtime.dtypes import DTYPES, DType, of_numpy
 from mlsysc.runtime.manifest import ALIGNMENT
 from mlsysc.runtime.plan import Layout
@@ -75,6 +76,24 @@ class Torch(StreamedLibrary):
         if not address and array.numel():
             raise Unusable("has no memory behind it")
         return View(array, dtype, shape, tuple(s * dtype.size for s in strides), address, self.device)
+
+    def recogniser(self, arrays: list[Any]) -> Recogniser | None:
+        """torch.compile's guard compares type, device, sizes, strides and lazy negation in one C++ call."""
+        try:
+            static = dict.fromkeys(("dynamic_dims_sizes", "dynamic_dims_strides"))
+            matches = self.torch._C._dynamo.guards.TensorGuards(*arrays, **static).check
+        except (AttributeError, TypeError):  # Another release, or an operand that is not a tensor.
+            return None
+        address_of = self.torch.Tensor.data_ptr
+
+        def recognise(others: list[Any]) -> list[Any] | None:
+            if matches(*others):
+                addresses = [*map(address_of, others)]
+                if math.gcd(ALIGNMENT, *addresses) == ALIGNMENT:
+                    return addresses
+            return None
+
+        return recognise if all(address_of(array) % ALIGNMENT == 0 for array in arrays) else None
 
     def adopt(self, array: Any) -> Any:
         return self.torch.from_dlpack(array)

@@ -24,6 +24,9 @@ Allocator: TypeAlias = Callable[[], tuple[Any, int]]
 Probe: TypeAlias = Callable[[Any], tuple[Hashable, Any]]
 """Splits an operand, cheaply, into all that a plan depends on and its address (a scalar's number)."""
 
+Recogniser: TypeAlias = Callable[[list[Any]], list[Any] | None]
+"""Gives the addresses of arrays that surely probe like certain earlier ones, in less time than probing."""
+
 
 class Unusable(Exception):
     """An array that kernels cannot take. The text continues a sentence that starts with its name."""
@@ -138,6 +141,9 @@ class StreamedLibrary(Library):
 
     @abstractmethod
     def allocator(self, shape: tuple[int, ...], dtype: DType) -> Allocator: ...
+
+    def recogniser(self, arrays: list[Any]) -> Recogniser | None:
+        return None
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
         return self.allocator(shape, dtype)()[0]

@@ -194,3 +194,24 @@ def test_torch_on_the_host(program, draw):
     for message, tensor in unusable.items():
         with pytest.raises(LaunchError, match=message):
             program(tensor, y, 1)
+
+
+def test_torch_recognises_only_tensors_that_probe_alike():
+    torch = pytest.importorskip("torch")
+    wide, y = torch.zeros(8, 8), torch.zeros(4, 4)
+    library = native_library(y)
+    recognise = library.recogniser([wide[:4, :4], y])
+    assert recognise([wide[4:, 4:], y]) == [wide[4:, 4:].data_ptr(), y.data_ptr()]
+    unlike = [
+        wide[:4, 1:5],
+        wide[:3, :4],
+        wide[:4, :4].T,
+        wide[None, :4, :4],
+        y.clone(),
+        1.0,
+        None,
+        y.numpy(),
+    ]
+    unlike += [x[:4, :4] for x in (wide.int(), wide.to("meta"), torch._neg_view(wide))]
+    assert [recognise([x, y]) for x in (*unlike, y.to_sparse())] == [None] * 12
+    assert library.recogniser([wide[:4, 1:5]]) is library.recogniser([y, 1.0]) is None

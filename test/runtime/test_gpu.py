@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import mlsysc
 from mlsysc import LaunchError
 from mlsysc.runtime import Program
 
@@ -45,6 +46,21 @@ def test_torch_layouts(program, torch, tensor):
     assert torch.equal(out, 2 * y)
     with pytest.raises(LaunchError, match="x is on the host but y is on GPU 0"):
         program(y.cpu(), y, 1)
+
+
+@pytest.mark.ptxas
+def test_only_a_call_like_the_latest_is_taken_for_it(torch, tensor, examples):
+    program = mlsysc.compile(examples / "c" / "matmul.mlir")
+    wide, b = tensor(128, 256).bfloat16(), tensor(64, 64).bfloat16()
+    for a in (wide[:, :64], wide[:, 64:128], wide[:, 1:65], wide[:, :64], wide[:9, :64], wide[:64, :64].T):
+        for out in (None, None, None, *torch.empty(3, len(a), 64, device="cuda")):
+            assert torch.equal(program(a, b, out=out), a.float() @ b.float())
+    for wrong in (wide[:, :64].half(), wide.cpu()[:, :64], wide[:, :63]):
+        program(wide[:, :64], b)
+        with pytest.raises(LaunchError):
+            program(wrong, b)
+    with pytest.raises(LaunchError, match="takes 2 arguments"):
+        program(wide[:, :64], out=b)
 
 
 def test_the_call_runs_on_the_current_stream(program, torch, tensor):
