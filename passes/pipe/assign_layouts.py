@@ -20,8 +20,10 @@ from mlir.dialects import arith, scf, tensor
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES, Layout, coalesced
-from mlsysc.passes.analysis.layouts import Derive, fragments_of, is_tile, same, ties
+from mlsysc.passes.analysis.layouts import Derive, fragments_of, is_tile, layout_of, same, ties
+from mlsysc.passes.analysis.mma import is_fragment
 from mlsysc.passes.analysis.registers import check_accumulators_fit
+from mlsysc.passes.analysis.tensor_memory import fixed_layout
 from mlsysc.passes.kit import (
     Op,
     after,
@@ -36,6 +38,9 @@ from mlsysc.passes.kit import (
     walk,
 )
 
+MAX_ELEMENTS_PER_THREAD = 1024
+"""Four times what a thread's registers hold."""
+MAX_MULTIPLY_ADDS_PER_THREAD = 4096
 _MADE_FROM_NOTHING = (arith.ConstantOp, tensor.SplatOp, tile.IotaOp, pipe.ReadOp)
 _REARRANGING = (tile.BroadcastOp, tile.TransposeOp, tile.ReshapeOp)
 
@@ -53,12 +58,37 @@ class AssignLayouts:
             assignment.rewrite()
             erase_dead_ops(role)
             check_accumulators_fit(role)
+            _check_shares(role)
+
+
+def _check_shares(role: Op) -> None:
+    """Each element of a thread is instructions of its own, and ptxas takes minutes over many thousands."""
+    for op in walk(role):
+        for value in filter(is_tile, op.results):
+            layout = layout_of(value)
+            if (count := math.prod(layout.local_shape)) > MAX_ELEMENTS_PER_THREAD:
+                raise error(
+                    op,
+                    f"each thread would hold {count} elements of this {'x'.join(map(str, layout.shape))} tile; "
+                    f"the most is {MAX_ELEMENTS_PER_THREAD}",
+                    "use a smaller tile, or extents that are multiples of 16: what hangs over an edge is masked",
+                )
+        if isinstance(op, tile.DotOp) and not is_fragment(layout := layout_of(op.result)):
+            (m, n), k = layout.shape, op.a.type.shape[1]
+            if (count := math.prod(layout.local_shape) * k) > MAX_MULTIPLY_ADDS_PER_THREAD:
+                raise error(
+                    op,
+                    f"the tensor cores do not take this {m}x{n}x{k} dot of {op.a.type.element_type}, and each thread "
+                    f"would need {count} multiply-adds; the most is {MAX_MULTIPLY_ADDS_PER_THREAD}",
+                    "use a smaller tile, or multiples of 16 rows, 8 columns and 32 bytes of K (and tf32=1 for f32)",
+                )
 
 
 class _Assignment:
     def __init__(self, role: Op) -> None:
         self.role, self.ops = role, walk(role)
         self.mmas = {op: fragments_of(op) for op in self.ops if isinstance(op, tile.DotOp | pipe.MmaOp)}
+        self.fixed = {op: layout for op in self.ops if (layout := fixed_layout(op))}
         self.layouts: dict[ir.Value, Layout] = {}
         self.tiles: list[ir.Value] = []
         self.cheap: set[ir.Value] = set()
@@ -80,7 +110,7 @@ class _Assignment:
             if tie.backward:
                 self.links[tie.leader].append((tie.operand, tie.backward))
         derived = is_elementwise(op) or isinstance(op, _REARRANGING)
-        if isinstance(op, _MADE_FROM_NOTHING) or (
+        if (isinstance(op, _MADE_FROM_NOTHING) and op not in self.fixed) or (
             derived and all(v in self.cheap for v in filter(is_tile, op.operands))
         ):
             self.cheap.update(op.results)
@@ -102,6 +132,7 @@ class _Assignment:
 
     def spread_from_anchors(self) -> None:
         seeds = [(op.result, fragments.acc) for op, fragments in self.mmas.items()]
+        seeds += [(op.result, layout) for op, layout in self.fixed.items() if isinstance(op, pipe.ReadOp)]
         seeds += [(value, layout) for value in self.tiles if (layout := self._written_layout(value))]
         self._spread(seeds)
         self._spread([(op.operands[position], layout) for op, position, layout in self._mma_operands()])
@@ -117,6 +148,7 @@ class _Assignment:
 
     def _mma_operands(self) -> list[tuple[Op, int, Layout]]:
         wanted = [(op, n, layout) for op, f in self.mmas.items() for n, layout in enumerate((f.a, f.b))]
+        wanted += [(op, 0, layout) for op, layout in self.fixed.items() if isinstance(op, pipe.WriteOp)]
         return [(op, position, layout) for op, position, layout in wanted if is_tile(op.operands[position])]
 
     def spread_defaults(self) -> None:
@@ -137,9 +169,8 @@ class _Assignment:
                 )
 
     def rewrite(self) -> None:
-        for (
-            op
-        ) in self.ops:  # What an op computes one way is what it gives, whatever reached its result first.
+        # What an op computes one way is what it gives, whatever reached its result first.
+        for op in self.ops:
             for tie in ties(op):
                 if tie.backward is None and tie.forward is not None:
                     derived = tie.forward(self.layouts[tie.operand])
