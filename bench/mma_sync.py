@@ -1,7 +1,7 @@
 """Time the cp.async and mma.sync path beside peers that are held to the same instructions.
 
     python bench/mma_sync.py [--target sm_80] [--json mma_sync.json]
-    python bench/mma_sync.py --gemm default --gemm tile=128x256x32,stages=4 --attention step=32
+    python bench/mma_sync.py --gemm default --gemm tile=128x256x32,stages=4 --attention tile=128x32x128
 
 The GEMM's peer is the fastest of several Triton kernels with wgmma switched off, and attention's is PyTorch's
 FlashAttention-2. A ratio is the peer's time over ours. It needs a GPU, a CUDA build of PyTorch, and Triton.
@@ -11,7 +11,6 @@ import argparse
 import json
 import multiprocessing
 import os
-import runpy
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -21,15 +20,15 @@ from typing import Any
 from gemm import Gemm, machine
 
 import mlsysc
-from mlsysc import lang
+from mlsysc.compiler.driver import build
+from mlsysc.ops.attention_calls import attention_job
+from mlsysc.ops.attention_kernel import Form
 from mlsysc.runtime import Program, present_target, timing
 from mlsysc.runtime.cuda.driver import why_no_gpu
 from mlsysc.runtime.workload import Workload, torch_mismatch
 
 GEMM = Gemm("large", (4096, 4096, 4096))
 ATTENTION_SHAPE = (4, 16, 4096, 128)
-ATTENTION = Path(__file__).parent.parent / "examples" / "lang" / "attention.py"
-ATTENTION_CONSTANTS = ("rows", "step")
 # Tile M, N and K, warps and stages.
 TRITON_SCHEDULES = [(128, 128, 64, 4, 3), (128, 256, 64, 8, 3), (256, 128, 64, 8, 3), (128, 128, 32, 4, 4)]
 TRITON_GROUP = 8
@@ -42,16 +41,10 @@ def _compile(source: str, target: str, schedule: str) -> Program:
     return mlsysc.compile(source, target=target, schedule="" if schedule == "default" else schedule)
 
 
-def _attention_request(setting: str, causal: bool) -> tuple[str, str]:
-    """The source and the schedule. `rows` and `step` are constants of the kernel, and the rest are keys."""
-    items = dict(item.split("=") for item in setting.split(",") if item != "default")
-    constants = {name: int(items.pop(name)) for name in ATTENTION_CONSTANTS if name in items}
-    array = lang.array(lang.bf16, *ATTENTION_SHAPE)
-    kernel = runpy.run_path(str(ATTENTION))["attention"]
-    source = kernel.specialize(
-        array, array, array, lang.f32, causal=causal, **{"step": 64, **constants}
-    ).mlir()
-    return source, ",".join(map("=".join, items.items()))
+def _compile_attention(causal: bool, target: str, schedule: str) -> Program:
+    """The program that `ops.attention` runs."""
+    form = Form("bf16", ATTENTION_SHAPE[-1], causal=causal)
+    return build(*attention_job(form, target, "" if schedule == "default" else schedule))
 
 
 def _triton_gemms() -> dict[str, Peer]:
@@ -137,16 +130,14 @@ def _attention(programs: Mapping[str, Program], causal: bool, seconds: float) ->
 
     flops = 4 * batch * heads * length * length * width / (2 if causal else 1)
     case, peers = "causal attention" if causal else "attention", {"FlashAttention-2": flash}
-    return _measure(case, flops, programs, peers, [*arrays, width**-0.5], mismatch, seconds)
+    return _measure(case, flops, programs, peers, [*arrays, width**-0.5, length], mismatch, seconds)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--target", default="sm_80", help="a newer card runs its PTX through the driver")
     parser.add_argument("--gemm", action="append", metavar="SCHEDULE", help="time this schedule")
-    parser.add_argument(
-        "--attention", action="append", metavar="SCHEDULE", help="likewise, with rows= and step="
-    )
+    parser.add_argument("--attention", action="append", metavar="SCHEDULE", help="likewise")
     parser.add_argument("--seconds", type=float, default=1.0, help="GPU time for each case")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     options = parser.parse_args()
@@ -160,14 +151,12 @@ def main() -> int:
             sys.exit(str(error))
 
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-
-        def start(source: str, schedule: str) -> Future[Program]:
-            return pool.submit(_compile, source, options.target, schedule)
-
-        gemms = {name: start(str(GEMM.source()), name) for name in options.gemm or ["default"]}
+        source, target = str(GEMM.source()), options.target
+        gemms = {name: pool.submit(_compile, source, target, name) for name in options.gemm or ["default"]}
         attentions = {
             causal: {
-                name: start(*_attention_request(name, causal)) for name in options.attention or ["default"]
+                name: pool.submit(_compile_attention, causal, target, name)
+                for name in options.attention or ["default"]
             }
             for causal in (False, True)
         }

@@ -48,6 +48,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
         Step("cse", optional=True),
         Step("order-memory"),
         Step("assign-layouts"),
+        Step("coalesce-stores", optional=True),
         Step("lower-conversions"),
         Step("stage-epilogue", optional=True),
         Step("cut-reads", optional=True),

@@ -22,8 +22,8 @@ TMA_REGISTERS = 40
 LEAN_TMA_REGISTERS = 24
 COPY_REGISTERS = 72
 """For threads that compute an address for each of their vectors."""
-PANEL_REGISTERS = 88
-"""For threads that work on one panel of an accumulator at a time."""
+ISSUE_REGISTERS = 48
+"""For a warpgroup in which a thread follows the rings of several MMAs."""
 
 
 def launch_registers(kernel: Op) -> int | None:
@@ -59,9 +59,11 @@ def share_registers(kernel: Op) -> None:
 
     def needs(role: Op) -> int:
         if walk(role, pipe.ReadOp):
-            return PANEL_REGISTERS
+            return at_launch
         if any(engine_of(copy) != pipe.Engine.TMA for copy in walk(role, pipe.CopyAsyncOp)):
             return COPY_REGISTERS
+        if len(walk(kernel, pipe.MmaIntoOp)) > 1:
+            return ISSUE_REGISTERS
         return LEAN_TMA_REGISTERS if is_crowded else TMA_REGISTERS
 
     shares = {role: min(needs(role), at_launch) for role in helpers}

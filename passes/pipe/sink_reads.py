@@ -14,9 +14,10 @@ from mlir import ir
 from mlir.dialects import scf
 
 from mlsysc.dialects import pipe, tile
+from mlsysc.passes.analysis.operands import origin
 from mlsysc.passes.analysis.registers import available_registers, registers_of
 from mlsysc.passes.analysis.rings import is_released_between
-from mlsysc.passes.kit import Op, ancestor_in, register_pass, users, walk
+from mlsysc.passes.kit import Op, ancestor_in, before, closure, move, producer, register_pass, users, walk
 
 WORKING_REGISTERS = 64
 """For the streamed operand's fragments, addresses and counters."""
@@ -29,16 +30,20 @@ class SinkReads:
 
     def run(self, module: ir.Module) -> None:
         for role in walk(module, pipe.RoleOp):
-            for read in walk(role, pipe.ReadOp):
-                uses = users(read.result)
-                if len(uses) == 1 and isinstance(uses[0], tile.DotOp):
-                    _sink(read, uses[0], available_registers(role))
+            for dot in walk(role, tile.DotOp):
+                for operand in (dot.a, dot.b):
+                    if (read := producer(origin(operand)[0], pipe.ReadOp)) is not None:
+                        _sink(read, dot, available_registers(role))
 
 
 def _sink(read: Op, dot: Op, available: int) -> None:
+    way = closure([read], lambda op: [user for result in op.results for user in users(result) if user != dot])
     loop = ancestor_in(read.operation.block, dot)
     if not isinstance(loop, scf.ForOp) or is_released_between(read, dot):
         return
+    if not all(isinstance(op, tile.ReshapeOp | tile.TransposeOp) for op in way[1:]):
+        return
     held = sum(registers_of(op.result) for op in (read, *walk(loop, tile.DotOp)))
     if held + WORKING_REGISTERS > available:
-        read.move_before(dot)
+        with before(dot):
+            move(way)

@@ -49,7 +49,7 @@ from mlsysc.passes.kit import (
 from mlsysc.passes.manifest import to_attribute
 from mlsysc.passes.pipe.allocate_shared import BARRIERS, BUFFERS
 from mlsysc.passes.threads.copy_groups import GroupProtocol
-from mlsysc.passes.threads.protocols import BarrierProtocol, LocalProtocol, Protocol
+from mlsysc.passes.threads.protocols import AnswerProtocol, BarrierProtocol, LocalProtocol, Protocol
 from mlsysc.passes.threads.team import Team, elected, thread_in_cta
 from mlsysc.passes.threads.tensor_protocol import Allocation, TensorProtocol, fence_before_signal, issuing
 
@@ -88,7 +88,7 @@ def _lower_kernel(kernel: Op, rings: list[Op]) -> None:
         if allocation is not None and use.meets_tensor_cores:
             return TensorProtocol(use, solo, allocation)
         if use.has_barriers:
-            return BarrierProtocol(use, solo)
+            return (AnswerProtocol if use.is_read_by(pipe.StolenOp) else BarrierProtocol)(use, solo)
         return GroupProtocol(use, grouped) if use.is_grouped else LocalProtocol(use)
 
     with before(roles[0]):

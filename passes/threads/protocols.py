@@ -34,6 +34,7 @@ from mlsysc.passes.kit import (
 from mlsysc.passes.pipe.allocate_shared import BARRIERS, BUFFERS
 from mlsysc.passes.threads.ptx import CLUSTER_SPACE, SHARED_SPACE
 from mlsysc.passes.threads.team import Team, elected, i32, sync_warp
+from mlsysc.passes.work.lower_work import cluster_position
 
 SUSPEND_TICKS = 10_000_000
 """How long the hardware may suspend a waiting warp before it tests the barrier again."""
@@ -133,7 +134,7 @@ class BarrierProtocol(Protocol):
         super().__init__(use)
         self.solo = solo
         """How many single threads run each of the roles that need no more."""
-        self.blocks, self.is_answer = use.blocks, use.is_read_by(pipe.StolenOp)
+        self.blocks = use.blocks
         self.count = self.depth * self.blocks
         """How many `full` barriers there are, and how many `empty` ones."""
         self.ctas = math.prod(cluster_shape(parent(use.ring))) if use.is_multicast else 1
@@ -209,23 +210,36 @@ class BarrierProtocol(Protocol):
         if self.is_stored:
             nvvm.cp_async_bulk_commit_group()
             nvvm.cp_async_bulk_wait_group(0, read=True)
-        if self.is_answer:
-            self.fence_writes()  # The next answer comes through the async proxy too.
         if team.is_solo:
             for rank in range(self.ctas):
-                self._arrive_on_empty(slot, i32(rank))
+                self.arrive_on_empty(slot, i32(rank))
             return
-        if self.is_answer or self.use.is_read_by(pipe.ReadOp, pipe.StoreAsyncOp):
+        if self.use.is_read_by(pipe.ReadOp, pipe.StoreAsyncOp):
             sync_warp()
         with when(team.lane < self.ctas):  # Lane N tells CTA N, whose multicast will overwrite this slot.
-            self._arrive_on_empty(slot, team.lane)
+            self.arrive_on_empty(slot, team.lane)
 
-    def _arrive_on_empty(self, slot: V, rank: V) -> None:
+    def arrive_on_empty(self, slot: V, rank: V) -> None:
         if self.ctas == 1:
             nvgpu.mbarrier_arrive(self.empty, slot)
         else:
             remote = nvvm.mapa(llvm.PointerType.get(CLUSTER_SPACE), barrier_pointer(self.empty, slot), rank)
             nvvm.mbarrier_arrive(None, remote)
+
+
+class AnswerProtocol(BarrierProtocol):
+    """The ring of `pipe.steal`. The cluster's first CTA asks for all of them, so it gets all the releases."""
+
+    def acquire(self, team: Team, op: Op) -> None:
+        with when(cluster_position((self.ctas,), 0).equals(0) if self.ctas > 1 else None):
+            super().acquire(team, op)
+
+    def release(self, team: Team) -> None:
+        self.fence_writes()  # The next answer comes through the async proxy.
+        if not team.is_solo:
+            sync_warp()
+        with when(None if team.is_solo else team.lane.equals(0)):
+            self.arrive_on_empty(self.barrier(self.releasing, team), i32(0))
 
 
 def barrier_group(offset: int, count: int) -> V:

@@ -10,7 +10,16 @@ from mlsysc.passes.kit import V, int_type
 GLOBAL_SPACE, SHARED_SPACE, TENSOR_SPACE, CLUSTER_SPACE = 1, 3, 6, 7
 _UNCACHED_BYTES = 16
 """The only size at which cp.async can bypass L1."""
-_CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "f32": "f", "f64": "d", "!llvm.ptr<1>": "l"}
+_CONSTRAINTS = {
+    "i1": "b",
+    "i16": "h",
+    "i32": "r",
+    "i64": "l",
+    "i128": "q",
+    "f32": "f",
+    "f64": "d",
+    "!llvm.ptr<1>": "l",
+}
 
 
 def struct_of(types: Sequence[ir.Type]) -> ir.Type:
@@ -121,3 +130,10 @@ def narrow_to_fp8(kind: str, low: ir.Value, high: ir.Value) -> V:
 def evict_first_policy() -> V:
     """An L2 policy for data that is read once."""
     return _asm("createpolicy.fractional.L2::evict_first.b64 $0, 1.0;", [int_type(64)], [], pure=True)[0]
+
+
+def cancelled_cta(answer: ir.Value) -> V:
+    """From the answer to a request that succeeded. LLVM would run nvvm's op after a failure too."""
+    return _asm(
+        "clusterlaunchcontrol.query_cancel.get_first_ctaid::x.b32.b128 $0, $1;", [int_type()], [answer]
+    )[0]

@@ -164,6 +164,7 @@ def _down_a_column(memory: Memory, layout: Layout, offsets: list[V]) -> Iterator
     first = [
         start + layout.thread_offset(dim, team.lane, team.warp) for dim, start in enumerate(offsets[axis:])
     ]
+    first[0] = ptx.pin(first[0])  # Or LLVM keeps a register for each row, throughout the loop around.
     indices = [*offsets[:axis], *first]
     limit = memory.limits[axis]
     for other, index in enumerate(indices):

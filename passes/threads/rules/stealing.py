@@ -8,6 +8,7 @@ from mlsysc.dialects import pipe
 from mlsysc.dialects.target import targets_with
 from mlsysc.passes.analysis.rings import cluster_shape
 from mlsysc.passes.kit import Op, V, error, if_else, int_type, when
+from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.team import i32
 from mlsysc.passes.threads.thread import Thread, lowers
 from mlsysc.passes.work.lower_work import cluster_position
@@ -41,8 +42,7 @@ def _stolen(thread: Thread, op: Op) -> list[V]:
     )
 
     def worker() -> list[V]:
-        first_cta = V(nvvm.clusterlaunchcontrol_query_cancel(int_type(), _QUERY.GET_FIRST_CTA_ID_X, answer))
-        return [first_cta // math.prod(cluster_shape(thread.kernel))]
+        return [ptx.cancelled_cta(answer) // math.prod(cluster_shape(thread.kernel))]
 
     succeeded = nvvm.clusterlaunchcontrol_query_cancel(int_type(1), _QUERY.IS_CANCELED, answer)
     return if_else(succeeded, [int_type()], worker, lambda: [i32(-1)])

@@ -1,7 +1,7 @@
 """Blackwell's MMAs, and the loads and stores of tensor memory (PTX ISA, "TensorCore 5th Generation Family")."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from mlir import ir
@@ -19,6 +19,7 @@ from mlsysc.passes.analysis.tensor_memory import (
     fixed_layout,
 )
 from mlsysc.passes.kit import Op, V, constant, element_bytes, error, int_type
+from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.ptx import TENSOR_SPACE
 from mlsysc.passes.threads.rules import shared_memory  # noqa: F401  (its rules come first)
 from mlsysc.passes.threads.rules.wgmma import _descriptors as matrix_descriptors
@@ -41,6 +42,8 @@ _SUM_CODES = {"f32": 1, "i32": 2}
 _KINDS = {"f16": "F16", "bf16": "F16", "tf32": "TF32", "e4m3": "F8F6F4", "e5m2": "F8F6F4", "s8": "I8"}
 _OPERAND_CODES = {"f16": 0, "bf16": 1, "tf32": 2, "e4m3": 0, "e5m2": 1, "s8": 1}
 
+Operands = Callable[[int], V]
+"""From an offset along K to what an instruction takes for its operand."""
 _READ_SHARED, _WRITE_SHARED = RULES[pipe.ReadOp.OPERATION_NAME], RULES[pipe.WriteOp.OPERATION_NAME]
 
 
@@ -73,20 +76,14 @@ def _runs(thread: Thread, op: Op, tile: ir.Value) -> Iterator[tuple[V, slice]]:
 def _read(thread: Thread, op: Op) -> Any:
     if not pipe.in_tensor_memory(op.buffer.type):
         return _READ_SHARED(thread, op)
-    loads = []
+    scalars: list[V] = []
     for pointer, part in _runs(thread, op, op.result):
         count = part.stop - part.start
         words = count * element_bytes(op.result.type) // CELL_BYTES
         type = ir.VectorType.get([words], int_type()) if words > 1 else int_type()
-        loads.append((nvvm.tcgen05_ld(type, nvvm.Tcgen05LdStShape.SHAPE_32X32B, pointer), words, count))
+        loaded = nvvm.tcgen05_ld(type, nvvm.Tcgen05LdStShape.SHAPE_32X32B, pointer)
+        scalars += unpack(elements_of(loaded) if words > 1 else [loaded], scalar_type(op.result.type), count)
     nvvm.tcgen05_wait(nvvm.Tcgen05WaitKind.LOAD)
-    scalars = [
-        scalar
-        for loaded, words, count in loads
-        for scalar in unpack(
-            elements_of(loaded) if words > 1 else [loaded], scalar_type(op.result.type), count
-        )
-    ]
     return [fragment(scalars, layout_of(op.result).local_shape)]
 
 
@@ -121,22 +118,31 @@ def _mma_into(thread: Thread, op: Op) -> None:
         raise error(op, f"tcgen05 cannot run a {m}x{n}x{k} MMA of {element}", "use tile.dot")
     depth = DEPTH_BYTES // element_bytes(element)
     sums = _pointer(thread[op.acc] + block * block_columns(op.acc.type))
-    right = matrix_descriptors(thread, op, op.b, bool(op.transpose_b), 0)
-    if not pipe.in_tensor_memory(op.a.type):
-        left = matrix_descriptors(thread, op, op.a, not op.transpose_a, block * BLOCK_ROWS)
+    left = _left_operands(thread, op, block)
+    right = _shared_operands(thread, op, op.b, bool(op.transpose_b), 0)
     for at in range(0, k, depth):
-        if pipe.in_tensor_memory(op.a.type):
-            a = _pointer(
-                thread[op.a] + block * block_columns(op.a.type) + at * element_bytes(element) // CELL_BYTES
-            )
-        else:
-            a = left(0, at) | _DESCRIPTOR_VERSION
         nvvm.tcgen05_mma(
             nvvm.Tcgen05MMAKind[_KINDS[ptx_type(element)]],
             cta_group(bool(op.paired)),
             sums,
-            a,
-            right(0, at) | _DESCRIPTOR_VERSION,
+            left(at),
+            right(at),
             i32(_instruction_descriptor(op)),
             constant(1, int_type(1)) if at else thread[op.accumulate],
         )
+
+
+def _shared_operands(thread: Thread, op: Op, buffer: ir.Value, k_major: bool, first: V | int) -> Operands:
+    """Pinning the address keeps LLVM from hoisting every descriptor out of the loop, into registers."""
+    address = thread[buffer]
+    thread.bind([buffer], [ptx.pin(address)])
+    descriptors = matrix_descriptors(thread, op, buffer, k_major, first)
+    thread.bind([buffer], [address])
+    return lambda at: descriptors(0, at) | _DESCRIPTOR_VERSION
+
+
+def _left_operands(thread: Thread, op: Op, block: V) -> Operands:
+    if not pipe.in_tensor_memory(op.a.type):
+        return _shared_operands(thread, op, op.a, not op.transpose_a, block * BLOCK_ROWS)
+    start = ptx.pin(thread[op.a] + block * block_columns(op.a.type))
+    return lambda at: _pointer(start + at * element_bytes(op.a.type) // CELL_BYTES)
