@@ -22,14 +22,14 @@ from mlsysc.passes.analysis.rings import ops_on, slot_users
 from mlsysc.passes.kit import Op, after, before, defined_in, erase, parent, producer, terminator, users, walk
 
 
-def carry_tokens(loop: Op, rings: list[ir.Value]) -> Op:
+def carry_tokens(loop: Op, rings: list[ir.Value]) -> None:
     """Carry the accumulators of `loop` as tokens, if its MMAs do nothing but accumulate from `rings`."""
     mmas = walk(loop, pipe.MmaOp)
     chains = [_chain(loop, position) for position in range(len(loop.results))]
     if not mmas or {mma for chain in chains for mma in chain} != set(mmas):
-        return loop
+        return
     if not all(_reads_only(mma, loop, rings) for mma in mmas):
-        return loop
+        return
     for position, chain in enumerate(chains):
         if chain:
             _carry(loop, position, chain)
@@ -39,7 +39,6 @@ def carry_tokens(loop: Op, rings: list[ir.Value]) -> Op:
         with before(release):
             pipe.release(ring, tokens)
         erase(release)
-    return loop
 
 
 def _chain(loop: Op, position: int) -> list[Op]:

@@ -21,11 +21,10 @@ from mlsysc.passes.analysis.shared_map import place_rings
 from mlsysc.passes.heuristic.choose_schedule import RESERVED_BYTES, STAGING_BYTES
 from mlsysc.passes.kit import (
     Op,
+    constant_value,
     erase_dead_ops,
     parent,
-    producer,
     register_pass,
-    replace,
     schedule_of,
     target_of,
     users,
@@ -34,6 +33,7 @@ from mlsysc.passes.kit import (
 from mlsysc.passes.pipe.carry_tokens import carry_tokens
 from mlsysc.passes.pipe.expand import expand
 from mlsysc.passes.pipe.plan import Plan, has_plan, plan_loop
+from mlsysc.passes.pipe.prefetch_loads import prefetch_loads
 
 
 @register_pass("pipeline")
@@ -52,21 +52,24 @@ class Pipeline:
             depth = self.stages or schedule.get("stages", 3)
             for loop in reversed(walk(kernel, scf.ForOp)):  # Inner loops first: expanding a loop clones them.
                 fills = _single_slot_fills(loop)
-                if fills and depth > 1:
+                if fills and depth > 1 and not _never_runs(loop):
                     record(kernel, stages=depth)
                     for fill in fills:
                         set_depth(fill.acquire.ring, depth)
                     if not has_plan(loop):
-                        loop = carry_tokens(loop, [fill.acquire.ring for fill in fills])
+                        loop = prefetch_loads(loop, fills)
+                        carry_tokens(loop, [fill.acquire.ring for fill in fills])
                         plan_loop(loop, fills, depth, schedule).attach()
                 if self.expand and (plan := Plan.take(loop)):
                     expand(loop, plan)
             if schedule.warp_specialize and schedule.persistent and depth > 1:
                 _prefetch_next_item(kernel)
-            for wait in walk(kernel, pipe.MmaWaitOp):
-                if ready := producer(wait.token, pipe.ReadyOp):  # The loop turned out to have no iterations.
-                    replace(wait, [ready.input])
             erase_dead_ops(kernel)
+
+
+def _never_runs(loop: Op) -> bool:
+    start, stop = constant_value(loop.lowerBound), constant_value(loop.upperBound)
+    return start is not None and stop is not None and stop <= start
 
 
 def _single_slot_fills(loop: Op) -> list[Fill]:

@@ -22,6 +22,7 @@ from mlsysc.passes.kit import (
     Schedule,
     ancestor_in,
     closure,
+    constant_value,
     defined_in,
     error,
     int_type,
@@ -34,8 +35,8 @@ from mlsysc.passes.kit import (
 
 STAGE, ORDER, ROLE = "pipe.stage", "pipe.order", "pipe.role"
 PRODUCER = "producer"
-OVERLAPPED = "pipe.overlapped"
-"""Marks the wait for an MMA that the vector work before the wait is meant to hide."""
+AFTER_WORK = "pipe.after_work"
+"""On an MMA or a wait: the vector work since the wait before must really be issued first."""
 
 
 @dataclass
@@ -90,6 +91,7 @@ def plan_loop(loop: Op, fills: list[Fill], depth: int, schedule: Schedule) -> Pl
     """Plan a loop whose `fills` have rings of `depth` slots, at least two."""
     plan = Plan(loop_ops(loop))
     _delay_releases(plan, loop)
+    _reuse_accumulators(plan)
     if schedule.overlap:
         _overlap_last_mma(plan, loop, fills)
     if schedule.warp_specialize:
@@ -118,6 +120,13 @@ def _delay_releases(plan: Plan, loop: Op) -> None:
     delayed = [op for op in plan.order if isinstance(op, pipe.ReleaseOp) and op.after]
     plan.order = [op for op in plan.order if op not in delayed] + delayed
     plan.stages |= dict.fromkeys(delayed, 1)
+
+
+def _reuse_accumulators(plan: Plan) -> None:
+    """An MMA from zero starts once the one before is used up. Any sooner, and it needs registers of its own."""
+    fresh = [op for op in plan.order if isinstance(op, pipe.MmaOp) and constant_value(op.acc) == 0]
+    for op in fresh[1:]:
+        op.attributes[AFTER_WORK] = ir.UnitAttr.get()
 
 
 def _overlap_last_mma(plan: Plan, loop: Op, fills: list[Fill]) -> None:
@@ -166,7 +175,7 @@ def _overlap_last_mma(plan: Plan, loop: Op, fills: list[Fill]) -> None:
     plan.order = early[:first_wait] + behind[:issued] + early[first_wait:] + behind[issued:] + ending
     plan.stages |= dict.fromkeys(late, 1)
     for wait in users(mmas[-1].result):
-        wait.attributes[OVERLAPPED] = ir.UnitAttr.get()
+        wait.attributes[AFTER_WORK] = ir.UnitAttr.get()
 
 
 def _after(loop: Op, ops: list[Op]) -> list[Op]:

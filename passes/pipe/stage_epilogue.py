@@ -5,7 +5,7 @@ becomes, for each 128-byte panel of columns,
     pipe.write (pipe.slice %result) to (pipe.acquire %staging); pipe.commit %staging
     pipe.store_async (pipe.wait %staging) to %C[%i, %j + panel]; pipe.release %staging
 
-The elementwise ops before the store are cut into the same panels, so that one panel is computed while
+The loads and elementwise ops before the store are cut into the same panels, so that one panel is computed while
 the one before it is on its way. Where a warp holds whole rows, it stores them without waiting for others.
 """
 
@@ -36,25 +36,21 @@ from mlsysc.passes.analysis.rings import (
 from mlsysc.passes.analysis.shared_map import place_rings
 from mlsysc.passes.kit import (
     Op,
-    V,
-    ValueMap,
     ancestor_in,
     ancestors,
     before,
-    clone,
-    constant,
     constant_value,
     element_bytes,
     enclosing,
     erase,
     erase_dead_ops,
-    is_elementwise,
     producer,
     register_pass,
     schedule_of,
     target_of,
     walk,
 )
+from mlsysc.passes.pipe.panels import Panels, shifted
 
 MOST_SLOTS = 4
 
@@ -156,37 +152,13 @@ class _Stager:
 def _store_by_panels(
     store: Op, ring: ir.Value, panel: Layout, corners: list[tuple[int, ...]], warp_rows: int | None
 ) -> None:
+    panels = Panels(store)
     with before(store):
         for corner in corners:
-            part = _Cutter(store, panel, corner).cut(store.value)
-            pipe.write(part, acquire(ring)[0])
+            pipe.write(panels.next(store.value, panel, corner), acquire(ring)[0])
             pipe.commit(ring)
-            shifts = [0] * (len(store.offsets) - len(corner)) + list(corner)
-            offsets = [V(offset) + shift for offset, shift in zip(store.offsets, shifts, strict=True)]
-            pipe.store_async(wait(ring)[0], store.dest, offsets, warp_rows=warp_rows)
+            pipe.store_async(
+                wait(ring)[0], store.dest, shifted(list(store.offsets), corner), warp_rows=warp_rows
+            )
             pipe.release(ring, [])
     erase(store)
-
-
-class _Cutter:
-    """Builds one panel of a tile, by repeating on panels the arithmetic that only the store needs."""
-
-    def __init__(self, store: Op, panel: Layout, corner: tuple[int, ...]) -> None:
-        self.block, self.panel, self.corner = store.operation.block, panel, corner
-        self.parts: ValueMap = {}
-
-    def cut(self, value: ir.Value) -> ir.Value:
-        if value not in self.parts:
-            self.parts[value] = self._build(value, self.panel.tensor(value.type.element_type))
-        return self.parts[value]
-
-    def _build(self, value: ir.Value, type: ir.RankedTensorType) -> ir.Value:
-        op = producer(value)
-        if isinstance(op, arith.ConstantOp):
-            return constant(constant_value(value), type)
-        if op is None or not is_elementwise(op) or len(op.results) > 1 or op.operation.block != self.block:
-            part: ir.Value = pipe.slice(type, value, list(self.corner))
-            return part
-        copy = clone(op, {operand: self.cut(operand) for operand in filter(is_tile, op.operands)})
-        copy.result.set_type(type)
-        return V(copy.result)

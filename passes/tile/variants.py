@@ -20,6 +20,7 @@ from mlsysc.passes.analysis.accesses import memory_of
 from mlsysc.passes.analysis.alignment import GENERAL, VARIANT, tma_conditions, undecided, vector_conditions
 from mlsysc.passes.analysis.expr import Expr
 from mlsysc.passes.analysis.host import Host
+from mlsysc.passes.analysis.operands import dots_fed_by
 from mlsysc.passes.kit import Op, after, clone, element_bytes, register_pass, walk
 
 _RUNS = (2, 4, 8, 16)
@@ -50,7 +51,8 @@ def _possible_assumptions(host: Host, function: Op) -> Iterator[list[Expr]]:
         )
         if isinstance(moved.type, ir.ShapedType):
             memory = memory_of(access)
-            yield tma_conditions(host, access, memory, access.offsets)
+            if not isinstance(access, tile.LoadOp) or dots_fed_by(access.result):
+                yield tma_conditions(host, access, memory, access.offsets)
             for run in _RUNS:
                 if run * element_bytes(memory.type) <= CHUNK_BYTES:
                     yield vector_conditions(host, memory, access.offsets, access.bounds, run)

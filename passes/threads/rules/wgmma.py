@@ -24,13 +24,15 @@ from mlsysc.passes.kit import (
     producer,
     users,
 )
-from mlsysc.passes.pipe.plan import OVERLAPPED
+from mlsysc.passes.pipe.plan import AFTER_WORK
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.rules.dot import a_words, accumulator_places
 from mlsysc.passes.threads.team import i32
 from mlsysc.passes.threads.thread import Fragment, Thread, fragment, lowers
 from mlsysc.passes.threads.words import bitcast, vector_of
 
+COMPLETE = "pipe.complete"
+"""Marks a wait for an MMA that an earlier wait has covered."""
 # The fields of a matrix descriptor. Addresses and offsets count 16-byte chunks.
 _ADDRESS_MASK = 0x3FFFF
 _LEADING_OFFSET_BIT, _STRIDE_OFFSET_BIT, _SWIZZLE_BIT = 16, 32, 62
@@ -77,6 +79,8 @@ def _ready(thread: Thread, op: Op) -> list[Fragment]:
 
 @lowers(pipe.MmaOp)
 def _mma(thread: Thread, op: Op) -> list[Fragment]:
+    if AFTER_WORK in op.attributes:
+        _finish_vector_work(thread, op)
     layout, element = layout_of(op.result), op.b.type.element_type
     depth = DEPTH_BYTES // element_bytes(element)
     steps = int(np.prod(op.b.type.shape)) // layout.shape[1] // depth
@@ -156,23 +160,23 @@ class _Instruction:
 def _mma_wait(thread: Thread, op: Op) -> list[Fragment]:
     if op.pending is None:
         raise error(op, "this wait has no count", "run derive-waits first")
-    if OVERLAPPED in op.attributes:
+    if AFTER_WORK in op.attributes:
         _finish_vector_work(thread, op)
-    nvvm.wgmma_wait_group_sync_aligned(op.pending.value)
+    if COMPLETE not in op.attributes:
+        nvvm.wgmma_wait_group_sync_aligned(op.pending.value)
     return [_pinned(thread[op.token]) if users(op.result) else thread[op.token]]
 
 
-def _finish_vector_work(thread: Thread, wait: Op) -> None:
-    """Keep the arithmetic since the previous wait ahead of this one, which is what overlaps it with the MMA.
+def _finish_vector_work(thread: Thread, last: Op) -> None:
+    """Keep the arithmetic since the previous wait ahead of `last`.
 
-    LLVM would sink it to its uses, so its results are pinned. ptxas would hoist the wait to the top of its
-    basic block, so the wait gets a block of its own, behind a loop that never repeats.
+    LLVM would sink it to its uses, so its results are pinned. ptxas would hoist a wait or an MMA to the top
+    of its basic block, so that gets a block of its own, behind a loop that never repeats.
     """
-    block = wait.operation.block
+    block = last.operation.block
     ops = list(block.operations)
-    work = list(
-        itertools.takewhile(lambda op: not isinstance(op, pipe.MmaWaitOp), reversed(ops[: ops.index(wait)]))
-    )
+    earlier = reversed(ops[: ops.index(last)])
+    work = list(itertools.takewhile(lambda op: not isinstance(op, pipe.MmaWaitOp), earlier))
     for value in (
         result for op in work for result in op.results if isinstance(result.type, ir.RankedTensorType)
     ):

@@ -6,9 +6,9 @@ from numbers import Real
 from typing import Any
 
 from mlsysc._api import schedule_text
-from mlsysc.ops.family import resolve_target
 from mlsysc.ops.gemm import ScheduleLike
 from mlsysc.ops.gemm_forms import mistake, view_of
+from mlsysc.ops.places import resolve_target
 from mlsysc.runtime.arguments import library_of
 from mlsysc.runtime.arrays.view import View
 from mlsysc.runtime.dtypes import DTYPES

@@ -46,7 +46,7 @@ def attention_job(form: Form, target: str, request: str) -> Job:
         form=form,
         rows=rows,
         step=step,
-        lazy=asked.lazy_rescale,
+        lazy=asked.get("lazy_rescale", True),
         schedule=str(Schedule(tile=(rows, step, width), stages=asked.get("stages", 2 if width > 96 else 3))),
     )
     return Source.of(kernel), Options(target, request)

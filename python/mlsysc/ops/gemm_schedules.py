@@ -1,5 +1,7 @@
 """Turns a form and a batch size into a schedule, and a schedule into something to compile."""
 
+from collections.abc import Sequence
+
 from mlir import ir
 
 from mlsysc.compiler.messages import refusal
@@ -9,8 +11,12 @@ from mlsysc.dialects.schedule import Schedule
 from mlsysc.dialects.target import find_target
 from mlsysc.ops.gemm_forms import BLOCK, Form
 from mlsysc.ops.gemm_kernels import kernel_for
-from mlsysc.passes.heuristic.gemm import Contraction, ranked_schedules
+from mlsysc.passes.heuristic.gemm import Contraction, ranked_schedules, sizes_of
+from mlsysc.passes.heuristic.gemm_model import microseconds
 from mlsysc.runtime.dtypes import DTYPES
+
+TYPICAL_BATCH = 32
+"""The number of matrices that a batched product is planned for."""
 
 
 def schedules(form: Form, size: int, target: str, request: str) -> list[Schedule]:
@@ -19,13 +25,26 @@ def schedules(form: Form, size: int, target: str, request: str) -> list[Schedule
     with context(), ir.Location.unknown():
         ranked = ranked_schedules(_contraction(form, size), find_target(target), asked)
     if form.has_block_scales and "tile" not in asked:
-        fitting = [each for each in ranked if each.tile[2] == BLOCK and BLOCK % each.tile[1] == 0]
-        ranked = fitting or [Schedule(tile=(128, 128, BLOCK))]
+        fitting = [each | {"tile": (*each.tile[:2], BLOCK)} for each in ranked if BLOCK % each.tile[1] == 0]
+        ranked = list(dict.fromkeys(fitting)) or [Schedule(tile=(64, 64, BLOCK))]
+    if (
+        form.groups or form.is_batched
+    ):  # The number of tiles is a guess, and a split would let workspace grow.
+        ranked = [each for each in ranked if each.split_k == 1] or ranked
+    if form.groups:  # Rows of tiles that are neighbours may be in different groups, and share nothing.
+        ranked = [each for each in ranked if each.cluster[0] == 1] or ranked
     return [each | asked for each in ranked]
 
 
+def fastest(form: Form, size: int, target: str, choices: Sequence[Schedule]) -> Schedule:
+    """The one that the model likes best at this very size. Of equal ones, the first."""
+    with context(), ir.Location.unknown():
+        sizes, found = sizes_of(_contraction(form, max(size, 1)), Schedule()), find_target(target)
+    return min(choices, key=lambda schedule: microseconds(sizes, schedule, found))
+
+
 def _contraction(form: Form, size: int) -> Contraction:
-    batch, m = None if form.is_batched else 1, size if form.m is None else form.m
+    batch, m = TYPICAL_BATCH if form.is_batched else 1, size if form.m is None else form.m
     if form.groups:
         batch, m = min(form.groups, m), -(-m // form.groups)
     return Contraction(
