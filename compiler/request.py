@@ -99,14 +99,15 @@ def keep_function(module: ir.Module, wanted: str | None, file: str) -> str | Non
     return wanted
 
 
-def schedule_from(options: Options) -> Schedule:
-    """The keys of the rung, overridden by those of the schedule."""
+def schedule_from(options: Options, target_name: str | None = None) -> Schedule:
+    """The keys of the rung, in the form that suits the target, overridden by those of the schedule."""
     asked = Schedule.parse(options.schedule)
     if options.rung is None:
         return asked
     if options.rung not in RUNGS:
         raise refusal(f"there is no rung {options.rung!r}", f"the rungs are {RUNGS[0]} to {RUNGS[-1]}")
-    return rungs.RUNGS[options.rung] | asked
+    found = target.find_target(target_name or options.target or target.DEFAULT_TARGET)
+    return rungs.rung(options.rung, found) | asked
 
 
 def first_kernels(module: ir.Module) -> list[Op]:

@@ -32,6 +32,8 @@ _PASTED = re.compile(f"({_STRING_OR_COMMENT})|([{_ODD_SPACE}])|[{_INVISIBLE}]")
 _TOKEN = re.compile(
     rf"{_STRING_OR_COMMENT}|->|[<>]=|(?P<rank><(?:\s*+[0-9?]++\s*+x){{{MAX_RANK + 1}}})"
     rf"|(?P<signs>(?:-\s*+){{{MAX_NESTING + 1}}})"
+    # Upstream's verifiers of reshapes and packs abort on a negative axis or tile size.
+    r"|(?P<negative>(?:_shape\s++%[\w$.#-]++|(?:reassociation|inner_tiles)\s*+=)\s*+\[[\[\]\d\s,]{0,999}+-)"
     r"|(?P<open>[(\[{<])|(?P<close>[)\]}>])"
     r"|(?P<definition>^[#!][\w$.-]++(?=\s*=))|(?P<alias>[#!][\w$.-]++)",
     re.MULTILINE,
@@ -130,6 +132,8 @@ def check_limits(name: str, text: str) -> None:
                 depth = max(depth - 1, 0)
             case "signs":
                 problem = f"minus signs are nested deeper than the limit of {MAX_NESTING}"
+            case "negative":
+                problem = "the numbers in this list must not be negative"
             case "rank":
                 problem = f"this type has more dimensions than the limit of {MAX_RANK}"
             case "definition":

@@ -99,7 +99,11 @@ def _transform(source: Source, args: argparse.Namespace, options: Options) -> st
     ir.Context.current.allow_unregistered_dialects = args.allow_unregistered_dialect
     with doing(f"parsing {source.name}"):
         module = parsing.parse(source)
-    request.attach(module, options.target, request.schedule_from(options))
+    request.attach(
+        module,
+        options.target,
+        request.schedule_from(options, options.target or request.recorded_target(module)),
+    )
     for call in args.calls:
         seconds = runner.run_pass(module, call, options.load)
         trace(module, call, seconds, args.mlir_print_ir_after_all, args.mlir_timing)

@@ -84,6 +84,11 @@ REFUSED = {
         b'module attributes {mlsysc.schedule = "stage=3"} {}',
         "bad.mlir:1:1: error: unknown sched",
     ),
+    "negative axis": (
+        b"\ntensor.collapse_shape %x [[0], [-1, 2]]",
+        r"bad.mlir:2:\d+: error: .* not be negative",
+    ),
+    "negative tile": (b"linalg.pack %x inner_tiles = [8, -1]", r"bad.mlir:1:\d+: error: .* not be negative"),
     "rank": (b"!a = tensor<" + b"1x" * 100 + b"f32>", rf"bad.mlir:1:12: error: .* limit of {MAX_RANK}"),
     "size": (b" " * (MAX_BYTES + 1), "larger than the limit of 16 MiB"),
     "aliases": (doubling_aliases(60).encode(), "alias expands to more than"),
