@@ -7,8 +7,9 @@ from mlir import ir
 from mlir.dialects import cf, memref
 
 from mlsysc.passes.kit import V, constant, int_type
-from mlsysc.passes.linalg.expressions import APPROXIMATE, Expr, postorder
+from mlsysc.passes.linalg.expressions import APPROXIMATE, Expr, compare, number, postorder
 from mlsysc.passes.linalg.memory import Plan
+from mlsysc.passes.linalg.supported import MAX_EXTENT
 from mlsysc.passes.linalg.tensors import Function, Groups, Output, Tensor
 
 MAY_ALIAS = "mlsysc.may_alias"
@@ -58,6 +59,15 @@ class Host:
             with self.point, group[0].location:
                 shared = self.allocate(group[0], ir.MemRefType.get(_static_shape(group[0]), group[0].type))
                 self.buffers.update({tensor: self.front_of(shared, tensor) for tensor in group})
+
+    def require_index(self, extent: Expr) -> None:
+        """Check that an axis which joins dynamic dimensions can still be counted in 32 bits."""
+        fits = compare("sle", extent, number(MAX_EXTENT))
+        if extent.op in ("arith.muli", "arith.addi") and fits not in self.values:
+            with self.point:
+                cf.AssertOp(
+                    self.value(fits), f"dimensions that are joined may have at most {MAX_EXTENT} elements"
+                )
 
     def value(self, root: Expr) -> V:
         """A scalar that depends only on the arguments' sizes and on scalar arguments."""

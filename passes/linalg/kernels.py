@@ -6,17 +6,20 @@ from mlir import ir
 
 from mlsysc.dialects import tile
 from mlsysc.passes.kit import V, constant, grid
-from mlsysc.passes.linalg.expressions import Expr, apply, number
+from mlsysc.passes.linalg.expressions import FOLDED_OPERANDS, Expr, apply, find, number
 from mlsysc.passes.linalg.fusion import Kernel
 from mlsysc.passes.linalg.host import Host
 from mlsysc.passes.linalg.reductions import identity_of
 from mlsysc.passes.linalg.softmax_loop import softmax_dot
-from mlsysc.passes.linalg.tiles import Axes, Tile, Tiles, start_of
+from mlsysc.passes.linalg.tiles import Axes, Tile, Tiles, reduced, start_of
 from mlsysc.passes.linalg.tiling import Tiling
 
 
 def build_kernel(host: Host, kernel: Kernel, tiling: Tiling) -> None:
     """Append the grid of `kernel` to the function."""
+    folded = [axis for fold in find(kernel.value, *FOLDED_OPERANDS) for axis in fold.bound]
+    for axis in (*tiling.grid, *folded):
+        host.require_index(axis.extent)
     counts = [apply("arith.ceildivui", axis.extent, tiling.tiles.get(axis, 1)) for axis in tiling.grid]
     extents = [host.value(count) for count in counts or [number(1)]]
     end = host.point
@@ -68,7 +71,7 @@ def _reduce(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
     else:
         totals = tiles.loop(over, list(map(tiles.value, identities, shapes)), step)
     return [
-        tiles.reduce(Tile(total, shape), over[-1], fold.data)
+        Tile(reduced(total, shape.index(over[-1]), fold.data), tiles.tiled(fold.axes))
         for fold, total, shape in zip(folds, totals, shapes, strict=True)
     ]
 

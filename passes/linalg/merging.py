@@ -5,11 +5,22 @@
 
 from itertools import pairwise
 
-from mlsysc.passes.linalg.expressions import FOLDED_OPERANDS, Expr, find, make, new_axis, postorder
+from mlsysc.passes.linalg.expressions import (
+    FOLDED_OPERANDS,
+    Expr,
+    find,
+    make,
+    new_axis,
+    postorder,
+    substitute,
+)
 from mlsysc.passes.linalg.fusion import Kernel
 from mlsysc.passes.linalg.indices import flatten, parts_of
 from mlsysc.passes.linalg.supported import MAX_EXTENT
 from mlsysc.passes.linalg.views import collapsed
+
+FULL_DEPTH = 16
+"""An axis this long fills a tensor core's instruction."""
 
 
 def merge_axes(kernel: Kernel) -> Kernel:
@@ -19,8 +30,18 @@ def merge_axes(kernel: Kernel) -> Kernel:
             merged = (_merged(kernel, *pair) for pair in _neighbours(kernel) if _fits_an_index(kernel, *pair))
             better = next(filter(None, merged), None)
             if better is None:
-                return kernel
+                return _longest_sum_last(kernel)
             kernel = better
+
+
+def _longest_sum_last(kernel: Kernel) -> Kernel:
+    """A dot tiles its last axis and steps along the others, as over a convolution's channels and window."""
+    reordered = {}
+    for dot in find(kernel.value, "dot"):
+        axes = sorted(dot.bound, key=lambda axis: min(axis.extent.number or FULL_DEPTH, FULL_DEPTH))
+        with dot.location:
+            reordered[dot] = make("dot", (*dot.operands[:2], *axes), dot.type)
+    return Kernel(kernel.target, kernel.axes, substitute(kernel.value, reordered))
 
 
 def _neighbours(kernel: Kernel) -> list[tuple[Expr, Expr]]:

@@ -58,6 +58,8 @@ def identity_of(combiner: str, type: ir.Type) -> Expr:
 
 def fold(combiner: str, value: Expr, over: Sequence[Expr], initial: Expr) -> Expr:
     """`initial` combined with `value` at every position of the axes `over`. Narrow floats add up in f32."""
+    if any(axis.extent.number == 0 for axis in over):
+        return initial
     type = wide = value.type
     if isinstance(type, ir.FloatType) and type.width < 32:
         wide = ir.F32Type.get()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from mlir import ir
 from mlir.dialects import arith
 from mlir.dialects import math as math_ops
 
@@ -10,7 +11,10 @@ from mlsysc.dialects import tile
 from mlsysc.passes.kit import V, constant, convert, select
 from mlsysc.passes.linalg.expressions import Expr, apply, number, predicate_of
 from mlsysc.passes.linalg.indices import sum_of, terms_of
-from mlsysc.passes.linalg.tiles import Tile, Tiles, start_of
+from mlsysc.passes.linalg.tiles import Tile, Tiles, reduced, start_of
+
+PARTIAL_SUMS = 8
+"""A row's weights are summed in this many parts, which lie in different threads and meet only at the end."""
 
 
 def softmax_dot(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
@@ -25,32 +29,35 @@ def softmax_dot(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
     scores = tiles.masked(scores, along, number(-math.inf, f32))
     values = tiles.masked(values, along, number(0, values.type))
 
-    def across(per_row: V, axis: Expr) -> V:
-        return tiles.spread(Tile(per_row, (row,)), (row, axis))
+    height, length, width = (tiles.tiling.tiles[axis] for axis in (row, along, column))
+    parts = math.gcd(length, PARTIAL_SUMS)
+
+    def floats(*shape: int) -> ir.Type:
+        return ir.RankedTensorType.get(list(shape), f32)
+
+    def across(per_row: V, columns: int) -> V:
+        return V(tile.broadcast(floats(height, columns), per_row, [1]))
 
     def step(carried: Sequence[V]) -> Sequence[V]:
         peak, weight, total = carried
         s = tiles.value(scores, (row, along))
         # A NaN that the maximum ignores still reaches the result through its weight.
-        new_peak = V(arith.maxnumf(peak, tiles.reduce(Tile(s, (row, along)), along, "arith.maxnumf").value))
+        new_peak = V(arith.maxnumf(peak, reduced(s, 1, "arith.maxnumf")))
         shift = select(new_peak.equals(-math.inf), 0, new_peak)  # -inf - -inf would be NaN.
         if is_plain:
-            exponent = math_ops.fma(s, constant(rate, s.type), across(shift * -rate, along))
+            exponent = math_ops.fma(s, constant(rate, s.type), across(shift * -rate, length))
         else:
-            exponent = (s - across(shift, along)) * rate
+            exponent = (s - across(shift, length)) * rate
         p, decay = V(math_ops.exp2(exponent)), V(math_ops.exp2((peak - shift) * rate))
-        weight = weight * decay + tiles.reduce(Tile(p, (row, along)), along, "arith.addf").value
+        grouped = tile.reshape(floats(height, length // parts, parts), p)
+        weight = weight * across(decay, parts) + reduced(grouped, 1, "arith.addf")
         operands = convert(p, values.type), tiles.value(values, (along, column))
-        return new_peak, weight, V(tile.dot(total.type, *operands, total * across(decay, column)))
+        return new_peak, weight, V(tile.dot(total.type, *operands, total * across(decay, width)))
 
-    per_row = tiles.type_of((row,), f32)
-    initial = [
-        constant(-math.inf, per_row),
-        constant(0, per_row),
-        constant(0, tiles.type_of((row, column), f32)),
-    ]
-    _, weight, total = tiles.loop([along], initial, step, start, stop)
-    return [Tile(total * across(select(weight.equals(0), 0, 1 / weight), column), (row, column))]
+    initial = [constant(-math.inf, floats(height)), *(constant(0, floats(height, n)) for n in (parts, width))]
+    _, weights, total = tiles.loop([along], initial, step, start, stop)
+    weight = reduced(weights, 1, "arith.addf")
+    return [Tile(total * across(select(weight.equals(0), 0, 1 / weight), width), (row, column))]
 
 
 def _masks(scores: Expr) -> tuple[list[Expr], Expr]:

@@ -39,6 +39,16 @@ def start_of(axis: Expr) -> Expr:
     return make("start", (axis,), index_type())
 
 
+def reduced(source: Any, axis: int, combiner: str) -> V:
+    """A `tile.reduce` by the op of this name."""
+    element, kept = source.type.element_type, source.type.shape[:axis] + source.type.shape[axis + 1 :]
+    op = tile.ReduceOp([ir.RankedTensorType.get(kept, element) if kept else element], [source], axis)
+    block = op.regions[0].blocks.append(element, element)
+    with ir.InsertionPoint(block):
+        tile.YieldOp([ir.Operation.create(combiner, [element], list(block.arguments)).result])
+    return V(op.results[0])
+
+
 class Tiles:
     """`known` has what has been built in this scope. `build_folds` adds folds that share their axes."""
 
@@ -181,18 +191,6 @@ class Tiles:
         if padding.number == 0 and (axis, extent) in places:
             return value  # A load gives zeros past the end of its memory.
         return choose(compare("slt", axis, extent), value, padding)
-
-    def reduce(self, source: Tile, axis: Expr, combiner: str) -> Tile:
-        """A `tile.reduce` of `source` along `axis`."""
-        kept, element = (
-            tuple(other for other in source.axes if other is not axis),
-            element_type(source.value.type),
-        )
-        op = tile.ReduceOp([self.type_of(kept, element)], [source.value], source.axes.index(axis))
-        block = op.regions[0].blocks.append(element, element)
-        with ir.InsertionPoint(block):
-            tile.YieldOp([ir.Operation.create(combiner, [element], list(block.arguments)).result])
-        return Tile(V(op.results[0]), kept)
 
     def loop(
         self,

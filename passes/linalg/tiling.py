@@ -74,6 +74,11 @@ def choose_tiling(function: Op, kernel: Kernel) -> Tiling:
     if folds[-1].op == "softmax_dot":
         return _softmax(function, folds, batch, row, column)
     row, column = sorted((row, column), key=outputs.index)
+    depth, factors = folds[0].bound[-1], [factor for fold in folds for factor in fold.operands[:2]]
+
+    def is_k_major(side: Expr) -> bool:
+        return all(contiguous_axes(factor) == [depth] for factor in factors if side in factor.axes)
+
     problem = Contraction(
         product(axis.extent for axis in batch).number,
         row.extent.number,
@@ -82,10 +87,11 @@ def choose_tiling(function: Op, kernel: Kernel) -> Tiling:
         a.type,
         products=len(folds),
         result_bytes=element_bytes(kernel.value.type),
+        k_major=(is_k_major(row), is_k_major(column)),
     )
     schedule = choose_tile(function, problem)
     m, n, k = schedule.tile
-    return Tiling([*batch, row, column], {row: m, folds[0].bound[-1]: k, column: n}, schedule=schedule)
+    return Tiling([*batch, row, column], {row: m, depth: k, column: n}, schedule=schedule)
 
 
 def _elementwise(kernel: Kernel, outputs: list[Expr]) -> Tiling:

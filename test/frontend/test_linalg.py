@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 import pytest
-from programs import Program, Size, random_program, tiled, torch_mlir_program
+from programs import Program, Size, operands, random_program, tiled, torch_mlir_program
 
 import mlsysc
 from mlsysc.compiler import reference
@@ -126,7 +126,7 @@ def test_empty_and_unit_sizes_keep_the_outs(shape, dynamic):
     p, (m, n, k) = Program(dynamic), shape
     a, b, c = p.argument((m, k)), p.argument((k, n)), p.argument((m, n), "f32")
     (kernel,) = kernels(p, p.contract("mk,kn->mn", a, b, initial=c))
-    assert ("tile.dot" in kernel) == (1 not in (n, k))
+    assert ("tile.dot" in kernel) == (1 not in (n, k) and (k > 0 or bool(dynamic)))
 
 
 def test_out_may_be_only_an_argument_that_is_read_in_place():
@@ -157,6 +157,15 @@ def test_contractions_are_one_dot(spec, a, b):
     x, y = p.argument(a), p.argument(b)
     first, second = kernels(p, p.contract(spec, x, y), p.generic(spec, [x, y], body, "f32", 0))
     assert is_straight_dot(first) and is_straight_dot(second)
+
+
+def test_a_convolution_is_a_dot_over_its_channels():
+    p = Program()
+    x, w = p.argument((2, 24, 9, 40)), p.argument((32, 24, 3, 3))
+    y = p.full(list(map(Size, (2, 32, 7, 38))), 0, "f32")
+    y = p.tensor(f"linalg.conv_2d_nchw_fchw ins({operands([x, w])}) outs({y}) -> RESULT", y.sizes, "f32")
+    (kernel,) = kernels(p, y)
+    assert kernel.count("scf.for") == 3 and is_straight_dot(kernel)
 
 
 def test_an_epilogue_with_broadcasts_fuses_across_reshapes():
@@ -336,6 +345,13 @@ def test_sizes_that_disagree_are_refused_at_launch():
         mlsysc.LaunchError, match="dimension 1 of argument 0 to equal dimension 0 of argument 1"
     ):
         reference.evaluate(run_passes(source, "tile-linalg"), p.arguments)
+
+
+def test_more_joined_rows_than_an_index_counts_are_refused_at_launch():
+    p = Program(dynamic=(2, 3, 0))
+    result = run_passes(p.text(p.map("math.exp", p.argument((2, 3, 0)))), "tile-linalg")
+    with pytest.raises(mlsysc.LaunchError, match="at most 2147483647"):
+        reference.evaluate(result, [np.empty((65536, 65536, 0), np.float16)])
 
 
 MEMREFS = {

@@ -12,9 +12,10 @@ from mlir import ir
 from mlsysc.dialects.tile import AtomicKind
 from mlsysc.lang import types
 from mlsysc.lang.functions import maximum, minimum, where
+from mlsysc.lang.shapes import Shape, broadcast_shapes, tile_shape
 from mlsysc.lang.tracing import Mistake, emit, inside_grid, integer_attribute, outside_grid
 from mlsysc.lang.types import i1, i32, index, type_of
-from mlsysc.lang.values import Shape, Value, as_value, broadcast_shapes, default_type, tile_shape
+from mlsysc.lang.values import Value, as_value, default_type
 
 DYNAMIC = -(2**63)
 Size = Any

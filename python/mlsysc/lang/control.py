@@ -9,9 +9,10 @@ from mlir import ir
 
 from mlsysc.errors import CompileError
 from mlsysc.lang.arrays import scalar_index
+from mlsysc.lang.shapes import broadcast_shapes
 from mlsysc.lang.tracing import Mistake, current, here, inside_grid, outside_grid
 from mlsysc.lang.types import i1
-from mlsysc.lang.values import Value, as_value, broadcast_shapes, common_type, default_type
+from mlsysc.lang.values import Value, as_value, common_type, default_type
 from mlsysc.passes.kit import Schedule
 
 

@@ -6,9 +6,10 @@ from typing import Any
 from mlir import ir
 
 from mlsysc.lang import types
+from mlsysc.lang.shapes import tile_shape
 from mlsysc.lang.tracing import Mistake, emit, integer_attribute
 from mlsysc.lang.types import f32, i1, index, type_of
-from mlsysc.lang.values import Value, as_value, elementwise, extreme, tile_shape, unified
+from mlsysc.lang.values import Value, as_value, elementwise, extreme, unified
 
 
 def full(shape: Sequence[int] | int, value: Any, dtype: Any = None) -> Value:

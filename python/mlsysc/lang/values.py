@@ -9,11 +9,10 @@ from typing import Any, NoReturn
 from mlir import ir
 
 from mlsysc.lang import types
+from mlsysc.lang.shapes import Shape, broadcast_shapes, tile_shape
 from mlsysc.lang.tracing import Mistake, current, emit, here, inside_grid, integer_attribute, verified
 from mlsysc.lang.types import DType, f32, i1, i32, index, promoted, type_of
 from mlsysc.passes import kit
-
-Shape = tuple[int, ...]
 
 
 def _binary(on_integers: str | None, on_floats: str | None, symbol: str) -> tuple[Any, Any]:
@@ -206,32 +205,6 @@ class Value:
 
     def __iter__(self) -> NoReturn:
         raise Mistake(f"a {self} cannot be unpacked or iterated over")
-
-
-def tile_shape(shape: Any) -> Shape:
-    """`shape`, or one size, checked to be known at compile time."""
-    sizes = tuple(shape) if isinstance(shape, Sequence) else (shape,)
-    if not all(isinstance(size, Integral) and 0 < int(size) <= types.MAX_EXTENT for size in sizes):
-        raise Mistake(
-            f"a tile's sizes are positive numbers that are known at compile time, not {list(sizes)}",
-            "choose a fixed tile: what lies outside an array loads as zero and is not stored",
-        )
-    return tuple(map(int, sizes))
-
-
-def broadcast_shapes(*shapes: Shape) -> Shape:
-    """The shape that NumPy would broadcast these to."""
-    rank = max(map(len, shapes), default=0)
-    columns = [
-        set(sizes) - {1}
-        for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
-    ]
-    if any(len(sizes) > 1 for sizes in columns):
-        listed = " and ".join(str(list(shape)) for shape in shapes)
-        raise Mistake(
-            f"the shapes {listed} do not broadcast", "x[:, None] makes a column and x[None, :] a row"
-        )
-    return tuple(max(sizes, default=1) for sizes in columns)
 
 
 def default_type(item: Any) -> DType:

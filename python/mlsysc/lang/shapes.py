@@ -1,0 +1,36 @@
+"""The shapes of tiles."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+from mlsysc.lang.tracing import Mistake
+from mlsysc.lang.types import MAX_EXTENT
+
+Shape = tuple[int, ...]
+
+
+def tile_shape(shape: Any) -> Shape:
+    """`shape`, or one size, checked to be known at compile time."""
+    sizes = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+    if not all(isinstance(size, Integral) and 0 < int(size) <= MAX_EXTENT for size in sizes):
+        raise Mistake(
+            f"a tile's sizes are positive numbers that are known at compile time, not {list(sizes)}",
+            "choose a fixed tile: what lies outside an array loads as zero and is not stored",
+        )
+    return tuple(map(int, sizes))
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """The shape that NumPy would broadcast these to."""
+    rank = max(map(len, shapes), default=0)
+    columns = [
+        set(sizes) - {1}
+        for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
+    ]
+    if any(len(sizes) > 1 for sizes in columns):
+        listed = " and ".join(str(list(shape)) for shape in shapes)
+        raise Mistake(
+            f"the shapes {listed} do not broadcast", "x[:, None] makes a column and x[None, :] a row"
+        )
+    return tuple(max(sizes, default=1) for sizes in columns)
