@@ -16,6 +16,8 @@ REGISTER_STEP = 8
 SPARE_REGISTERS = 16
 """The least that addresses, counters and descriptors need beside the tiles."""
 _REGISTER_BYTES = 4
+WIDEST_MMA_REGISTERS = 168
+"""ptxas refuses an instruction that needs more registers than a thread starts with."""
 MOST_SHARED_REGISTERS = 240
 TMA_REGISTERS = 40
 """Enough for a thread that only computes coordinates and descriptors."""
@@ -32,7 +34,8 @@ def launch_registers(kernel: Op) -> int | None:
     if any(role.registers is None for role in roles):
         return None
     total = sum(role.registers.value * role.warps.value for role in roles)
-    return int(-(-total // (kernel_warps(kernel) * REGISTER_STEP)) * REGISTER_STEP)
+    average = int(-(-total // (kernel_warps(kernel) * REGISTER_STEP)) * REGISTER_STEP)
+    return max(average, min(WIDEST_MMA_REGISTERS, most_registers(kernel_warps(kernel))))
 
 
 def kernel_warps(kernel: Op) -> int:

@@ -163,7 +163,8 @@ class _Choices:
     def __init__(self, grid: Op) -> None:
         self.grid, self.target, self.host = grid, target_of(grid), Host(grid)
         self.schedule = schedule_of(grid)
-        self.reasons = dict.fromkeys(request_of(grid), "asked for")
+        self.reasons = dict.fromkeys(recorded_on(grid), "the fastest in the model of waves, bytes and limits")
+        self.reasons |= dict.fromkeys(request_of(grid), "asked for")
         self.dots = walk(grid, tile.DotOp)
         self.loads = operand_loads(grid)
         self.streamed = [load for load in self.loads if enclosing(load, scf.ForOp)]
@@ -197,7 +198,7 @@ class _Choices:
         if self.schedule.mma == "tcgen05":
             self._choose_pair(by_tma and not chained)
         self._choose_stages()
-        alternates = chained and self.schedule.warp_specialize and self.schedule.consumers > 1
+        alternates = chained and self.schedule.warp_specialize and self.schedule.consumers > 2
         self.choose("ping_pong", alternates and target.wgmma, "pays when vector work lies between two MMAs")
         persistent = self.schedule.warp_specialize or "ctas" in self.schedule
         self.choose("persistent", persistent, "a producer can load the next item during this one's epilogue")
