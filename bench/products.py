@@ -12,7 +12,7 @@ from typing import Any
 
 import mlsysc
 from mlsysc.compiler.parallel import build_all
-from mlsysc.ops.gemm_calls import Product, describe
+from mlsysc.ops.gemm_plans import Product, describe
 from mlsysc.runtime import Program, gpus, timing
 from mlsysc.runtime.cuda.driver import why_no_gpu
 from mlsysc.runtime.workload import Workload, torch_mismatch
@@ -78,7 +78,7 @@ def _by_name(product: Product, function: Callable[..., object]) -> Callable[...,
     """A function of named arrays, as one of the program's arguments and its result."""
 
     def run(*arrays: Any) -> object:
-        named = zip(product.reading.form.operands, arrays, strict=False)
+        named = zip(product.planner.form.operands, arrays, strict=False)
         return function(
             **{name: x.mT if operand.flipped else x for (name, operand), x in named}, out=arrays[-1]
         )
@@ -125,8 +125,12 @@ def _measure(
 def _line(row: Mapping[str, Any]) -> str:
     if "error" in row:
         return "{case:44}{name}: {error}".format(**row)
-    line = "{case:44}{microseconds:9.1f} {tflops:7.0f} {peer_microseconds:8.1f} {ratio:6.3f} {noise:5.1%}  {name}"
-    return line.format(**row) + (f" ({row['schedule']})" if row["name"] == "default" else "")
+    figures = "{microseconds:9.1f} {tflops:7.0f} {peer_microseconds:8.1f} {ratio:6.3f} {noise:5.1%}".format(
+        **row
+    )
+    return f"{row['case']:44}{figures}  {row['name']}" + (
+        f" ({row['schedule']})" if row["name"] == "default" else ""
+    )
 
 
 def _summarize(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:

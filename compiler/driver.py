@@ -1,10 +1,13 @@
 """A source in, a program out. MLIR is imported only when the cache cannot answer."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from mlsysc.compiler import cache
 from mlsysc.compiler.options import Options
 from mlsysc.compiler.source import Source
+from mlsysc.compiler.tuner import records
+from mlsysc.errors import CompileError
 from mlsysc.runtime import Program
 
 if TYPE_CHECKING:
@@ -13,6 +16,28 @@ if TYPE_CHECKING:
 
 def build(source: Source, options: Options, observe: "Observer | None" = None) -> Program:
     """Compile a source. `observe` sees the module after each pass."""
+    tuned, record = records.applied(source, options)
+    if record:
+        try:
+            return _build(source, tuned, observe)
+        except CompileError as error:
+            records.ignore_refused(record, error)
+    return _build(source, replace(options, tuned=False), observe)
+
+
+def as_built(source: Source, options: Options) -> Options:
+    """The options that `build` ends up with, for tools that run the passes themselves."""
+    tuned, record = records.applied(source, options)
+    if record:
+        try:
+            _build(source, tuned, None)
+        except CompileError as error:
+            records.ignore_refused(record, error)
+            return replace(options, tuned=False)
+    return tuned
+
+
+def _build(source: Source, options: Options, observe: "Observer | None") -> Program:
     # A plugin may import, read or print anything, so no key could say that its result still holds.
     key = cache.key(source, options) if options.cache and not options.runs_plugins else None
     if key and observe is None and (cached := cache.fetch(key)):

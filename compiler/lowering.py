@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from mlsysc.compiler import pipeline, plugins, provenance, ptx, ptxas, request, versions
+from mlsysc.compiler import driver, pipeline, plugins, provenance, ptx, ptxas, request, versions
 from mlsysc.compiler.activity import doing
 from mlsysc.compiler.diagnostics import session
 from mlsysc.compiler.messages import quoted, refusal
@@ -35,7 +35,6 @@ class Lowering:
     def __init__(self, source: Source, options: Options) -> None:
         self.source, self.options = source, options
         self.calls = pipeline.plan(options.edits)
-        asked = request.schedule_from(options)
         with doing(f"parsing {source.name}"):
             self.module = parse(source)
         request.check_attributes(self.module)
@@ -46,7 +45,7 @@ class Lowering:
         if self.first_stage == "tile":
             self.reference = to_text(self.module)
         target = options.target or request.recorded_target(self.module) or _present_target()
-        request.attach(self.module, target, asked)
+        request.attach(self.module, target, request.schedule_from(options, target))
 
     def run(self, calls: Iterable[Call], observe: Observer | None = None) -> None:
         for call in calls:
@@ -97,5 +96,6 @@ class Lowering:
 def lowering(source: Source, options: Options) -> Iterator[Lowering]:
     """Load the plugins, and parse a source in a context of its own."""
     plugins.load(options.load)
+    options = driver.as_built(source, options)
     with session():
         yield Lowering(source, options)

@@ -28,6 +28,8 @@ class Options:
     cache: bool = True
     load: tuple[str, ...] = ()
     edits: tuple[Edit, ...] = ()
+    tuned: bool = True
+    """Whether a tuning record may choose the keys that `schedule` leaves open."""
 
     def with_schedule(self, overrides: str) -> "Options":
         """These options with some schedule keys added or changed."""

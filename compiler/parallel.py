@@ -8,6 +8,7 @@ from typing import Self
 from mlsysc.compiler import cache, driver
 from mlsysc.compiler.options import Options
 from mlsysc.compiler.source import Source
+from mlsysc.compiler.tuner import records
 from mlsysc.compiler.worker import Worker, WorkerLost, available_cores
 from mlsysc.errors import CompileError
 from mlsysc.runtime import Program
@@ -56,7 +57,9 @@ class Compilers:
 
 
 def _cached(source: Source, options: Options) -> Program | None:
-    return cache.fetch(cache.key(source, options)) if options.cache and not options.runs_plugins else None
+    if not options.cache or options.runs_plugins:
+        return None
+    return cache.fetch(cache.key(source, records.applied(source, options)[0]))
 
 
 def build_all(jobs: Sequence[Job]) -> list[Program | CompileError]:

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import math
 import os
 import re
 import sys
@@ -69,6 +70,7 @@ def add_compile_flags(parser: argparse.ArgumentParser, needs_file: bool = True) 
         "--line-info", action="store_true", help="keep source lines in the output, for profilers"
     )
     group.add_argument("--no-cache", action="store_true", help="neither read nor write the cache")
+    group.add_argument("--no-tuning", action="store_true", help="ignore what `mlsysc tune` has recorded")
     for kind in get_args(EditKind):
         group.add_argument(
             f"--{kind}",
@@ -94,6 +96,16 @@ def _seed(text: str) -> int:
     return int(text)
 
 
+def seconds(text: str) -> float:
+    """Parses a flag's value."""
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a positive number of seconds, not {text!r}")
+
+
 def add_size_flags(parser: Any) -> None:
     parser.add_argument(
         "--size",
@@ -116,6 +128,7 @@ def options_from(args: argparse.Namespace) -> Options:
         cache=not args.no_cache,
         load=tuple(args.load),
         edits=tuple(args.edits),
+        tuned=not args.no_tuning,
     )
 
 
@@ -145,7 +158,7 @@ def program_from(args: argparse.Namespace) -> "Program":
     program = load(args.file)
     if options.target and options.target.lower().removesuffix("a") != program.target.removesuffix("a"):
         raise refusal(f"this cubin is for {program.target}, not {options.target}", at=args.file)
-    if options != Options(target=options.target, cache=options.cache):
+    if options != Options(target=options.target, cache=options.cache, tuned=options.tuned):
         raise UsageError(
             f"{args.file}: error: a cubin is compiled already, so it takes no flags for compiling"
         )

@@ -9,6 +9,7 @@ import gc
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -32,7 +33,9 @@ class UsageError(Error):
 def reporting(command: Callable[[], int]) -> int:
     """Run a command in this process, and give its exit status."""
     try:
-        status = command()
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            status = command()
         sys.stdout.flush()
         return status
     except SystemExit as request:
@@ -48,6 +51,10 @@ def reporting(command: Callable[[], int]) -> int:
             raise
         print(_describe(failure), file=sys.stderr)
         return WRONG_USAGE if isinstance(failure, UsageError) else FAILED
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"warning: {message}", file=sys.stderr)
 
 
 def _describe(failure: Exception) -> Exception:

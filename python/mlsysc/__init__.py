@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from mlsysc.errors import CompileError, Error, HazardError, LaunchError
 
 if TYPE_CHECKING:
-    from mlsysc._api import compile
+    from mlsysc._api import compile, tune
     from mlsysc.passes.registry import register_pass
     from mlsysc.runtime import Program, load
 
@@ -20,11 +20,18 @@ __all__ = [
     "compile",
     "load",
     "register_pass",
+    "tune",
 ]
 
 # Imported on first use: a process that only loads and runs a cubin never pays for MLIR.
-_HOMES = {"compile": "_api", "register_pass": "passes.registry", "Program": "runtime", "load": "runtime"}
-_MODULES = ("lang", "runtime", "testing")
+_HOMES = {
+    "compile": "_api",
+    "tune": "_api",
+    "register_pass": "passes.registry",
+    "Program": "runtime",
+    "load": "runtime",
+}
+_MODULES = ("lang", "ops", "runtime", "testing")
 
 
 def __getattr__(name: str) -> Any:

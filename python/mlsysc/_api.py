@@ -1,15 +1,18 @@
-"""`mlsysc.compile`."""
+"""`mlsysc.compile` and `mlsysc.tune`."""
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from mlsysc.compiler import driver, ptxas
 from mlsysc.compiler.messages import refusal
 from mlsysc.compiler.options import Edit, EditKind, Options
 from mlsysc.compiler.source import Source
 from mlsysc.runtime import Program
+
+if TYPE_CHECKING:
+    from mlsysc.compiler.tuner.search import Tuning
 
 Names = str | Iterable[str]
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -30,6 +33,12 @@ def schedule_text(schedule: str | Mapping[str, Any] | None) -> str:
     )
 
 
+def _check_names(**names: Any) -> None:
+    for name, value in names.items():
+        if not isinstance(value, str | None):
+            raise refusal(f"{name} must be a string, not {value!r}")
+
+
 def compile(
     source: Any,
     *,
@@ -39,6 +48,7 @@ def compile(
     function: str | None = None,
     line_info: bool = False,
     cache: bool = True,
+    tuned: bool = True,
     load: Paths = (),
     insert_after: Names = (),
     insert_before: Names = (),
@@ -50,9 +60,7 @@ def compile(
     The keywords are the flags of the `mlsysc` command. `schedule` is text, such as `"stages=3"`, or a
     dictionary. Raises `CompileError`, and warns if ptxas spilled registers or undid an optimisation.
     """
-    for name, value in (("target", target), ("function", function)):
-        if not isinstance(value, str | None):
-            raise refusal(f"{name} must be a string, not {value!r}")
+    _check_names(target=target, function=function)
     changes: dict[EditKind, Names] = {
         "insert-after": insert_after,
         "insert-before": insert_before,
@@ -61,9 +69,33 @@ def compile(
     }
     edits = tuple(Edit(kind, text) for kind, texts in changes.items() for text in _listed(texts))
     options = Options(
-        target, schedule_text(schedule), rung, function, line_info, cache, tuple(_listed(load)), edits
+        target, schedule_text(schedule), rung, function, line_info, cache, tuple(_listed(load)), edits, tuned
     )
     program = driver.build(Source.of(source), options)
     for concern in ptxas.concerns(program.manifest.get("ptxas", {})):
         warnings.warn(concern, RuntimeWarning, stacklevel=2)
     return program
+
+
+def tune(
+    source: Any,
+    *arguments: Any,
+    size: int | Sequence[int] | None = None,
+    seconds: float = 60.0,
+    target: str | None = None,
+    schedule: str | Mapping[str, Any] | None = None,
+    function: str | None = None,
+    save: bool = True,
+    progress: bool | None = None,
+) -> "Tuning":
+    """Search the GPU for the fastest schedule, and record it for later compiles with the same keywords.
+
+    Candidates run on copies of `arguments`, or on random inputs whose dynamic sizes are `size`.
+    """
+    from mlsysc.compiler.tuner.sources import tune_source
+
+    _check_names(target=target, function=function)
+    options = Options(target, schedule_text(schedule), function=function)
+    return tune_source(
+        Source.of(source), options, arguments, size=size, seconds=seconds, save=save, progress=progress
+    )

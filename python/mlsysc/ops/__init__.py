@@ -3,7 +3,14 @@
 The names below are public. The modules that they come from are internal.
 """
 
-from mlsysc.ops.attending import attention, paged_attention
-from mlsysc.ops.gemm import grouped_matmul, matmul, scaled_matmul
+from mlsysc.ops import attending, gemm
+from mlsysc.ops.gemm_calls import tuning
+from mlsysc.ops.pytorch import visible_to_pytorch
 
-__all__ = ["attention", "grouped_matmul", "matmul", "paged_attention", "scaled_matmul"]
+attention = visible_to_pytorch(attending.attention)
+grouped_matmul = visible_to_pytorch(gemm.grouped_matmul)
+matmul = visible_to_pytorch(gemm.matmul)
+paged_attention = visible_to_pytorch(attending.paged_attention)
+scaled_matmul = visible_to_pytorch(gemm.scaled_matmul)
+
+__all__ = ["attention", "grouped_matmul", "matmul", "paged_attention", "scaled_matmul", "tuning"]

@@ -1,6 +1,6 @@
 """Matrix products: plain, scaled and grouped."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from mlsysc.ops.gemm_calls import call
@@ -28,9 +28,11 @@ def matmul(
     With a `gate` of the shape of `b`, it is `activation(a @ gate) * (a @ b + bias) + residual`.
     """
     arrays = {"a": a, "b": b, "gate": gate, "bias": bias, "residual": residual}
-    if getattr(a, "ndim", 2) == 1 or getattr(b, "ndim", 2) == 1:
-        return _with_vectors(arrays, out, (activation, dtype, tf32, target, schedule, device))
-    return call(arrays, out, activation, dtype, tf32, target, schedule, device)
+    settings = activation, dtype, tf32, target, schedule, device
+    if getattr(a, "ndim", 2) != 1 and getattr(b, "ndim", 2) != 1:
+        return call(arrays, out, *settings)
+    result = on_matrices(lambda given: call(given, given.pop("out"), *settings), arrays | {"out": out})
+    return result if out is None else out
 
 
 def scaled_matmul(
@@ -84,18 +86,16 @@ def grouped_matmul(
     return call(arrays, out, activation, dtype, tf32, target, schedule, device)
 
 
-def _with_vectors(arrays: dict[str, Any], out: Any, settings: tuple[Any, ...]) -> Any:
-    """A vector on the left is one row and a vector on the right one column, and the result lacks that axis."""
+def on_matrices(product: Callable[[dict[str, Any]], Any], arrays: dict[str, Any]) -> Any:
+    """A vector on the left is one row, and one on the right is a column. The result lacks that axis."""
     row, column = (getattr(arrays[name], "ndim", 2) == 1 for name in "ab")
-
-    def widened(array: Any) -> Any:
-        if not hasattr(array, "ndim") or array.ndim < 2 - row - column:
-            return array
-        array = array[..., None] if column else array
-        return array[..., None, :] if row else array
-
-    arrays |= {"a": arrays["a"][None] if row else arrays["a"], "residual": widened(arrays["residual"])}
-    if column:
-        arrays |= {name: arrays[name][None].T for name in ("b", "gate") if hasattr(arrays[name], "T")}
-    result = call(arrays, widened(out), *settings)
-    return result[..., 0 if row else slice(None), 0 if column else slice(None)] if out is None else out
+    if not row and not column:
+        return product(arrays)
+    matrices = {**arrays, "a": arrays["a"][None] if row else arrays["a"]}
+    for name, array in arrays.items():
+        if name in ("b", "gate") and column and hasattr(array, "T"):
+            matrices[name] = array[None].T
+        elif name in ("residual", "out") and getattr(array, "ndim", -1) >= 2 - row - column:
+            array = array[..., None] if column else array
+            matrices[name] = array[..., None, :] if row else array
+    return product(matrices)[..., 0 if row else slice(None), 0 if column else slice(None)]

@@ -37,7 +37,7 @@ class Operand:
 
 @dataclass(frozen=True)
 class Form:
-    """A product of M x K by K x N. One of M and K is None: the batch size, which no kernel is compiled for."""
+    """M x K by K x N. One of M and K is None: the batch size, which kernels take at run time."""
 
     operands: tuple[tuple[str, Operand], ...]
     m: int | None
@@ -66,17 +66,6 @@ class Form:
     @property
     def has_block_scales(self) -> bool:
         return any(self.scale_grain(name)[1] for name in ("a_scale", "b_scale"))
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What one call's arguments turned out to be."""
-
-    form: Form
-    batch_size: int
-    """The size that the form leaves open."""
-    home: int
-    """The number of the GPU that holds the arrays, or `HOST`."""
 
 
 def mistake(message: str, note: str = "") -> LaunchError:
@@ -124,8 +113,11 @@ def _result_type(dtype: Any, out: Any, factor: str, is_exact: bool) -> str:
 
 def read(
     arrays: Mapping[str, Any], activation: str | None, dtype: Any, out: Any, open_k: bool = False
-) -> Reading:
-    """`arrays` has the operands that were given. With `open_k`, K is the batch size, as in a weight's gradient."""
+) -> tuple[Form, int, int]:
+    """The form of the operands that were given, the batch size, and the device that holds them.
+
+    With `open_k`, K is the batch size, as in the gradient of a weight.
+    """
     a, b = (view_of(name, arrays.get(name), FACTOR_TYPES) for name in "ab")
     if a.dtype is not b.dtype and not (a.dtype.name in FP8 and b.dtype.name in FP8):
         raise mistake(f"a has elements of type {a.dtype}, but b has {b.dtype}", "convert one of them")
@@ -165,7 +157,7 @@ def read(
     sizes = (m, n, None) if open_k else (None, n, k)
     form = Form(tuple(operands.items()), *sizes, result, activation, groups, is_batched)
     batch_size = k if open_k else m if is_batched else math.prod(a.shape[:-1])
-    return Reading(form, batch_size, a.device)
+    return form, batch_size, a.device
 
 
 def _batch_shape(a: View, b: View) -> Shape:

@@ -111,7 +111,7 @@ class Product:
 
         def added(total: Value, name: str, part: int, scales: list[Value]) -> Value:
             b = self[name].load(batch, at, column + part, self.depth, self.width)
-            return lang.fma(a @ b, math.prod(scales[1:], start=scales[0]), total) if scales else total + a @ b
+            return total + (a @ b * math.prod(scales[1:], start=scales[0]) if scales else a @ b)
 
         return [
             [added(total, name, part, own) for total, name in zip(sums, self.factors, strict=True)]

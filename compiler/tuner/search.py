@@ -1,0 +1,205 @@
+"""Tries the heuristic's favourites, then steps from the fastest so far, then holds a final.
+
+Compilers run ahead in other processes while the GPU times what is ready. A card's speed drifts with its
+temperature, so every heat includes the default schedule, and a candidate's score is its speed over that.
+"""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mlsysc.compiler.options import Options
+from mlsysc.compiler.parallel import Compilers
+from mlsysc.compiler.source import Source
+from mlsysc.compiler.tuner.neighbours import neighbours
+from mlsysc.compiler.tuner.trials import TrialFailed, Trials
+from mlsysc.dialects.schedule import Schedule
+from mlsysc.errors import Error
+from mlsysc.runtime import Program
+
+FAVOURITES = 32
+"""How many of the heuristic's schedules are tried before any step is taken."""
+HEAT_SIZE = 8
+HEAT_SECONDS_EACH = 0.06
+FINALISTS = 6
+FINAL_SHARE, MOST_FINAL_SECONDS = 0.1, 4.0
+PROMISING = 0.9
+"""Steps are taken only from candidates with at least this share of the best speed."""
+LEAST_GAIN = 1.003
+"""A smaller gain than this is noise, and the default is kept."""
+
+
+@dataclass
+class Candidate:
+    """A schedule that was tried. `outcome` is timed, refused, wrong, failed or duplicate."""
+
+    schedule: str
+    outcome: str
+    detail: str = ""
+    speedup: float | None = None
+
+
+@dataclass
+class Tuning:
+    """What a search found. An empty `schedule` means that nothing beat the default."""
+
+    schedule: str
+    microseconds: float
+    default_microseconds: float
+    candidates: list[Candidate]
+    program: Program = field(repr=False)
+    record: Path | None = None
+
+    @property
+    def speedup(self) -> float:
+        return self.default_microseconds / self.microseconds
+
+
+@dataclass(frozen=True)
+class Space:
+    job: Callable[[Schedule], tuple[Source, Options]]
+    """How to compile a candidate."""
+    favourites: Sequence[Schedule]
+    """Best first by the heuristic's model."""
+    fixed: frozenset[str]
+    """The keys that the user or the source has chosen."""
+    start: Schedule = field(default_factory=Schedule)
+    """Keys that give the default. Steps from it start with these."""
+
+
+Progress = Callable[[int, float], object]
+"""Told the number of candidates so far, and the best speedup."""
+
+
+def _schedule_of(program: Program) -> Schedule:
+    """That of the kernel with the most shared memory, which does most of the work."""
+    launches = program.manifest["variants"][0]["launches"]
+    main = max(launches, key=lambda launch: launch["shared_bytes"], default={})
+    keys = main.get("schedule", "")
+    with contextlib.suppress(Error):
+        return Schedule.parse(keys)
+    return Schedule()
+
+
+def _identity(program: Program) -> str:
+    variants = program.manifest["variants"]
+    return str(
+        [
+            program.manifest["ptx"],
+            [(each["grid"], each.get("overlap")) for v in variants for each in v["launches"]],
+        ]
+    )
+
+
+class Search:
+    def __init__(self, space: Space, default: Program, compilers: Compilers, trials: Trials) -> None:
+        self._space, self._compilers, self._trials = space, compilers, trials
+        self._candidates = {"": Candidate("", "timed", speedup=1.0)}
+        self._programs, self._seen = {"": default}, {_identity(default)}
+        self._compiling: dict[Future[Program], str] = {}
+        self._favourites = iter(space.favourites)
+        self._steps: dict[str, Iterator[Schedule]] = {}
+        self._proposed = {""}
+
+    def run(self, seconds: float, deadline: float, progress: Progress) -> Tuning:
+        """`deadline` is when the budget of `seconds` ends, by `time.monotonic`."""
+        final = min(FINAL_SHARE * seconds, MOST_FINAL_SECONDS)
+        end = deadline - 1.5 * final
+        self._refill()
+        self._trials.open()
+        while self._compiling and (left := end - time.monotonic()) > 0:
+            done, _ = wait(self._compiling, min(left, 0.5), FIRST_COMPLETED)
+            ready = [future for future in self._compiling if future in done][:HEAT_SIZE]
+            compiled = {self._compiling.pop(future): future for future in ready}
+            self._refill()
+            heat = [
+                name
+                for name, future in compiled.items()
+                if time.monotonic() < end and self._admit(name, future)
+            ]
+            self._race(heat, HEAT_SECONDS_EACH * (len(heat) + 1))
+            self._refill()
+            progress(len(self._candidates), self._ranking()[0].speedup or 1.0)
+        for future in self._compiling:
+            future.cancel()
+        return self._final(final)
+
+    def _ranking(self) -> list[Candidate]:
+        timed = (each for each in self._candidates.values() if each.outcome == "timed" and each.speedup)
+        return sorted(timed, key=lambda each: -(each.speedup or 0))
+
+    def _proposals(self) -> Iterator[Schedule]:
+        if len(self._proposed) <= FAVOURITES:
+            yield from self._favourites
+        ranking = self._ranking()
+        for each in ranking:
+            if (each.speedup or 0) < PROMISING * (ranking[0].speedup or 0):
+                break
+            if each.schedule not in self._steps:
+                got = _schedule_of(self._programs[each.schedule])
+                asked = Schedule.parse(each.schedule) or self._space.start
+                self._steps[each.schedule] = neighbours(asked, got, self._space.fixed)
+            # Not `yield from`, which would close the steps when this generator is dropped.
+            yield from itertools.chain(self._steps[each.schedule])
+        yield from self._favourites
+
+    def _refill(self) -> None:
+        """Keep every compiler busy, but no further ahead: later proposals know more."""
+        while len(self._compiling) < self._compilers.count + 2:
+            schedule = next((each for each in self._proposals() if str(each) not in self._proposed), None)
+            if schedule is None:
+                return
+            self._proposed.add(name := str(schedule))
+            try:
+                self._compiling[self._compilers.submit(*self._space.job(schedule))] = name
+            except Error as error:
+                self._reject(name, "refused", str(error))
+
+    def _reject(self, name: str, outcome: str, detail: str = "") -> bool:
+        self._candidates[name] = Candidate(name, outcome, detail)
+        return False
+
+    def _admit(self, name: str, compiled: Future[Program]) -> bool:
+        try:
+            program = compiled.result()
+        except Error as error:
+            return self._reject(name, "refused", str(error))
+        if (identity := _identity(program)) in self._seen:
+            return self._reject(name, "duplicate")
+        self._seen.add(identity)
+        try:
+            if problem := self._trials.check(name, program):
+                return self._reject(name, "wrong", problem)
+        except TrialFailed as error:
+            return self._reject(name, "failed", str(error))
+        self._programs[name] = program
+        return True
+
+    def _race(self, names: Sequence[str], budget: float) -> dict[str, float]:
+        """If a heat fails, its candidates run one by one, which finds the one to blame."""
+        if not names:
+            return {}
+        try:
+            seconds = self._trials.time(["", *names], budget)
+        except TrialFailed as error:
+            if len(names) == 1:
+                self._reject(names[0], "failed", str(error))
+                return {}
+            alone = (self._race([name], budget / len(names)) for name in names)
+            return {name: time for each in alone for name, time in each.items()}
+        for name in names:
+            self._candidates[name] = Candidate(name, "timed", speedup=seconds[""] / seconds[name])
+        return seconds
+
+    def _final(self, budget: float) -> Tuning:
+        """The best of many noisy timings is partly luck, so the leaders are timed again for longer."""
+        finalists = [each.schedule for each in self._ranking() if each.schedule][:FINALISTS]
+        seconds = self._race(finalists, budget) or self._trials.time([""], budget)
+        best = min(seconds, key=seconds.__getitem__)
+        best = best if seconds[""] / seconds[best] >= LEAST_GAIN else ""
+        tried = list(self._candidates.values())
+        return Tuning(best, 1e6 * seconds[best], 1e6 * seconds[""], tried, self._programs[best])

@@ -1,0 +1,154 @@
+"""Decides which schedule serves a product at each batch size: a tuning record's, or the heuristic's."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from mlsysc._api import schedule_text
+from mlsysc.compiler import driver
+from mlsysc.compiler.options import Options
+from mlsysc.compiler.source import Source
+from mlsysc.compiler.tuner import records
+from mlsysc.errors import CompileError
+from mlsysc.ops import gemm_forms
+from mlsysc.ops.gemm_forms import Form
+from mlsysc.ops.places import resolve_target
+
+if TYPE_CHECKING:
+    from mlsysc.dialects.schedule import Schedule
+
+BUCKETS = (16, 32, 64, 128, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096, 8192)
+"""The batch sizes that are planned for. A size belongs to the next one up, or to the last."""
+SPLIT_REACH = 2
+"""A split's workspace grows with the batch, so its plan serves sizes up to this many times its bucket."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    bucket: int
+    schedule: "Schedule"
+    is_tuned: bool = False
+
+
+@dataclass(frozen=True)
+class Planner:
+    """All that a product's programs depend on. MLIR is imported only when one is first needed."""
+
+    form: Form
+    target: str
+    request: str
+
+    @property
+    def buckets(self) -> tuple[int, ...]:
+        """A grouped product is planned by the rows of an average group."""
+        return tuple(bucket * (self.form.groups or 1) for bucket in BUCKETS)
+
+    def bucket_of(self, size: int) -> int:
+        return next((bucket for bucket in self.buckets if size <= bucket), self.buckets[-1])
+
+    def record(self, bucket: int) -> str:
+        form = json.dumps(dataclasses.astuple(self.form))
+        return records.key("product", form, bucket, self.target, self.request)
+
+    def ranked(self, size: int, keys: str = "") -> "list[Schedule]":
+        from mlsysc.ops import gemm_schedules
+
+        return gemm_schedules.schedules(self.form, size, self.target, f"{keys},{self.request}")
+
+    def job(self, schedule: "Schedule") -> tuple[Source, Options]:
+        from mlsysc.ops import gemm_schedules
+
+        return gemm_schedules.source(self.form, schedule), Options(self.target, self.request, tuned=False)
+
+    def plan(self, bucket: int) -> Plan:
+        if (tuned := records.find(self.record(bucket))) is not None:
+            try:
+                schedule = self.ranked(bucket, tuned)[0]
+                driver.build(*self.job(schedule))
+                return Plan(bucket, schedule, is_tuned=True)
+            except CompileError as error:
+                records.ignore_refused(self.record(bucket), error)
+        return self.modelled(bucket)
+
+    def modelled(self, bucket: int) -> Plan:
+        ranked = self.ranked(bucket)
+        is_open = bucket == self.buckets[-1] and self.form.m is None
+        return Plan(bucket, next((each for each in ranked if each.split_k == 1 or not is_open), ranked[0]))
+
+    def choose(self, size: int, own: Plan, others: Iterable[Plan]) -> "Schedule":
+        """Waves change within a bucket, so another bucket's schedule may be faster at this size."""
+        from mlsysc.ops import gemm_schedules
+
+        bounded = (plan for plan in others if plan.schedule.split_k == 1 or size <= SPLIT_REACH * plan.bucket)
+        choices = list(dict.fromkeys(plan.schedule for plan in (own, *bounded)))
+        if own.is_tuned or len(choices) == 1:
+            return own.schedule
+        return gemm_schedules.fastest(self.form, size, self.target, choices)
+
+
+@dataclass(frozen=True)
+class Product:
+    """One call, checked."""
+
+    planner: Planner
+    batch_size: int
+    home: int
+    """The number of the GPU that holds the arrays, or `HOST`."""
+
+    @property
+    def bucket(self) -> int:
+        return self.planner.bucket_of(self.batch_size)
+
+    def default(self) -> "Schedule":
+        """What a GPU runs at this batch size when there is no record."""
+        plans = {bucket: self.planner.modelled(bucket) for bucket in self.planner.buckets}
+        return self.planner.choose(self.batch_size, plans[self.bucket], plans.values())
+
+    def job(self) -> tuple[Source, Options]:
+        return self.planner.job(self.default())
+
+    def arguments(self, arrays: Mapping[str, Any]) -> list[Any]:
+        """The arrays as the program takes them."""
+        operands = self.planner.form.operands
+        return [arrays[name].swapaxes(-1, -2) if each.flipped else arrays[name] for name, each in operands]
+
+    def tune(self, arrays: Mapping[str, Any], seconds: float, progress: bool | None) -> bool:
+        """Write the record for this batch size's bucket, unless it exists. Says whether it did."""
+        from mlsysc.compiler.tuner import session
+        from mlsysc.compiler.tuner.search import Space
+        from mlsysc.dialects.schedule import Schedule
+
+        session.check_seconds(seconds=seconds)
+        planner, record = self.planner, self.planner.record(self.bucket)
+        if not self.batch_size or records.find(record) is not None:
+            return False
+
+        def job(keys: Schedule) -> tuple[Source, Options]:
+            source, options = planner.job(planner.ranked(self.bucket, str(keys))[0])
+            return source, replace(options, cache=False)
+
+        start, fixed = self.default(), frozenset(Schedule.parse(planner.request))
+        space = Space(job, planner.ranked(self.batch_size), fixed, start)
+        default, arguments = driver.build(*planner.job(start)), self.arguments(arrays)
+        track = session.on_gpu(default, arguments, None, 0, session.DEFAULT_TIMEOUT)
+        sizes = ", ".join("x".join(map(str, getattr(each, "shape", ()))) for each in arguments)
+        session.tune(space, default, track, record, seconds, progress=progress, about=sizes)
+        return True
+
+
+def describe(
+    arrays: Mapping[str, Any],
+    out: Any = None,
+    activation: str | None = None,
+    dtype: Any = None,
+    tf32: bool = False,
+    target: str | None = None,
+    schedule: Any = None,
+    open_k: bool = False,
+) -> Product:
+    given = {name: array for name, array in arrays.items() if array is not None}
+    form, batch_size, home = gemm_forms.read(given, activation, dtype, out, open_k)
+    request = ",".join(filter(None, ["tf32=1" if tf32 else "", schedule_text(schedule)]))
+    return Product(Planner(form, resolve_target(target, home), request), batch_size, home)

@@ -1,0 +1,26 @@
+"""Where an op runs, and what it is compiled for."""
+
+from mlsysc.compiler.messages import refusal
+from mlsysc.runtime import gpus
+from mlsysc.runtime.arrays.view import HOST
+from mlsysc.runtime.cuda.driver import current_gpu
+
+
+def resolve_target(target: str | None, home: int) -> str:
+    """The target that was asked for, or that of the GPU that holds the arrays or is present."""
+    from mlsysc.dialects.target import DEFAULT_TARGET, TARGETS, find_target
+
+    if not isinstance(target, str | None):
+        raise refusal(f"target must be a string, not {target!r}")
+    if target is not None:
+        return find_target(target).name
+    gpu = gpus()[home] if home != HOST else current_gpu() or next(iter(gpus()), None)
+    return gpu.target if gpu and gpu.target in TARGETS else DEFAULT_TARGET
+
+
+def gpu_for(target: str, home: int, device: str | None) -> int | None:
+    """The GPU that will run a call whose arrays are at `home`, if one will."""
+    if device == "sim":
+        return None
+    cards = [gpus()[home]] if home != HOST else filter(None, (current_gpu(), *gpus()))
+    return next((gpu.ordinal for gpu in cards if gpu.runs_ptx(target)), None)

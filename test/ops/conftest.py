@@ -1,0 +1,39 @@
+import ml_dtypes
+import numpy as np
+import pytest
+
+from mlsysc.compiler import parallel
+
+TYPES = {
+    "f16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "f32": np.float32,
+    "e4m3": ml_dtypes.float8_e4m3fn,
+    "e5m2": ml_dtypes.float8_e5m2,
+    "i8": np.int8,
+}
+
+
+@pytest.fixture(params=["sim", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def small():
+    """Draws arrays of small integers, whose products every type holds exactly."""
+    random = np.random.default_rng(0)
+    return lambda *shape, dtype="f16": random.integers(-2, 3, shape).astype(TYPES[dtype])
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """Collects every job that a product's family asks for, whether or not the disk has it."""
+    jobs = []
+
+    def build_all(new):
+        jobs.extend(new)
+        return parallel.build_all(new)
+
+    monkeypatch.setattr("mlsysc.ops.family.build_all", build_all)
+    return jobs
