@@ -65,9 +65,7 @@ class Host:
         fits = compare("sle", extent, number(MAX_EXTENT))
         if extent.op in ("arith.muli", "arith.addi") and fits not in self.values:
             with self.point:
-                cf.AssertOp(
-                    self.value(fits), f"dimensions that are joined may have at most {MAX_EXTENT} elements"
-                )
+                cf.AssertOp(self.value(fits), f"joined dimensions may have at most {MAX_EXTENT} elements")
 
     def value(self, root: Expr) -> V:
         """A scalar that depends only on the arguments' sizes and on scalar arguments."""

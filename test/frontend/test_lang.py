@@ -182,6 +182,28 @@ def test_loops_carry_numbers_lists_and_nested_branches(run):
     assert_array_equal(run(count, np.int32([1, 3, 7])), expected)
 
 
+def test_names_can_be_used_again_and_dicts_are_carried(run):
+    @lang.kernel
+    def twice(x: INTEGERS):
+        out = lang.empty(2, i32)
+        for _ in lang.grid():
+            part = x[0]
+            out[0] = part
+        for _ in lang.grid():
+            state = {"total": 0}
+            for at in range(2):
+                state["total"] += x[at]
+            for _ in range(3):
+                for at in range(2):
+                    if at > 0:
+                        part = x[at]
+                        state["total"] += part
+            out[1] = state["total"]
+        return out
+
+    assert_array_equal(run(twice, np.int32([5, 7])), [5, 5 + 7 + 3 * 7])
+
+
 def test_reductions_of_several_values_and_along_each_axis(run):
     def better(left, right):
         return tuple(lang.where(left[0] > right[0], a, b) for a, b in zip(left, right, strict=True))

@@ -46,6 +46,10 @@ IN_GRID = {
     "for j in range(4):\n  t = j\nx[0, 0] = t  # here": "t is set inside a run-time loop",
     "if i > 0:\n  t = i\nx[0, 0] = t + 1  # here": "t is not a scalar or a tile on both sides",
     "kept = []\nfor j in range(4):\n  kept.append(j)\nx[0, 0] = kept[0]  # here": "that has ended",
+    "lang.zeros(8, lang.i8) < 200  # here": "200 does not fit in i8",
+    "last = None\nfor j in range(4):  # here\n  last = j": "cannot change last, which is None",
+    "for j in range(4):  # here\n  helper.total = j": "cannot carry an attribute",
+    "if i > 0:  # here\n  helper.total = i": "cannot set an attribute",
     "lang.reduce(lang.zeros(8), 0, lambda a, b: a + x[0, 0])  # here": "scalar arithmetic",
 }
 ON_HOST = {

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, NoReturn
 
@@ -14,6 +15,9 @@ from mlsysc.lang.tracing import Mistake, current, here, inside_grid, outside_gri
 from mlsysc.lang.types import i1
 from mlsysc.lang.values import Value, as_value, common_type, default_type
 from mlsysc.passes.kit import Schedule
+
+_CONTAINERS = (list, tuple, dict)
+_USE_VARIABLES = "assign a local variable, or an item of a list or dict"
 
 
 def _build(name: str, operands: Sequence[ir.Value], results: Sequence[ir.Type] = (), regions: int = 0) -> Any:
@@ -72,13 +76,29 @@ def _values_of(names: Sequence[str], variables: Mapping[str, Any]) -> list[Any]:
 
 
 def _zipped(combine: Callable[..., Any], *trees: Any) -> Any:
-    """`combine` applied to matching leaves of nested lists and tuples."""
+    """`combine` applied to matching leaves of nested lists, tuples and dicts."""
     first = trees[0]
-    if type(first) in (list, tuple) and all(
+    if type(first) in _CONTAINERS and all(
         type(tree) is type(first) and len(tree) == len(first) for tree in trees
     ):
-        return type(first)(_zipped(combine, *parts) for parts in zip(*trees, strict=True))
+        if not isinstance(first, dict):
+            return type(first)(_zipped(combine, *parts) for parts in zip(*trees, strict=True))
+        if all(tree.keys() == first.keys() for tree in trees):
+            return {key: _zipped(combine, *(tree[key] for tree in trees)) for key in first}
     return combine(*trees)
+
+
+def _usable(names: Sequence[str], variables: Mapping[str, Any]) -> list[Any]:
+    """Copies of the variables, without what is left over from grids, loops and branches that have ended."""
+
+    def keep(name: str, item: Any) -> Any:
+        ended = isinstance(item, Value) and not item.is_in_scope
+        return Undefined(f"{name} was set inside a grid, loop or branch that has ended") if ended else item
+
+    return [
+        _zipped(partial(keep, name), item)
+        for name, item in zip(names, _values_of(names, variables), strict=True)
+    ]
 
 
 def _is_value(item: Any) -> bool:
@@ -111,17 +131,19 @@ def loop_range(function: Any, *bounds: Any) -> Any:
 class Loop:
     """A `for` statement that assigns `names`. Over a `Range`, it carries those that it finds defined."""
 
-    def __init__(self, items: Any, names: Sequence[str], jumps: bool) -> None:
+    def __init__(self, items: Any, names: Sequence[str], jumps: bool, sets_attributes: bool) -> None:
         self.items, self.names, self.op = items, names, None
         self.is_traced = isinstance(items, Range)
         if jumps and (self.is_traced or getattr(items, "gi_code", None) is grid.__code__):
             raise Mistake("break, continue and return cannot leave a grid or a run-time loop", "use an `if`")
+        if sets_attributes and self.is_traced:
+            raise Mistake("a run-time loop cannot carry an attribute", _USE_VARIABLES)
 
     def begin(self, variables: Mapping[str, Any]) -> list[Any]:
         """The variables as the body sees them."""
-        values = _values_of(self.names, variables)
         if not self.is_traced:
-            return values
+            return _values_of(self.names, variables)
+        values = _usable(self.names, variables)
         leaves: list[Any] = []
         _zipped(leaves.append, values)
         initial = [as_value(item) for item in leaves if _is_value(item)]
@@ -141,17 +163,22 @@ class Loop:
 
     def end(self, variables: Mapping[str, Any]) -> list[Any]:
         """The variables after the loop."""
-        values = _values_of(self.names, variables)
         if self.op is None:
-            return values
+            return _values_of(self.names, variables)
+        values = _usable(self.names, variables)
         yielded = {old: old.ssa for old in self.carried}
 
         def carry(name: str, old: Any, new: Any) -> Any:
             if not isinstance(old, Value):
                 if old is new:
                     return old
-                if not isinstance(old, Undefined) and type(old) in (list, tuple):
-                    raise Mistake(f"{name} must keep its length throughout the loop")
+                if type(old) in _CONTAINERS:
+                    raise Mistake(f"{name} must keep its type, length and keys throughout the loop")
+                if not isinstance(old, Undefined):
+                    raise Mistake(
+                        f"a run-time loop cannot change {name}, which is {old!r} before it",
+                        "it carries numbers, scalars and tiles, also in lists, tuples and dicts",
+                    )
                 return Undefined(
                     f"{name} is set inside a run-time loop; give it a value before the loop as well"
                 )
@@ -161,7 +188,8 @@ class Loop:
             if fits:
                 yielded[old] = as_value(new, old.dtype).spread(old.shape, old.axes)
                 return old
-            message = f"{name} is {old} before the loop, but {new!r} at the end of its body"
+            described = "not set" if isinstance(new, Undefined) else repr(new)
+            message = f"{name} is {old} before the loop, but {described} at the end of its body"
             if any(old.ssa.uses):
                 raise Mistake(
                     message, "start it with lang.zeros or lang.full, in the shape and type that it keeps"
@@ -169,7 +197,7 @@ class Loop:
             return Undefined(message)
 
         after = [
-            _zipped(lambda old, new, name=name: carry(name, old, new), before, value)
+            _zipped(partial(carry, name), before, value)
             for name, before, value in zip(self.names, self.before, values, strict=True)
         ]
         _build("scf.yield", list(yielded.values()))
@@ -184,7 +212,7 @@ class Loop:
 class Branch:
     """An `if` statement that assigns `names`. On a run-time condition, both of its sides are traced."""
 
-    def __init__(self, condition: Any, names: Sequence[str], jumps: bool) -> None:
+    def __init__(self, condition: Any, names: Sequence[str], jumps: bool, sets_attributes: bool) -> None:
         self.names, self.op = names, None
         if not isinstance(condition, Value):
             self.then = bool(condition)
@@ -197,31 +225,33 @@ class Branch:
             raise Mistake(
                 "break, continue and return cannot depend on a run-time value", "put the rest under an `if`"
             )
+        if sets_attributes:
+            raise Mistake("a run-time `if` cannot set an attribute", _USE_VARIABLES)
         self.then = self.otherwise = True
         self.op = _build("scf.if", [as_value(condition, i1).ssa], regions=2)
 
     def begin(self, variables: Mapping[str, Any]) -> list[Any]:
         """The variables as the first side sees them."""
-        self.before = _values_of(self.names, variables)
         if self.op is None:
-            return self.before
+            return _values_of(self.names, variables)
+        self.before = _usable(self.names, variables)
         _open(self.op, 0)
         return _zipped(lambda item: item, self.before)  # type: ignore[no-any-return]
 
     def switch(self, variables: Mapping[str, Any]) -> list[Any]:
         """The variables as the second side sees them."""
-        self.first = _values_of(self.names, variables)
         if self.op is None:
-            return self.first
+            return _values_of(self.names, variables)
+        self.first = _usable(self.names, variables)
         self.first_block = current().blocks.pop()
         _open(self.op, 1)
         return _zipped(lambda item: item, self.before)  # type: ignore[no-any-return]
 
     def end(self, variables: Mapping[str, Any]) -> list[Any]:
         """The variables after the statement."""
-        second = _values_of(self.names, variables)
         if self.op is None:
-            return second
+            return _values_of(self.names, variables)
+        second = _usable(self.names, variables)
         blocks = current().blocks
         sides = (self.first_block, blocks.pop())
         merged: list[_Merged] = []
@@ -238,7 +268,7 @@ class Branch:
             return merged[-1]
 
         after = [
-            _zipped(lambda a, b, name=name: merge(name, a, b), one, other)
+            _zipped(partial(merge, name), one, other)
             for name, one, other in zip(self.names, self.first, second, strict=True)
         ]
         for side, block in enumerate(sides):

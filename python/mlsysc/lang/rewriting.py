@@ -104,6 +104,10 @@ class _Rewriter(ast.NodeTransformer):
         names = [name for name in _stored(node.body + node.orelse, items=True) if name in self.variables]
         names = [name for name in names if name not in _stored(targets)]
         jumps = _jumps(node.body + node.orelse)
+        sets_attributes = any(
+            isinstance(part, ast.Attribute) and isinstance(part.ctx, ast.Store)
+            for part in _nodes(node.body + node.orelse, _SCOPES)
+        )
         self.generic_visit(node)
         self.count += 1
         handle = f"_lang_{self.count}"
@@ -117,7 +121,7 @@ class _Rewriter(ast.NodeTransformer):
         def step(method: str) -> ast.stmt:
             return parse(f"[{', '.join(names)}] = {handle}.{method}(locals())")  # type: ignore[no-any-return]
 
-        make = parse(f"{handle} = {CONTROL}.{kind}(None, {names}, {jumps})")
+        make = parse(f"{handle} = {CONTROL}.{kind}(None, {names}, {jumps}, {sets_attributes})")
         make.value.args[0] = subject
         return make, step, lambda attribute: parse(f"{handle}.{attribute}").value
 

@@ -58,8 +58,12 @@ class Value:
         return f"{self.dtype}{list(self.shape) if self.shape else ''}"
 
     @property
+    def is_in_scope(self) -> bool:
+        return self._block in current().blocks
+
+    @property
     def ssa(self) -> ir.Value:
-        if self._block not in current().blocks:
+        if not self.is_in_scope:
             raise Mistake(
                 f"this {self} was computed inside a grid, loop or branch that has ended",
                 "assign it to a variable that exists before the loop or branch; grids share only arrays",
@@ -222,12 +226,12 @@ def as_value(item: Any, element: DType | None = None) -> Value:
     element = element or own
     if isinstance(item, Value):
         return item if own == element else item.to(element)
-    limit = 2 if element == i1 else 1 << (element.bits - (element == index))
-    if not element.is_float and not (-(1 << (element.bits - 1)) <= item < limit and item == int(item)):
-        raise Mistake(f"{item} does not fit in {element}")
+    half = 1 << (element.bits - 1)
+    lowest, limit = (0, 2) if element == i1 else (-half, half)
+    if not element.is_float and not (lowest <= item < limit and item == int(item)):
+        raise Mistake(f"{item} does not fit in {element}", "integers are signed; convert with .to(...) first")
     with here():
-        wrapped = item if element.is_float or item < 1 << 63 else item - (1 << 64)
-        return Value(kit.constant(wrapped, type_of(element)), natural=0 <= item < 1 << (element.bits - 1))
+        return Value(kit.constant(item, type_of(element)), natural=item >= 0)
 
 
 def common_type(*items: Any) -> DType:
