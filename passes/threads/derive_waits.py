@@ -21,8 +21,10 @@ from mlsysc.passes.analysis.dependence import branches
 from mlsysc.passes.kit import Op, before, blocks_of, body, erase, int_type, register_pass, terminator, walk
 
 Ages = dict[ir.Value, int]
-"""The fewest MMAs issued since each token. A token that no MMA made is absent."""
+"""The fewest MMAs issued since each token. A token that cannot be in flight is absent."""
 MOST_PENDING = 7
+COMPLETE = "pipe.complete"
+"""Marks a wait that an earlier one has made needless."""
 
 
 @register_pass("derive-waits")
@@ -47,7 +49,7 @@ def _follow(block: ir.Block, ages: Ages) -> Ages:
         if isinstance(op, pipe.MmaOp):
             ages = {token: min(age + 1, MOST_PENDING) for token, age in ages.items()} | {op.result: 0}
         elif isinstance(op, pipe.MmaWaitOp):
-            op.attributes["pending"] = ir.IntegerAttr.get(int_type(64), ages.get(op.token, MOST_PENDING))
+            ages = _count(op, ages)
         elif isinstance(op, scf.IfOp):
             ends = [
                 _renamed(_follow(branch, ages), terminator(branch).operands, op.results)
@@ -62,6 +64,18 @@ def _follow(block: ir.Block, ages: Ages) -> Ages:
     return ages
 
 
+def _count(wait: Op, ages: Ages) -> Ages:
+    """Mark a wait, and give the tokens that are still in flight after it."""
+    pending = ages.get(wait.token, MOST_PENDING)
+    wait.attributes["pending"] = ir.IntegerAttr.get(int_type(64), pending)
+    if wait.token not in ages:
+        wait.attributes[COMPLETE] = ir.UnitAttr.get()
+        return ages
+    if COMPLETE in wait.attributes:
+        del wait.attributes[COMPLETE]
+    return {token: age for token, age in ages.items() if age < pending}
+
+
 def _follow_loop(loop: Op, ages: Ages) -> Ages:
     entry, settled = _renamed(ages, loop.initArgs, loop.inner_iter_args), None
     while entry != settled:
@@ -71,7 +85,8 @@ def _follow_loop(loop: Op, ages: Ages) -> Ages:
 
 
 def _renamed(ages: Ages, old: list[ir.Value], new: list[ir.Value]) -> Ages:
-    return ages | {to: ages[value] for value, to in zip(old, new, strict=True) if value in ages}
+    kept = {token: age for token, age in ages.items() if token not in list(new)}
+    return kept | {to: ages[value] for value, to in zip(old, new, strict=True) if value in ages}
 
 
 def _fewest(left: Ages, right: Ages) -> Ages:

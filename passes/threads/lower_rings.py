@@ -82,6 +82,9 @@ def _lower_kernel(kernel: Op, rings: list[Op]) -> None:
     has_peers = math.prod(cluster_shape(kernel)) > 1 and (
         is_paired(kernel) or any(u.is_multicast for u in uses)
     )
+    # No CTA may exit while a peer can still reach it. A barrier of the cluster costs about a microsecond, so
+    # where peers only release slots, each producer waits for those releases instead.
+    ends_together = has_peers and any(use.in_tensor_memory or use.is_read_by(pipe.StolenOp) for use in uses)
     grouped: list[GroupProtocol] = []
 
     def protocol_for(use: RingUse) -> Protocol:
@@ -96,9 +99,9 @@ def _lower_kernel(kernel: Op, rings: list[Op]) -> None:
         protocols = {use.ring.result: protocol_for(use) for use in uses}
         _set_up([p for p in protocols.values() if isinstance(p, BarrierProtocol)], allocation, has_peers)
     for role in roles:
-        _lower_role(role, protocols, solo.get(role, 0))
+        _lower_role(role, protocols, solo.get(role, 0), drains=has_peers and not ends_together)
     with ir.InsertionPoint(body(kernel)), kernel.location:
-        _tear_down(allocation, has_peers)
+        _tear_down(allocation, ends_together)
     for ring in rings:
         erase(ring)
 
@@ -140,10 +143,10 @@ def _set_up(protocols: list[BarrierProtocol], allocation: Allocation | None, has
         allocation.receive()
 
 
-def _tear_down(allocation: Allocation | None, has_peers: bool) -> None:
+def _tear_down(allocation: Allocation | None, ends_together: bool) -> None:
     if allocation is not None:
         fence_before_signal()
-    if has_peers:  # No CTA may exit while a peer can still arrive on its barriers.
+    if ends_together:
         nvvm.cluster_arrive()
         nvvm.cluster_wait()
     elif allocation is not None:
@@ -152,7 +155,7 @@ def _tear_down(allocation: Allocation | None, has_peers: bool) -> None:
         allocation.free()
 
 
-def _lower_role(role: Op, protocols: dict[ir.Value, Protocol], solo_threads: int) -> None:
+def _lower_role(role: Op, protocols: dict[ir.Value, Protocol], solo_threads: int, drains: bool) -> None:
     length = len(body(role).operations)
     ops = walk(role, *_RING_OPS, pipe.StoreAsyncOp, pipe.MmaIntoOp)
     fills = {fill.commit: fill for fill in fills_in(role)}
@@ -173,6 +176,12 @@ def _lower_role(role: Op, protocols: dict[ir.Value, Protocol], solo_threads: int
     with ir.InsertionPoint(body(role)), role.location:
         if any(protocol.is_stored and role in protocol.use.consumers for protocol in protocols.values()):
             nvvm.cp_async_bulk_wait_group(0, read=True)  # Shared memory must outlive the stores that read it.
+        for protocol in protocols.values() if drains else []:
+            for _ in range(
+                protocol.depth if protocol.use.is_multicast and protocol.use.producer == role else 0
+            ):
+                protocol.acquire(team, role)
+                protocol.producing.advance()
         if team.is_solo:
             work = list(body(role).operations)[first:]
             with (
