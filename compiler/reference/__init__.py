@@ -13,7 +13,7 @@ from mlir import ir
 from mlsysc.compiler.reference import arrays, scalars, structured, tiles  # noqa: F401  (they add ops)
 from mlsysc.compiler.reference.interpreter import Interpreter, failure
 from mlsysc.compiler.reference.numbers import element_of, held_as, rounded
-from mlsysc.compiler.reference.tolerance import Comparison, Expected
+from mlsysc.compiler.reference.tolerance import TF32_NOISE, Comparison, Expected
 from mlsysc.dialects import context
 from mlsysc.errors import CompileError, LaunchError
 
@@ -52,11 +52,18 @@ def evaluate(source: str | ir.Module, args: Sequence[Any], function: str | None 
         ]
         types = [element_of(type) for _, type in outputs]
         noise = interpreter.precision.noise(types, list(map(element_of, signature.inputs)))
+        if interpreter.precision.factors and _asks_for_tf32(source):
+            noise += TF32_NOISE
         expected = [
             Expected.of(np.asarray(rounded(value, type)), type, noise)
             for (value, _), type in zip(outputs, types, strict=True)
         ]
     return Evaluation(expected[: len(results)], dict(zip(written, expected[len(results) :], strict=True)))
+
+
+def _asks_for_tf32(module: ir.Module) -> bool:
+    attributes = module.operation.attributes
+    return "mlsysc.schedule" in attributes and "tf32=1" in str(attributes["mlsysc.schedule"])
 
 
 def _argument(entry: Any, position: int, given: Any, type: ir.Type) -> Any:

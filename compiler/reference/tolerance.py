@@ -18,6 +18,8 @@ TERMS_PER_STEP = 16
 MAX_SUM_STEPS = 4096
 FP8_SUM_NOISE = 2.0**-10
 """An fp8 tensor core keeps only about 14 bits of its partial sums."""
+TF32_NOISE = 2.0**-9
+"""With `tf32=1`, both factors of a product are cut to 10 bits."""
 
 
 @dataclass

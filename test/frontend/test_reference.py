@@ -132,6 +132,15 @@ def test_an_exponential_after_a_product_does_not_loosen_the_tolerance():
     assert expected.atol < 1e-5 * expected.values.max()
 
 
+def test_products_may_be_as_coarse_as_tf32_only_on_request():
+    p = Program()
+    source = p.text(p.contract("mk,kn->mn", p.argument((32, 64), "f32"), p.argument((64, 32), "f32")))
+    a, b = ((x.view(np.int32) & -(1 << 13)).view(np.float32) for x in p.arguments)
+    assert not evaluate(source, p.arguments).results[0].compare(a @ b).ok
+    asked = f'module attributes {{mlsysc.schedule = "tf32=1"}} {{ {source} }}'
+    assert evaluate(asked, p.arguments).results[0].compare(a @ b).ok
+
+
 def test_a_large_product_costs_little_more_than_numpys(examples):
     a = np.ones((1024, 1024), ml_dtypes.bfloat16)
     start = time.process_time()
