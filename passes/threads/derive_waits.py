@@ -19,12 +19,11 @@ from mlir.dialects import scf
 from mlsysc.dialects import pipe
 from mlsysc.passes.analysis.dependence import branches
 from mlsysc.passes.kit import Op, before, blocks_of, body, erase, int_type, register_pass, terminator, walk
+from mlsysc.passes.threads.rules.wgmma import COMPLETE
 
 Ages = dict[ir.Value, int]
 """The fewest MMAs issued since each token. A token that cannot be in flight is absent."""
 MOST_PENDING = 7
-COMPLETE = "pipe.complete"
-"""Marks a wait that an earlier one has made needless."""
 
 
 @register_pass("derive-waits")

@@ -176,12 +176,9 @@ def _lower_role(role: Op, protocols: dict[ir.Value, Protocol], solo_threads: int
     with ir.InsertionPoint(body(role)), role.location:
         if any(protocol.is_stored and role in protocol.use.consumers for protocol in protocols.values()):
             nvvm.cp_async_bulk_wait_group(0, read=True)  # Shared memory must outlive the stores that read it.
-        for protocol in protocols.values() if drains else []:
-            for _ in range(
-                protocol.depth if protocol.use.is_multicast and protocol.use.producer == role else 0
-            ):
-                protocol.acquire(team, role)
-                protocol.producing.advance()
+        for protocol in protocols.values():
+            if drains and isinstance(protocol, BarrierProtocol) and protocol.use.producer == role:
+                protocol.drain(team)
         if team.is_solo:
             work = list(body(role).operations)[first:]
             with (

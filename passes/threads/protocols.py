@@ -1,6 +1,8 @@
 """What acquire, commit, wait and release mean in barriers: all positions, phases and counts."""
 
+import functools
 import math
+import operator
 from abc import ABC, abstractmethod
 
 from mlir import ir
@@ -34,7 +36,7 @@ from mlsysc.passes.kit import (
 from mlsysc.passes.pipe.allocate_shared import BARRIERS, BUFFERS
 from mlsysc.passes.threads.ptx import CLUSTER_SPACE, SHARED_SPACE
 from mlsysc.passes.threads.team import Team, elected, i32, sync_warp
-from mlsysc.passes.work.lower_work import cluster_position
+from mlsysc.passes.work.lower_work import cluster_mask, cluster_position
 
 SUSPEND_TICKS = 10_000_000
 """How long the hardware may suspend a waiting warp before it tests the barrier again."""
@@ -137,7 +139,12 @@ class BarrierProtocol(Protocol):
         self.blocks = use.blocks
         self.count = self.depth * self.blocks
         """How many `full` barriers there are, and how many `empty` ones."""
-        self.ctas = math.prod(cluster_shape(parent(use.ring))) if use.is_multicast else 1
+        self.cluster = cluster_shape(parent(use.ring))
+        self.ctas = math.prod(self.cluster) if use.is_multicast else 1
+        writers = [op for fill in use.fills for op in fill.writers]
+        self.axes = {op.attributes["multicast"].value for op in writers if "multicast" in op.attributes}
+        self.peers = 1 + sum(self.cluster[axis] - 1 for axis in self.axes) if self.axes else self.ctas
+        """How many CTAs fill this one's slots, itself included. They are also those whose slots it fills."""
         self.start = use.ring.attributes[BARRIERS].value
         self.full, self.empty = (
             barrier_group(self.start + n * self.count * BARRIER_BYTES, self.count) for n in range(2)
@@ -149,13 +156,27 @@ class BarrierProtocol(Protocol):
         arrivals = {pipe.Engine.TMA: 1, pipe.Engine.ASYNC: warps * WARP_SIZE, pipe.Engine.SYNC: warps}
         filled = sum(arrivals[engine] for engine in self.engines or {pipe.Engine.SYNC})
         readers = self.use.consumers[:1] if ops_on(self.use.ring.result, pipe.SkipOp) else self.use.consumers
-        return filled, sum(self.solo.get(role, role.warps.value) for role in readers) * self.ctas
+        return filled, sum(self.solo.get(role, role.warps.value) for role in readers) * self.peers
 
     def initialize(self) -> None:
         filled, drained = self.arrivals()
         for slot in map(constant, range(self.count)):
             nvgpu.mbarrier_init(self.full, constant(filled), slot)
             nvgpu.mbarrier_init(self.empty, constant(drained), slot)
+
+    def peer_mask(self) -> V:
+        """A bit for each of those CTAs."""
+        if self.peers == self.ctas:
+            return i32((1 << self.ctas) - 1)
+        return functools.reduce(
+            operator.or_, (cluster_mask(self.cluster, axis) for axis in sorted(self.axes))
+        )
+
+    def drain(self, team: Team) -> None:
+        """Wait until other CTAs have released every slot."""
+        for _ in range(self.depth if self.ctas > 1 else 0):
+            self.acquire(team, self.use.ring)
+            self.producing.advance()
 
     def barrier(self, cursor: Cursor, team: Team) -> V:
         """Which barrier of a group this thread uses next."""
@@ -210,13 +231,18 @@ class BarrierProtocol(Protocol):
         if self.is_stored:
             nvvm.cp_async_bulk_commit_group()
             nvvm.cp_async_bulk_wait_group(0, read=True)
+
+        def is_peer(rank: V) -> V:
+            return rank < self.ctas if self.peers == self.ctas else (self.peer_mask() >> rank & 1).differs(0)
+
         if team.is_solo:
-            for rank in range(self.ctas):
-                self.arrive_on_empty(slot, i32(rank))
+            for rank in map(i32, range(self.ctas)):
+                with when(is_peer(rank)):
+                    self.arrive_on_empty(slot, rank)
             return
         if self.use.is_read_by(pipe.ReadOp, pipe.StoreAsyncOp):
             sync_warp()
-        with when(team.lane < self.ctas):  # Lane N tells CTA N, whose multicast will overwrite this slot.
+        with when(is_peer(team.lane)):  # Lane N tells CTA N, whose multicast will overwrite this slot.
             self.arrive_on_empty(slot, team.lane)
 
     def arrive_on_empty(self, slot: V, rank: V) -> None:

@@ -98,7 +98,7 @@ class TensorProtocol(BarrierProtocol):
     def arrivals(self) -> tuple[int, int]:
         filled = 1 if self.is_accumulator else super().arrivals()[0] // self.blocks
         warps = sum(role.warps.value for role in self.reading) * (PAIR_SIZE if self.paired else 1)
-        return filled, (warps + sum(map(issuers, self.multiplying))) // self.blocks * self.ctas
+        return filled, (warps + sum(map(issuers, self.multiplying))) // self.blocks * self.peers
 
     def buffers(self, cursor: Cursor) -> list[ir.Value]:
         if not self.in_tensor_memory:
@@ -115,11 +115,11 @@ class TensorProtocol(BarrierProtocol):
         return slot + convert(team.block(self.blocks), index_type()) * self.depth if self.blocks > 1 else slot
 
     def _arrive_after_mmas(self, group: ir.Value, cursor: Cursor, team: Team) -> None:
-        ctas = PAIR_SIZE if self.paired else self.ctas
         with issuing(team, self.paired):
+            mask = i32((1 << PAIR_SIZE) - 1) if self.paired else self.peer_mask() if self.ctas > 1 else None
             nvvm.tcgen05_commit(
                 barrier_pointer(group, self.barrier(cursor, team)),
-                multicast_mask=constant((1 << ctas) - 1, int_type(16)) if ctas > 1 else None,
+                multicast_mask=None if mask is None else convert(mask, int_type(16)),
                 group=cta_group(self.paired),
             )
 

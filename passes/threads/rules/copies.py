@@ -22,7 +22,7 @@ from mlsysc.passes.threads.rules.global_memory import Memory, load_run, only_fir
 from mlsysc.passes.threads.rules.shared_memory import run_pointers, store_run
 from mlsysc.passes.threads.team import i32
 from mlsysc.passes.threads.thread import Thread, lowers, offset_by
-from mlsysc.passes.work.lower_work import cluster_position, cluster_stride
+from mlsysc.passes.work.lower_work import cluster_mask, cluster_position
 
 RUNS_IN_FLIGHT = 8
 """How many runs a thread copies in one step. All at once would take more registers than there are."""
@@ -69,10 +69,7 @@ def _copy_by_tma(thread: Thread, op: Op) -> None:
             )
         rows //= shape[axis]
         first_row = cluster_position(shape, axis) * rows
-        peers = sum(1 << n * cluster_stride(shape, axis) for n in range(shape[axis]))
-        mask = convert(
-            peers << cluster_position(shape, 1 - axis) * cluster_stride(shape, 1 - axis), int_type(16)
-        )
+        mask = convert(cluster_mask(shape, axis), int_type(16))
     barrier = thread.shared_pointer(thread[op.barrier])
     group = None
     if PAIRED in op.attributes:  # The bytes count on the barrier of the pair's first CTA.
