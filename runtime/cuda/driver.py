@@ -74,12 +74,6 @@ def api() -> Any:
     return driver
 
 
-@cache
-def library() -> ctypes.CDLL:
-    """The driver itself, for the few calls that cannot afford cuda-python's import or its conversions."""
-    return ctypes.CDLL("libcuda.so.1")
-
-
 def failure(status: Any, doing: str) -> LaunchError:
     meaning = api().cuGetErrorString(status)[1] or b"unknown error"
     advice = f"\n{_ADVICE[status.name]}" if status.name in _ADVICE else ""
@@ -99,7 +93,7 @@ def driver_version() -> tuple[int, int] | None:
     """The newest CUDA release that the installed driver serves."""
     version = ctypes.c_int()
     try:
-        status = library().cuDriverGetVersion(ctypes.byref(version))
+        status = ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
     except (OSError, AttributeError):
         return None
     return None if status else (version.value // 1000, version.value % 1000 // 10)

@@ -58,7 +58,7 @@ class Module:
 
     def __init__(self, gpu: Gpu, image: bytes) -> None:
         self._gpu = gpu
-        self._kernels: dict[tuple[Any, ...], tuple[int, int]] = {}
+        self._kernels: dict[tuple[Any, ...], tuple[Any, int]] = {}
         with _lock:
             if image not in _libraries:
                 about = "of the cubin" if image.startswith(_ELF_MAGIC) else "of the PTX"
@@ -67,21 +67,21 @@ class Module:
                 )
             self._library = _libraries[image]
 
-    def function(self, launch: Launch) -> int:
+    def function(self, launch: Launch) -> Any:
         return self._kernel(launch)[0]
 
     def resident(self, launch: Launch) -> int:
         """How many CTAs of this launch the GPU holds at once."""
         return self._kernel(launch)[1]
 
-    def _kernel(self, launch: Launch) -> tuple[int, int]:
+    def _kernel(self, launch: Launch) -> tuple[Any, int]:
         key = (launch.kernel, launch.block, launch.cluster, launch.shared_bytes)
         with _lock:
             if key not in self._kernels:
                 self._kernels[key] = self._prepare(launch)
             return self._kernels[key]
 
-    def _prepare(self, launch: Launch) -> tuple[int, int]:
+    def _prepare(self, launch: Launch) -> tuple[Any, int]:
         about = f"for {launch.kernel}"
         kernel = call("cuLibraryGetKernel", self._library, launch.kernel.encode(), about=about)
         # The limit belongs to the kernel, which other launches share, so it may only grow.
@@ -104,7 +104,7 @@ class Module:
                 f"{launch.shared_bytes} bytes of shared memory and clusters of {cluster}.\n"
                 "note: use a smaller tile, fewer stages or a smaller cluster"
             )
-        return int(kernel), resident
+        return api().CUfunction(int(kernel)), resident
 
     def _set(self, kernel: Any, name: str, number: int, about: str) -> None:
         attribute = getattr(api().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mlsysc.runtime import plan as p
-from mlsysc.runtime.cuda.driver import Gpu, active, api, failure, library
+from mlsysc.runtime.cuda.driver import Gpu, active, api, failure
 from mlsysc.runtime.cuda.module import Module, launch_config
 from mlsysc.runtime.dtypes import DType
 from mlsysc.runtime.manifest import ScalarParam, TensorMapParam, Value
@@ -77,14 +77,14 @@ class PackedPlan:
         for param, slot in zip(params, self._slots, strict=True):
             self._pack(param, slot, values, operands)
 
-        self._start = library().cuLaunchKernelEx
-        self._configs = [launch_config(x.spec, x.grid, overlap=x.spec.overlap) for x in plan.launches]
-        self._launches: list[tuple[ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, p.PlannedLaunch]] = []
+        self._launches: list[tuple[Any, Any, int, str]] = []
         table = self._table.ctypes.data
-        for launch, config in zip(plan.launches, self._configs, strict=True):
-            pointers = config.getPtr(), module.function(launch.spec), table if launch.params else None
-            settings, kernel, arguments = map(ctypes.c_void_p, pointers)
-            self._launches.append((settings, kernel, arguments, launch))
+        for launch in plan.launches:
+            config = launch_config(launch.spec, launch.grid, overlap=launch.spec.overlap)
+            doing = f"launching {launch.spec.kernel} with grid {launch.grid} and block {launch.spec.block}"
+            self._launches.append(
+                (config, module.function(launch.spec), table if launch.params else 0, doing)
+            )
             table += _WORD_BYTES * len(launch.params)
 
     def _pack(self, param: p.Param, slot: Any, values: Sequence[Value], operands: Sequence[Any]) -> None:
@@ -121,13 +121,12 @@ class PackedPlan:
                         raise failure(status, "cuTensorMapReplaceAddress")
                     entry[3] = operands[value]
             if stream != self._stream:
-                for config in self._configs:
+                for config, *_ in self._launches:
                     config.hStream = stream
                 self._stream = stream
             for value, size in self._clears:
                 if status := cuda.cuMemsetD8Async(operands[value], 0, size, stream)[0]:
                     raise failure(status, "cuMemsetD8Async")
-            for settings, kernel, arguments, launch in self._launches:
-                if status := self._start(settings, kernel, arguments, None):
-                    shape = f"grid {launch.grid} and block {launch.spec.block}"
-                    raise failure(cuda.CUresult(status), f"launching {launch.spec.kernel} with {shape}")
+            for config, function, table, doing in self._launches:
+                if status := cuda.cuLaunchKernelEx(config, function, table, 0)[0]:
+                    raise failure(status, doing)
