@@ -125,8 +125,9 @@ class DualGemm(Gemm):
 
 
 def _compile(source: str | Path, options: Mapping[str, Any]) -> Program | str:
+    """Tuning records are ignored unless asked for, so that the default schedule is the heuristic's."""
     try:
-        return mlsysc.compile(source, **options)
+        return mlsysc.compile(source, **{"tuned": False, **options})
     except mlsysc.Error as error:
         return str(error)
 

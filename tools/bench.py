@@ -38,15 +38,6 @@ class Sweep:
     sizes: list[Any]
 
 
-def _positive(text: str) -> float:
-    try:
-        if 0 < float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"expected a positive number of seconds, not {text!r}")
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_compile_flags(parser)
     group = parser.add_argument_group("timing")
@@ -65,13 +56,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--seconds",
-        type=_positive,
+        type=flags.seconds,
         default=2.0,
         help="about how much GPU time to spend on each size (default 2)",
     )
     group.add_argument(
         "--timeout",
-        type=_positive,
+        type=flags.seconds,
         default=DEFAULT_TIMEOUT,
         metavar="SECONDS",
         help=f"how long to wait for one call (default {DEFAULT_TIMEOUT:g})",
