@@ -58,6 +58,23 @@ def normal(*shape: int, dtype: str = "bfloat16") -> Any:
     return torch.randn(shape, device="cuda").to(getattr(torch, dtype))
 
 
+def captured(function: Callable[..., object], sets: Sequence[Sequence[Any]]) -> timing.Contender:
+    """Calls of a function on PyTorch tensors, which take these sets of arguments in turn."""
+    import torch
+
+    def capture(calls: int) -> timing.Replay:
+        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            function(*sets[0])  # cuBLAS makes its workspace for a stream at the first call.
+        with torch.cuda.graph(graph, stream=stream):
+            for number in range(calls):
+                function(*sets[number % len(sets)])
+        return graph.replay
+
+    return timing.Contender(capture, len(sets))
+
+
 def _compile(cases: Sequence[Case], names: Sequence[str]) -> list[dict[str, Program | mlsysc.Error]]:
     """The very program that the op runs at each case's batch size, without those for the other sizes."""
     jobs, compiled = {}, [dict[str, Program | mlsysc.Error]() for _ in cases]

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from mlsysc.compiler.options import Options
 from mlsysc.compiler.parallel import Compilers
@@ -27,6 +28,8 @@ HEAT_SIZE = 8
 HEAT_SECONDS_EACH = 0.06
 FINALISTS = 6
 FINAL_SHARE, MOST_FINAL_SECONDS = 0.1, 4.0
+FINAL_ROOM = 1.5
+"""The final takes up to this many times its GPU time."""
 PROMISING = 0.9
 """Steps are taken only from candidates with at least this share of the best speed."""
 LEAST_GAIN = 1.003
@@ -78,7 +81,7 @@ Progress = Callable[[int, float], object]
 def _schedule_of(program: Program) -> Schedule:
     """That of the kernel with the most shared memory, which does most of the work."""
     launches = program.manifest["variants"][0]["launches"]
-    main = max(launches, key=lambda launch: launch["shared_bytes"], default={})
+    main: dict[str, Any] = max(launches, key=lambda launch: launch["shared_bytes"], default={})
     keys = main.get("schedule", "")
     with contextlib.suppress(Error):
         return Schedule.parse(keys)
@@ -108,7 +111,7 @@ class Search:
     def run(self, seconds: float, deadline: float, progress: Progress) -> Tuning:
         """`deadline` is when the budget of `seconds` ends, by `time.monotonic`."""
         final = min(FINAL_SHARE * seconds, MOST_FINAL_SECONDS)
-        end = deadline - 1.5 * final
+        end = deadline - FINAL_ROOM * final
         self._refill()
         self._trials.open()
         while self._compiling and (left := end - time.monotonic()) > 0:
@@ -126,7 +129,7 @@ class Search:
             progress(len(self._candidates), self._ranking()[0].speedup or 1.0)
         for future in self._compiling:
             future.cancel()
-        return self._final(final)
+        return self._final(max(min(final, (deadline - time.monotonic()) / FINAL_ROOM), HEAT_SECONDS_EACH))
 
     def _ranking(self) -> list[Candidate]:
         timed = (each for each in self._candidates.values() if each.outcome == "timed" and each.speedup)

@@ -57,8 +57,10 @@ def on_gpu(
             wait(None, home, binding.library.stream())
         copies = [_on_host(binding.given[value.index]) for value in default.spec.arguments]
     gpu = gpu_for(default.target, home)
-    settings = {"arguments": copies, "size": size, "seed": seed, "gpu": gpu.ordinal, "timeout": timeout}
-    return functools.partial(GpuTrack, **settings), gpu.name
+    make = functools.partial(
+        GpuTrack, arguments=copies, size=size, seed=seed, gpu=gpu.ordinal, timeout=timeout
+    )
+    return make, gpu.name
 
 
 def _on_host(operand: Any) -> Any:

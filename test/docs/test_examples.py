@@ -6,7 +6,7 @@
 ```mlir                   must parse and verify
 ```LANGUAGE title="PATH"  is written to that file; if the file is in examples/, it must be equal to it
 
-Other fences are not run. `<!-- needs: gpu -->` or `ptxas`, on the line before a fence, skips it without.
+Other fences are not run. `<!-- needs: gpu -->` (or `ptxas`, `torch`) before a fence skips it without.
 """
 
 import re

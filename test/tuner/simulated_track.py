@@ -1,4 +1,4 @@
-"""A track for machines without a GPU. Results come from the simulator, and times and mishaps from a script."""
+"""A track that needs no GPU. Results come from the simulator, and times and mishaps from a script."""
 
 import os
 import time

@@ -22,7 +22,11 @@ def _torch_facts(tensor: Any) -> Hashable:
 
 
 def _numpy_facts(array: Any) -> Hashable:
-    return array.shape, array.strides, array.dtype, str(getattr(array, "device", ""))
+    return array.shape, array.strides, array.dtype
+
+
+def _cupy_facts(array: Any) -> Hashable:
+    return array.shape, array.strides, array.dtype, array.data.device_id
 
 
 # What a product depends on, by an operand's exact type. Other libraries join when a call first shows them.
@@ -78,7 +82,7 @@ def _prepare(
     program = family.program(product.batch_size, gpu_for(planner.target, product.home, settings[-1]))
     prepared = program, [(name, operand.flipped) for name, operand in planner.form.operands]
     for array in arrays.values():
-        for module, name, facts in (("torch", "Tensor", _torch_facts), ("cupy", "ndarray", _numpy_facts)):
+        for module, name, facts in (("torch", "Tensor", _torch_facts), ("cupy", "ndarray", _cupy_facts)):
             if isinstance(array, getattr(sys.modules.get(module), name, ())):
                 _facts[type(array)] = facts
     with _lock:

@@ -154,8 +154,8 @@ def read(
             operands[name] = _scale(name, array, a.shape, b.shape, groups)
     is_exact = a.dtype.is_integer and activation is None and operands.keys() <= {"a", "b", "offsets"}
     result = _result_type(dtype, out, a.dtype.name, is_exact)
-    sizes = (m, n, None) if open_k else (None, n, k)
-    form = Form(tuple(operands.items()), *sizes, result, activation, groups, is_batched)
+    fixed_m, fixed_k = (m, None) if open_k else (None, k)
+    form = Form(tuple(operands.items()), fixed_m, n, fixed_k, result, activation, groups, is_batched)
     batch_size = k if open_k else m if is_batched else math.prod(a.shape[:-1])
     return form, batch_size, a.device
 

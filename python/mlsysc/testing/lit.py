@@ -6,6 +6,7 @@ configure(config, __file__)
 """
 
 import atexit
+import importlib.util
 import os
 import shlex
 import shutil
@@ -31,10 +32,11 @@ def tool_folders() -> list[str]:
 
 
 def features() -> set[str]:
-    """What a test may name in `REQUIRES`: `ptxas`, and `gpu` for a Hopper."""
+    """What a test may name in `REQUIRES`: `ptxas`, `torch`, and `gpu` for a Hopper."""
     from mlsysc.runtime import present_target
 
     found = {"ptxas": ptxas.locate() is not None, "gpu": present_target() == "sm_90a"}
+    found["torch"] = importlib.util.find_spec("torch") is not None
     return {name for name, present in found.items() if present}
 
 

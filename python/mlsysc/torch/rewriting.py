@@ -69,7 +69,7 @@ class Rewriter:
             given = arguments(node, "input", "weight", "bias")
             a, b, bias = given["input"], given["weight"], given.get("bias")
         elif operation(node) == "matmul" and len(node.args) == 2 and not node.kwargs:
-            a, b, bias = *node.args, None
+            (a, b), bias = node.args, None
         else:
             return None
         if not self._takes(node, a, b, *filter(None, [bias])) or min(example(a).dim(), example(b).dim()) < 2:
