@@ -102,6 +102,7 @@ def descriptor(register, start, swizzle, leading, stride, base_offset=0):
     *[(n, "f32", "bf16", 128 * (n < 256), "KK") for n in (8, 104, 256)],
     *[(32, d, a, swizzle, majors) for swizzle, majors in ((128, "KK"), (64, "RK"))
       for d, a in (("f32", "tf32"), ("f32", "e4m3"), ("f32", "e5m2"), ("s32", "s8"), ("f16", "f16"))],
+    (32, "f32", "e4m3", 128, "KK", "mixed"),
     *[(16, "f32", "bf16", 128, "KK", twist)
       for twist in ("negate", "overwrite", "base-offset", "second-row")],
 )  # fmt: skip
@@ -118,7 +119,7 @@ def wgmma(launch, n, d, a, swizzle, majors, twist=""):
     {descriptor("%d1", start, swizzle, *strides[majors[1]], 3 * (twist == "base-offset"))}
     setp.ne.u32 %p0, %t, {"%t" if twist == "overwrite" else 999};
     wgmma.fence.sync.aligned;
-    wgmma.mma_async.sync.aligned.m64n{n}k{32 // size}.{d}.{a}.{a}
+    wgmma.mma_async.sync.aligned.m64n{n}k{32 // size}.{d}.{a}.{"e5m2" if twist == "mixed" else a}
       {regs(0, count)}, {left}, %d1, {", ".join(tail)};
     wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;
     {store_words(0, count)}"""
@@ -196,6 +197,19 @@ def multicast_and_peer_access(launch):
     return run(launch, body, out, noise(), source, params="u64 in, map m", grid=2, cluster=2)
 
 
+@cases(())
+def store_to_a_peer_s_barrier(launch):
+    body = f"""{copy_loop(True, 32)} {expect(32 * 8 + 64 + 4)}
+    mov.u32 %r0, %cluster_ctarank; xor.b32 %r1, %r0, 1; mapa.shared::cluster.u32 %r2, %s, %r1;
+    mad.lo.u32 %r3, %t, 8, %r2; add.u32 %r4, %r2, {SMEM_BYTES};
+    st.async.shared::cluster.{SIGNAL}.v2.b32 [%r3], {{%t, %r0}}, [%r4];
+    @%p0 cp.async.bulk.shared::cluster.shared::cta.{SIGNAL} [%r2+512], [%s+1024], 64, [%r4];
+    @%p0 mbarrier.complete_tx.relaxed.cta.shared.b64 [{BARRIER}], 4;
+    {wait(BARRIER, 0)} barrier.cluster.arrive; barrier.cluster.wait;
+    mad.wide.u32 %out, %r0, {SMEM_BYTES}, %out; {copy_loop(False, 32)}"""
+    return run(launch, body, np.zeros(2 * SMEM_BYTES, np.uint8), noise(), grid=2, cluster=2)
+
+
 @cases(*itertools.product((4, 8, 16), ("group", "barrier")))
 def cp_async(launch, size, completion):
     finish = "cp.async.commit_group; cp.async.wait_group 0; bar.sync 0;"
@@ -227,7 +241,22 @@ def atomic(launch, form):
     return run(launch, body, small_integers(1024, dtype, 1), small_integers(1024, dtype, 2)) + 0
 
 
-@cases("u8", "s8", "u16", "s16", "b32", "v2.b16", "v4.b16", "v2.b32", "v4.b32", "v2.b64", "v4.u8")
+@cases(
+    "u8",
+    "s8",
+    "u16",
+    "s16",
+    "b8",
+    "b16",
+    "b32",
+    "v2.b8",
+    "v2.b16",
+    "v4.b16",
+    "v2.b32",
+    "v4.b32",
+    "v2.b64",
+    "v4.u8",
+)
 def load_and_store(launch, type):
     """Through every state space, by its own and by generic addresses."""
     count, bits = (int(type[1]) if type[0] == "v" else 1), int(type.split(".")[-1][1:])
@@ -238,10 +267,33 @@ def load_and_store(launch, type):
     cvt.u64.u32 %d10, %r8; cvta.shared.u64 %d10, %d10; mov.u64 %d11, frame; cvta.local.u64 %d11, %d11;
     ld.global.nc.{type} {value}, [%d8]; st.local.{type} [frame+16], {value};
     ld.{type} {value}, [%d11+16]; st.{type} [%d10], {value};
-    ld.volatile.shared.{type} {value}, [%r8]; st.global.{type} [%d9], {value};"""
+    ld.shared.{type} {value}, [%r8]; st.shared.{type} [%r8+512], {value}; ld.global.{type} {value}, [%d8+16];
+    ld.volatile.shared.{type} {value}, [%r8+512]; st.global.{type} [%d9], {value};"""
     if count == 1:
         body += "st.global.b32 [%d9+16], %r0;"
     return run(launch, body, np.zeros(1024, np.uint8), noise())
+
+
+@cases(())
+def role_prologue(launch):
+    """The instructions that change no value, and barriers by 64-bit addresses."""
+    body = f"""prefetch.param.tensormap [p_m]; griddepcontrol.wait; griddepcontrol.launch_dependents;
+    setp.eq.u32 %p0, %t, 0; @%p0 mbarrier.init.shared.b64 [%s], 256; bar.sync 0;
+    setp.lt.u32 %p0, %t, 128; @%p0 bra give; setmaxnreg.inc.sync.aligned.u32 72;
+    mbarrier.arrive.shared.b64 _, [%s]; bra joined;
+    give: setmaxnreg.dec.sync.aligned.u32 56; bar.warp.sync -1;
+    mov.u64 %d0, smem; mapa.shared::cluster.u64 %d0, %d0, 0; mbarrier.arrive.shared::cluster.b64 _, [%d0];
+    joined: {wait("%s", 0)} mbarrier.test_wait.parity.shared.b64 %p1, [%s], 1;
+    selp.b32 %r0, 0, %t, %p1; {store_words(0, 1)}"""
+    out, ptx = np.zeros(256, np.int32), kernel(body, "u64 out, map m").replace(") {", ") .maxnreg 64 {", 1)
+    launch(ptx, block=256, shared_bytes=8, args=[out, tensor((20, 80), (8, 64), 128)])
+    return out
+
+
+@cases("b8", "s8", "b16", "s16", "b32")
+def parameter(launch, type):
+    body = f"ld.param.{type} %r0, [p_x]; {store_words(0, 1)}"
+    return run(launch, body, np.zeros(32, np.uint32), 0x1234F6F7, params="b32 x")
 
 
 @cases(())

@@ -14,7 +14,7 @@ FLOATS |= {"e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2}
 # An operand's kind gives its bits and its values: n is a count up to 70, nz is never zero.
 BITS = {"p": 1, "n": 32, "i16": 16, "i32": 32, "i64": 64, "nz16": 16, "nz32": 32, "nz64": 64}
 BITS |= {name: 8 * np.dtype(dtype).itemsize for name, dtype in FLOATS.items() if name[0] != "e"}
-BITS |= {"f16x2": 32, "bf16x2": 32, "e4m3x2": 16, "e5m2x2": 16}
+BITS |= {"angle": 32, "f16x2": 32, "bf16x2": 32, "e4m3x2": 16, "e5m2x2": 16}
 APPROXIMATE = (".approx", ".full")
 
 
@@ -36,6 +36,7 @@ def _forms():
         yield from each(f"shl.b{n}", i, i, "n")
         yield from each(f"shr.{both}", i, i, "n")
         yield from each(f"setp.eq|ne|lt|le|gt|ge.{both}", "p", i, i)
+        yield from each(f"setp.eq|ne.b{n}", "p", i, i)
         yield from each(f"selp.b{n}", i, i, i, "p")
         if n < 64:
             yield from each(f"mul.wide.{both}", f"i{2 * n}", i, i)
@@ -50,6 +51,7 @@ def _forms():
             yield from each(f"brev.b{n}", i, i)
         for m in (8, 16, 32, 64):
             yield from each(f"cvt.{both}.s{m}|u{m}", i, f"i{max(m, 16)}")
+        yield from each(f"cvt.s8|u8.{both}", "i32", i)
         for f in ("f16", "bf16", "f32", "f64"):
             yield from each(f"cvt.rn.{f}.{both}", f, i)
             yield from each(f"cvt.rzi|rni.{both}.{f}", i, f)
@@ -71,7 +73,7 @@ def _forms():
     yield from each("set.lt.u32.s32", "i32", "i32", "i32")
 
     for f in ("f16", "bf16", "f16x2", "bf16x2", "f32", "f64"):
-        yield from each(f"add|sub|mul.rn.{f}", f, f, f)
+        yield from each(f"add|sub|mul.|rn.{f}", f, f, f)
         yield from each(f"fma.rn.{f}", f, f, f, f)
         yield from each(f"abs|neg.{f}", f, f)
         yield from each(f"min|max.{'' if f == 'f64' else '|NaN'}.{f}", f, f, f)
@@ -81,7 +83,7 @@ def _forms():
     for f in ("f32", "f64"):
         yield from each(f"div.rn.{f}", f, f, f)
         yield from each(f"sqrt|rcp.rn.{f}", f, f)
-        yield f"copysign.{f} {f} {f} {f}"
+        yield from (f"copysign.{f} {f} {f} {f}", f"selp.{f} {f} {f} {f} p")
         yield from each(f"testp.finite|infinite|number|notanumber|normal|subnormal.{f}", "p", f)
     yield from each("add|sub|mul|div.rz|rm|rp.f32", "f32", "f32", "f32")
     yield from each("add|mul.ftz|sat.f32", "f32", "f32", "f32")
@@ -89,6 +91,7 @@ def _forms():
     yield from each("fma.rn|rz|rm|rp.|ftz.f32", "f32", "f32", "f32", "f32")
     yield from each("fma.rn.relu.f16x2", "f16x2", "f16x2", "f16x2", "f16x2")
     yield from each("ex2|lg2|rcp|rsqrt|sqrt.approx.|ftz.f32", "f32", "f32")
+    yield from each("sin|cos.approx.f32", "f32", "angle")
     yield from each("div.approx|full.|ftz.f32", "f32", "f32", "f32")
     yield from (f"tanh.approx.{f} {f} {f}" for f in ("f32", "f16", "f16x2", "bf16x2"))
     yield from ("ex2.approx.f16x2 f16x2 f16x2", "ex2.approx.ftz.bf16x2 bf16x2 bf16x2")
@@ -131,6 +134,8 @@ def _values(kind, position):
     draw, bits = random.Random(f"{kind}{position}"), BITS[kind]
     if kind in ("p", "n"):
         return [draw.randrange(2 if kind == "p" else 70) for _ in range(THREADS)]
+    if kind == "angle":
+        return np.linspace(-np.pi, np.pi, THREADS, dtype=np.float32).view(np.uint32).tolist()
     if kind.endswith("x2"):
         half = kind[:-2]
         if half in BITS:
