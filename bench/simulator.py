@@ -11,6 +11,7 @@ import multiprocessing
 import resource
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -55,8 +56,8 @@ def main() -> None:
     print("M=N=K  seconds  CPU seconds  peak MB  warp instructions  CPU s per GFLOP")
     results = []
     for size in options.sizes:
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            results.append(row := pool.apply(measure, (size, options.schedule)))
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            results.append(row := pool.submit(measure, size, options.schedule).result())
         print(
             f"{size:5} {row['seconds']:8.2f} {row['cpu_seconds']:12.2f} {row['peak_mb']:8.0f} "
             f"{row['instructions']:18,} {row['cpu_seconds'] / (2 * size**3 / 1e9):16.2f}"
