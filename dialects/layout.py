@@ -59,7 +59,8 @@ class Layout:
         lists = [[digit for digit in dim if digit.extent > 1] for dim in dims]
         places = [(i, j) for i, dim in enumerate(lists) for j, digit in enumerate(dim) if digit.axis == REG]
         stride = 1
-        for i, j in sorted(places[::-1], key=lambda place: lists[place[0]][place[1]].stride):
+        places.reverse()  # Of two digits with one stride, the later is the faster.
+        for i, j in sorted(places, key=lambda place: lists[place[0]][place[1]].stride):
             lists[i][j] = replace(lists[i][j], stride=stride)
             stride *= lists[i][j].extent
         copies = sorted((d for d in replica if d.extent > 1), key=lambda d: (d.axis == LANE, -d.stride))
@@ -225,7 +226,7 @@ def widest_panel(shape: Sequence[int], element_bytes: int) -> int:
 
 
 def coalesced(shape: Sequence[int], run: int, warps: int, shrink: bool = True) -> Layout:
-    """Neighbouring threads hold neighbouring runs of `run` elements; with `shrink`, fewer if threads would idle."""
+    """Neighbouring threads hold neighbouring runs of `run` elements; with `shrink`, fewer if some idle."""
     run = math.gcd(shape[-1], run)
     while shrink and run > 1 and math.prod(shape) < run * warps * WARP_SIZE:
         run //= 2

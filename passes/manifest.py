@@ -40,7 +40,8 @@ def to_attribute(data: Any) -> ir.Attribute:
 
 def to_json(attribute: ir.Attribute, holder: ir.Operation) -> Any:
     if isinstance(attribute, ir.DictAttr):
-        return {entry.name: to_json(entry.attr, holder) for entry in attribute}
+        entries = (attribute[position] for position in range(len(attribute)))
+        return {entry.name: to_json(entry.attr, holder) for entry in entries}
     if isinstance(attribute, ir.ArrayAttr):
         return [to_json(item, holder) for item in attribute]
     if isinstance(attribute, ir.StringAttr):

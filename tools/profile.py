@@ -1,4 +1,4 @@
-"""Run a program with a profiler inside its kernels, and write a Perfetto trace of each role's work and waits."""
+"""Run a program with a profiler in its kernels, and write a Perfetto trace of its roles' work and waits."""
 
 import argparse
 import json

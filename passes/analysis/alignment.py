@@ -15,7 +15,7 @@ from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES
 from mlsysc.passes.analysis.expr import Expr, apply, is_multiple
 from mlsysc.passes.analysis.host import Host, View
-from mlsysc.passes.kit import Op, body, constant_value, element_bytes, enclosing, producer, terminator
+from mlsysc.passes.kit import Op, body, constant_value, element_bytes, enclosing, owner, producer, terminator
 
 VARIANT = "mlsysc.variant"
 GENERAL = "general"
@@ -39,7 +39,7 @@ def known_divisor(value: ir.Value, depth: int = _SEARCH_DEPTH) -> int:
     if depth == 0:
         return 1
     if op is None:
-        loop = value.owner.owner
+        loop = owner(value)
         if isinstance(loop, scf.ForOp) and value == loop.induction_variable:
             return math.gcd(known_divisor(loop.lowerBound, depth - 1), known_divisor(loop.step, depth - 1))
         return _carried_divisor(loop, value, depth - 1) if isinstance(loop, scf.ForOp) else 1
@@ -103,7 +103,7 @@ def _first_value(value: ir.Value, depth: int = _SEARCH_DEPTH) -> int | None:
     """What an integer is in the first work item, if that follows from constants."""
     op = producer(value)
     if op is None:
-        return 0 if isinstance(value.owner.owner, tile.GridOp | pipe.WorkOp) else None
+        return 0 if isinstance(owner(value), tile.GridOp | pipe.WorkOp) else None
     if isinstance(op, pipe.ClusterIdOp):
         return 0
     if type(op) not in _ARITHMETIC or depth == 0:
@@ -116,7 +116,7 @@ def _sizes_with_work(host: Host, op: Op) -> set[Expr]:
     """Sizes that cannot be zero where `op` runs, because then its kernel would not be launched."""
     kernel = enclosing(op, tile.GridOp, pipe.KernelOp)
     pending = [] if kernel is None else [host.formula(extent) for extent in kernel.operands]
-    sizes = set()
+    sizes: set[Expr] = set()
     while pending:
         if isinstance(size := pending.pop(), tuple):
             sizes.add(size)

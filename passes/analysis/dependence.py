@@ -6,7 +6,7 @@ from mlir import ir
 from mlir.dialects import scf
 
 from mlsysc.dialects import pipe
-from mlsysc.passes.kit import Op, ancestors, closure, producer, terminator, users
+from mlsysc.passes.kit import Op, ancestors, closure, owner, producer, terminator, users
 
 
 def branches(op: scf.IfOp) -> list[ir.Block]:
@@ -18,7 +18,7 @@ def merged_from(value: ir.Value) -> list[ir.Value]:
     """For a carried value or the result of a loop or condition, the values that it can be."""
     op = producer(value)
     if op is None:
-        op, position = value.owner.owner, ir.BlockArgument(value).arg_number - 1
+        op, position = owner(value), ir.BlockArgument(value).arg_number - 1
     else:
         position = ir.OpResult(value).result_number
     if isinstance(op, scf.ForOp) and position >= 0:
@@ -55,7 +55,7 @@ def direct_sources(value: ir.Value) -> list[ir.Value]:
     """The values that `value` is computed from, in one step."""
     op = producer(value)
     if op is None or isinstance(op, scf.ForOp | scf.IfOp):
-        return [*merged_from(value), *control_operands(op or value.owner.owner)]
+        return [*merged_from(value), *control_operands(owner(value))]
     return list(op.operands)
 
 

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 Expr = int | tuple[Any, ...]
@@ -50,7 +50,8 @@ def apply(name: str, left: Expr, right: Expr) -> Expr:
 
 
 def product(factors: Iterable[Expr]) -> Expr:
-    return reduce(lambda a, b: apply("mul", a, b), factors, 1)
+    one: Expr = 1
+    return reduce(partial(apply, "mul"), factors, one)
 
 
 def conjunction(conditions: Iterable[Expr]) -> Expr:

@@ -88,7 +88,8 @@ class Host:
             raise error(
                 producer(value) or self.function,
                 "this value must be known before the launch",
-                "compute it from sizes and integer arguments with add, sub, mul, div, rem, min, max, cmpi and select",
+                "compute it from sizes and integer arguments with add, sub, mul, div, rem, min, max, "
+                "cmpi and select",
             )
         return formula
 

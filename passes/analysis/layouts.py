@@ -19,7 +19,17 @@ from mlsysc.passes.analysis.mma import (
 )
 from mlsysc.passes.analysis.operands import origin
 from mlsysc.passes.analysis.rings import role_of
-from mlsysc.passes.kit import Op, error, is_elementwise, producer, schedule_of, target_of, terminator, walk
+from mlsysc.passes.kit import (
+    Op,
+    error,
+    is_elementwise,
+    owner,
+    producer,
+    schedule_of,
+    target_of,
+    terminator,
+    walk,
+)
 
 Derive = Callable[[Layout], Layout | None]
 
@@ -48,14 +58,19 @@ def is_tile(value: ir.Value) -> bool:
     return isinstance(value.type, ir.RankedTensorType) or pipe.is_token(value.type)
 
 
+def tile_of(value: ir.Value) -> ir.RankedTensorType:
+    """The type of a tile, or of the tile that a token stands for."""
+    type = pipe.tile_type(value.type)
+    assert type is not None
+    return type
+
+
 def layout_of(value: ir.Value) -> Layout:
     """The layout of a tile or token, once `assign-layouts` has run."""
     type = pipe.tile_type(value.type)
     layout = None if type is None else Layout.of(type)
     if layout is None:
-        raise error(
-            producer(value) or value.owner.owner, f"{value.type} has no layout", "run assign-layouts first"
-        )
+        raise error(owner(value), f"{value.type} has no layout", "run assign-layouts first")
     return layout
 
 
@@ -98,7 +113,7 @@ def ties(op: Op) -> Iterator[Tie]:
 def fragments_of(op: Op) -> Fragments:
     """The layouts that the instructions of a `pipe.mma` or a `tile.dot` need."""
     role, element = role_of(op), op.b.type.element_type
-    m, n = ir.ShapedType(pipe.tile_type(op.result.type)).shape
+    m, n = tile_of(op.result).shape
     k, warps = math.prod(op.b.type.shape) // n, role.warps.value
     if isinstance(op, pipe.MmaOp):
         fragments = (

@@ -27,6 +27,7 @@ from mlsysc.passes.kit.find import (
     enclosing,
     inputs,
     is_elementwise,
+    owner,
     parent,
     previous,
     producer,
@@ -48,6 +49,7 @@ from mlsysc.passes.kit.values import (
     maximum,
     minimum,
     select,
+    shape_of,
 )
 from mlsysc.passes.registry import register_pass
 
@@ -90,6 +92,7 @@ __all__ = [
     "maximum",
     "minimum",
     "move",
+    "owner",
     "parent",
     "previous",
     "producer",
@@ -100,6 +103,7 @@ __all__ = [
     "run_upstream",
     "schedule_of",
     "select",
+    "shape_of",
     "target_of",
     "terminator",
     "trip_count",

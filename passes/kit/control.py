@@ -11,6 +11,10 @@ from mlsysc.passes.kit.edit import before, move, replace
 from mlsysc.passes.kit.find import Op, terminator
 from mlsysc.passes.kit.values import V, as_value, ceil_div, constant_value, maximum
 
+# The type checker sees only the generated constructors, which the bindings replace.
+_ForOp: Op = scf.ForOp
+_IfOp: Op = scf.IfOp
+
 
 def _loop(
     start: ir.Value | int,
@@ -20,7 +24,7 @@ def _loop(
     rolled: bool,
 ) -> Op:
     type = next((bound.type for bound in (start, stop, step) if isinstance(bound, ir.Value)), None)
-    loop = scf.ForOp(*(as_value(bound, type) for bound in (start, stop, step)), list(initial))
+    loop = _ForOp(*(as_value(bound, type) for bound in (start, stop, step)), list(initial))
     if rolled:
         loop.attributes["loop_annotation"] = ir.Attribute.parse(
             "#llvm.loop_annotation<unroll = <disable = true>>"
@@ -63,7 +67,7 @@ def when(condition: ir.Value | None) -> Iterator[None]:
     if condition is None or constant_value(condition):
         yield
         return
-    with ir.InsertionPoint(scf.IfOp(condition).then_block):
+    with ir.InsertionPoint(_IfOp(condition).then_block):
         yield
         scf.YieldOp([])
 
@@ -77,7 +81,7 @@ def if_else(
     """An `scf.if` whose branches are built by two functions, which return its results."""
     if (known := constant_value(condition)) is not None:
         return [V(value) for value in (then() if known else otherwise())]
-    op = scf.IfOp(condition, list(types), has_else=True)
+    op = _IfOp(condition, list(types), has_else=True)
     for block, build in ((op.then_block, then), (op.else_block, otherwise)):
         with ir.InsertionPoint(block):
             scf.YieldOp(list(build()))
@@ -101,7 +105,7 @@ def trip_count(loop: scf.ForOp) -> V:
 def carry_more(loop: scf.ForOp, initial: Sequence[ir.Value]) -> Op:
     """Replace `loop` by one that also carries `initial`, unchanged until the caller edits its yield."""
     with before(loop):
-        wider = scf.ForOp(loop.lowerBound, loop.upperBound, loop.step, [*loop.initArgs, *initial])
+        wider = _ForOp(loop.lowerBound, loop.upperBound, loop.step, [*loop.initArgs, *initial])
         for name in loop.attributes:
             wider.attributes[name] = loop.attributes[name]
         for old, new in zip(loop.body.arguments, wider.body.arguments, strict=False):

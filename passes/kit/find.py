@@ -87,6 +87,12 @@ def producer(value: ir.Value, *kinds: type) -> Op:
     return op if not kinds or isinstance(op, kinds) else None
 
 
+def owner(value: ir.Value) -> Op:
+    """The op whose result `value` is, or whose block has it as an argument."""
+    holder: Op = value.owner
+    return holder.owner if isinstance(holder, ir.Block) else holder.opview
+
+
 def users(value: ir.Value) -> list[Op]:
     """The ops that use `value`, once for each use."""
     return [use.owner.opview for use in value.uses]

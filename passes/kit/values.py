@@ -31,6 +31,11 @@ def element_type(type: ir.Type) -> ir.Type:
     return type.element_type if isinstance(type, ir.ShapedType) else type
 
 
+def shape_of(value: ir.Value) -> list[int]:
+    """The extents of a tile, a vector or a memref; none for a scalar."""
+    return list(value.type.shape) if isinstance(value.type, ir.ShapedType) else []
+
+
 def element_bytes(type: ir.Type) -> int:
     """The bytes that one element of `type` takes in memory."""
     element = element_type(type)
@@ -48,7 +53,7 @@ def constant(number: float, type: ir.Type | None = None) -> V:
         attribute = ir.IntegerAttr.get(element, int(number))
     if isinstance(type, ir.ShapedType):
         attribute = ir.DenseElementsAttr.get_splat(type, attribute)
-    return V(arith.ConstantOp(type, attribute).result)
+    return V(arith.ConstantOp(type, attribute).result)  # type: ignore[call-arg]
 
 
 def constant_value(value: ir.Value | float) -> Any:
@@ -60,7 +65,7 @@ def constant_value(value: ir.Value | float) -> Any:
         return None
     attribute = op.attributes["value"]
     if isinstance(attribute, ir.DenseElementsAttr):
-        return attribute.get_splat_value().value if attribute.is_splat else None
+        return getattr(attribute.get_splat_value(), "value", None) if attribute.is_splat else None
     return getattr(attribute, "value", None)
 
 
@@ -121,7 +126,9 @@ def _reflected(apply: Callable[[Any, Any], V]) -> Callable[[Any, Any], V]:
     return lambda right, left: apply(left, right)
 
 
-def _comparison(fold: Callable[[int, int], bool], on_integers: str, on_floats: str) -> Callable[[Any, Any], V]:
+def _comparison(
+    fold: Callable[[int, int], bool], on_integers: str, on_floats: str
+) -> Callable[[Any, Any], V]:
     def apply(left: Any, right: Any) -> V:
         if (known := _folded(fold, left, right, left.type)) is not None:
             return known
@@ -167,7 +174,7 @@ class V(ir.Value):
     """Whether `0 <= self < limit`."""
 
     def __neg__(self) -> V:
-        return V(arith.negf(self)) if _is_float(self) else 0 - self
+        return V(arith.negf(self)) if _is_float(self) else constant(0, self.type) - self
 
     def __invert__(self) -> V:
         return self ^ -1

@@ -20,27 +20,29 @@ from mlir.dialects import arith, scf, tensor
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES, Layout, coalesced
-from mlsysc.passes.analysis.layouts import Derive, fragments_of, is_tile, layout_of, same, ties
+from mlsysc.passes.analysis.layouts import Derive, fragments_of, is_tile, layout_of, same, ties, tile_of
 from mlsysc.passes.analysis.mma import is_fragment
 from mlsysc.passes.analysis.registers import check_accumulators_fit
 from mlsysc.passes.analysis.tensor_memory import fixed_layout
 from mlsysc.passes.kit import (
     Op,
     after,
+    body,
     clone,
     element_bytes,
     erase_dead_ops,
     error,
     is_elementwise,
+    owner,
     producer,
     register_pass,
     users,
     walk,
 )
 
-MAX_ELEMENTS_PER_THREAD = 1024
-"""Four times what a thread's registers hold."""
-MAX_MULTIPLY_ADDS_PER_THREAD = 4096
+MAX_ELEMENTS = 1024
+"""Of one tile in one thread: four times what its registers hold."""
+MAX_MULTIPLY_ADDS = 4096
 _MADE_FROM_NOTHING = (arith.ConstantOp, tensor.SplatOp, tile.IotaOp, pipe.ReadOp)
 _REARRANGING = (tile.BroadcastOp, tile.TransposeOp, tile.ReshapeOp)
 
@@ -64,23 +66,22 @@ class AssignLayouts:
 def _check_shares(role: Op) -> None:
     """Each element of a thread is instructions of its own, and ptxas takes minutes over many thousands."""
     for op in walk(role):
-        for value in filter(is_tile, op.results):
-            layout = layout_of(value)
-            if (count := math.prod(layout.local_shape)) > MAX_ELEMENTS_PER_THREAD:
+        for layout in map(layout_of, filter(is_tile, op.results)):
+            count, shape = math.prod(layout.local_shape), "x".join(map(str, layout.shape))
+            if count > MAX_ELEMENTS:
                 raise error(
                     op,
-                    f"each thread would hold {count} elements of this {'x'.join(map(str, layout.shape))} tile; "
-                    f"the most is {MAX_ELEMENTS_PER_THREAD}",
-                    "use a smaller tile, or extents that are multiples of 16: what hangs over an edge is masked",
+                    f"a thread would hold {count} elements of this {shape} tile; the most is {MAX_ELEMENTS}",
+                    "use a smaller tile, or extents that are multiples of 16: an overhang is masked",
                 )
-        if isinstance(op, tile.DotOp) and not is_fragment(layout := layout_of(op.result)):
-            (m, n), k = layout.shape, op.a.type.shape[1]
-            if (count := math.prod(layout.local_shape) * k) > MAX_MULTIPLY_ADDS_PER_THREAD:
+            depth = op.a.type.shape[1] if isinstance(op, tile.DotOp) and not is_fragment(layout) else 0
+            if count * depth > MAX_MULTIPLY_ADDS:
                 raise error(
                     op,
-                    f"the tensor cores do not take this {m}x{n}x{k} dot of {op.a.type.element_type}, and each thread "
-                    f"would need {count} multiply-adds; the most is {MAX_MULTIPLY_ADDS_PER_THREAD}",
-                    "use a smaller tile, or multiples of 16 rows, 8 columns and 32 bytes of K (and tf32=1 for f32)",
+                    f"the tensor cores do not take this {shape}x{depth} dot of {op.a.type.element_type}, "
+                    f"and a thread may do {MAX_MULTIPLY_ADDS} multiply-adds for it, not {count * depth}",
+                    "use a smaller tile, or multiples of 16 rows, 8 columns and 32 bytes of K "
+                    "(and tf32=1 for f32)",
                 )
 
 
@@ -116,7 +117,7 @@ class _Assignment:
             self.cheap.update(op.results)
 
     def _spread(self, seeds: list[tuple[ir.Value, Layout]], through_transposes: bool = True) -> None:
-        """Breadth first, but following ties of equality before derived ones, and those of cheap tiles last."""
+        """Breadth first, but along ties of equality before derived ones, and those of cheap tiles last."""
         order = itertools.count()
         queue = [(0, next(order), value, layout) for value, layout in seeds]
         while queue:
@@ -138,11 +139,12 @@ class _Assignment:
         self._spread([(op.operands[position], layout) for op, position, layout in self._mma_operands()])
 
     def _written_layout(self, value: ir.Value) -> Layout | None:
-        layout = Layout.of(ir.RankedTensorType(pipe.tile_type(value.type)))
+        layout = Layout.of(tile_of(value))
         if layout is not None and not layout.covers(self.role.warps.value):
             raise error(
                 producer(value) or self.role,
-                f"the layout of {value.type} does not use each of the role's {self.role.warps.value} warps and their lanes once",
+                f"the layout of {value.type} does not use each of "
+                f"the role's {self.role.warps.value} warps and their lanes once",
             )
         return layout
 
@@ -152,19 +154,20 @@ class _Assignment:
         return [(op, position, layout) for op, position, layout in wanted if is_tile(op.operands[position])]
 
     def spread_defaults(self) -> None:
-        """The largest tiles go first, and among them those that are loaded or stored in the narrowest type."""
+        """The largest tiles go first, and of them those that are loaded or stored in the narrowest type."""
 
         def priority(value: ir.Value) -> tuple[int, int, bool, int]:
             accessed = producer(value, tile.LoadOp) or any(
                 isinstance(op, tile.StoreOp) for op in users(value)
             )
-            return -math.prod(value.type.shape), -value.type.rank, not accessed, element_bytes(value.type)
+            shape = tile_of(value).shape
+            return -math.prod(shape), -len(shape), not accessed, element_bytes(value.type)
 
         for value in sorted((value for value in self.tiles if value not in self.layouts), key=priority):
             if value not in self.layouts:
                 run = CHUNK_BYTES // element_bytes(value.type)
                 self._spread(
-                    [(value, coalesced(value.type.shape, run, self.role.warps.value))],
+                    [(value, coalesced(tile_of(value).shape, run, self.role.warps.value))],
                     through_transposes=False,
                 )
 
@@ -212,17 +215,19 @@ class _Assignment:
                 made = copy.results[ir.OpResult(value).result_number]
             else:
                 start = (
-                    ir.InsertionPoint.after(maker) if maker else ir.InsertionPoint.at_block_begin(value.owner)
+                    ir.InsertionPoint.after(maker)
+                    if maker
+                    else ir.InsertionPoint.at_block_begin(body(owner(value)))
                 )
                 with start, user.location:
-                    made = tile.convert_layout(layout.tensor(value.type.element_type), value)
+                    made = tile.convert_layout(layout.tensor(tile_of(value).element_type), value)
                 self.layouts[made] = layout
             self.remade[value, layout] = made
         return self.remade[value, layout]
 
 
 def _set_layout(value: ir.Value, layout: Layout) -> None:
-    type = layout.tensor(ir.ShapedType(pipe.tile_type(value.type)).element_type)
+    type = layout.tensor(tile_of(value).element_type)
     value.set_type(pipe.retyped(value.type, type))
     if (op := producer(value, arith.ConstantOp)) is not None:
         op.attributes["value"] = ir.DenseElementsAttr.get_splat(

@@ -16,7 +16,7 @@ from mlir import ir
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import REG, WARP, Digit, Layout
-from mlsysc.passes.analysis.layouts import layout_of
+from mlsysc.passes.analysis.layouts import layout_of, tile_of
 from mlsysc.passes.analysis.rings import SCRATCH, acquire, buffer_for, declare_ring, wait
 from mlsysc.passes.kit import Op, after, before, body, clone, producer, register_pass, replace, users, walk
 
@@ -35,15 +35,14 @@ class LowerConversions:
                 held = layout_of(op.input).reshaped(op.result.type.shape)
                 if held is None or not held.places_like(layout_of(op.result), role.warps.value):
                     with before(op):
-                        exchanged = _exchange(op.input, op.result.type)
+                        exchanged = _exchange(op, op.input, op.result.type)
                     replace(op, [exchanged])
             for op in walk(role, tile.AtomicOp):
                 _share_old_values(op)
 
 
-def _exchange(value: ir.Value, type: ir.RankedTensorType) -> ir.Value:
-    near = ir.InsertionPoint.current.ref_operation.opview
-    ring = declare_ring(near, "scratch", [buffer_for(value.type)])
+def _exchange(near: Op, value: ir.Value, type: ir.RankedTensorType) -> ir.Value:
+    ring = declare_ring(near, "scratch", [buffer_for(tile_of(value))])
     producer(ring).attributes[SCRATCH] = ir.UnitAttr.get()
     pipe.write(value, acquire(ring)[0])
     pipe.commit(ring)
@@ -59,7 +58,7 @@ def _share_old_values(atomic: Op) -> None:
         isinstance(op, pipe.WriteOp) for op in users(atomic.result)
     ):
         with after(atomic):
-            shared = _exchange(atomic.result, atomic.result.type)
+            shared = _exchange(atomic, atomic.result, atomic.result.type)
         for user, position in uses:
             user.operands[position] = shared
 
@@ -79,7 +78,7 @@ def _split_reduction(op: Op) -> None:
         rest = layout.without(range(axis, axis + len(warps)))
         partials = [Digit(REG, math.prod(digit.extent for digit in warps))]
         gathered = Layout.build([*rest.dims[:axis], partials, *rest.dims[axis:]], rest.replica)
-        values = [_exchange(value, gathered.tensor(value.type.element_type)) for value in values]
+        values = [_exchange(op, value, gathered.tensor(value.type.element_type)) for value in values]
         results = _reduce_like(op, values, axis, [result.type for result in op.results])
     replace(op, results)
 
@@ -87,7 +86,9 @@ def _split_reduction(op: Op) -> None:
 def _reduce_like(
     op: Op, values: list[ir.Value], axis: int, types: list[ir.Type] | None = None
 ) -> list[ir.Value]:
-    types = types or [layout_of(value).without([axis]).tensor(value.type.element_type) for value in values]
+    types = types or [
+        layout_of(value).without([axis]).tensor(tile_of(value).element_type) for value in values
+    ]
     reduce = tile.ReduceOp(types, values, axis)
     block = reduce.regions[0].blocks.append(*(argument.type for argument in body(op).arguments))
     mapping = dict(zip(body(op).arguments, block.arguments, strict=True))

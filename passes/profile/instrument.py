@@ -33,6 +33,7 @@ from mlsysc.passes.kit import (
     int_type,
     producer,
     register_pass,
+    shape_of,
     target_of,
     terminator,
     walk,
@@ -43,6 +44,7 @@ from mlsysc.passes.profile.records import FIELDS, HEADER_ROWS, LAUNCH_KEY
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.team import elected, first_warp, i32, thread_in_cta
 from mlsysc.passes.threads.thread import offset_by
+from mlsysc.passes.threads.words import pointer_type
 
 ROW_BYTES = FIELDS * 4
 MAX_BYTES = 2**31
@@ -153,12 +155,10 @@ class _Recorder:
     """Builds the stores into the rows of one kernel, one role after the other."""
 
     def __init__(self, kernel: Op, rows: ir.Value, number: int) -> None:
-        _, ctas, self.tracks, self.rows, _ = rows.type.shape
+        _, ctas, self.tracks, self.rows, _ = shape_of(rows)
         with ir.InsertionPoint.at_block_begin(body(kernel)), kernel.location:
-            self.base = builtin.UnrealizedConversionCastOp(
-                [llvm.PointerType.get(ptx.GLOBAL_SPACE)], [rows]
-            ).result
-            self.count = llvm.alloca(llvm.PointerType.get(), i32(1), int_type())
+            self.base = builtin.UnrealizedConversionCastOp([pointer_type(ptx.GLOBAL_SPACE)], [rows]).result
+            self.count = llvm.alloca(pointer_type(), i32(1), int_type())
             llvm.store(i32(0), self.count)
             cta = V(nvvm.read_ptx_sreg_ctaid_x(int_type()))
             self.first_track = (cta + number * ctas) * self.tracks

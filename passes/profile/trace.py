@@ -96,7 +96,7 @@ def perfetto(tracks: Sequence[Track], description: str) -> dict[str, Any]:
             events.append({"ph": "M", "name": "process_name", **where, "args": {"name": title}})
         events.append({"ph": "M", "name": "thread_name", **where, "args": {"name": track.name}})
         # SMs share only the coarse nanoseconds. Within one, cycles align the tracks exactly.
-        start = _since(tracks[0].clocks.first_nanosecond, first.clocks.first_nanosecond)
+        start: float = _since(tracks[0].clocks.first_nanosecond, first.clocks.first_nanosecond)
         start += period * _since(first.clocks.first_cycle, track.clocks.first_cycle)
         whole = {"name": track.name, "kind": "work", "source": ""}
         ordered = sorted(track.spans, key=lambda span: (span.first_cycle, -span.last_cycle))

@@ -1,4 +1,4 @@
-"""Arithmetic on one element. Most ops pass through to LLVM; those that it lowers badly or not at all are here.
+"""Arithmetic on one element. Most ops pass through to LLVM; here are those that it cannot lower well.
 
 The functions of floats are computed in f32 from the special-function unit's approximations. They are good
 to about 1e-6: relative to the result, or to 1 near the zeros of erf, sin, cos and the logarithms.
@@ -124,13 +124,17 @@ _EXACT: dict[str, Callable[..., V]] = {
     "math.isinf": lambda x: _intrinsic("fabs", x).equals(math.inf),
     "math.isfinite": lambda x: _intrinsic("fabs", x) < math.inf,
 }
-_OF_F64: dict[str, Callable[..., V]] = _EXACT | {
+_OF_F64: dict[str, Callable[..., V]] = {
+    **_EXACT,
     "arith.divf": lambda x, y: x / y,
     "math.sqrt": lambda x: _intrinsic("sqrt", x),
-    "math.rsqrt": lambda x: 1 / _intrinsic("sqrt", x),
+    "math.rsqrt": lambda x: constant(1, x.type) / _intrinsic("sqrt", x),
 }
 _FUNCTIONS |= _EXACT
-_FAST: dict[str, Callable[..., V]] = {"math.tanh": _unit("tanh.approx"), "arith.divf": lambda x, y: x * _reciprocal(y)}
+_FAST: dict[str, Callable[..., V]] = {
+    "math.tanh": _unit("tanh.approx"),
+    "arith.divf": lambda x, y: x * _reciprocal(y),
+}
 """For ops with `fastmath<afn>`: one instruction, and about 11 bits for tanh."""
 
 

@@ -17,7 +17,7 @@ from mlir import ir
 from mlir.dialects import cf, func, gpu, memref
 
 from mlsysc.dialects import IR_VERSION, pipe, tile
-from mlsysc.passes.analysis.accesses import written_buffers
+from mlsysc.passes.analysis.accesses import MAY_ALIAS, written_buffers
 from mlsysc.passes.analysis.alignment import VARIANT
 from mlsysc.passes.analysis.expr import conjunction
 from mlsysc.passes.analysis.host import Host
@@ -41,7 +41,7 @@ from mlsysc.passes.work.map_work import VERSION
 SHARED_ALIGNMENT = 1024
 """The period of the widest swizzle."""
 MAX_SYMBOL_LENGTH = 100
-CLEAR, MAY_ALIAS = "mlsysc.clear", "mlsysc.may_alias"
+CLEAR = "mlsysc.clear"
 
 
 @register_pass("lower-to-threads")

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from mlir import ir
-from mlir.dialects import llvm
 
 from mlsysc.passes.analysis.expr import Expr
 from mlsysc.passes.analysis.host import Host, View
 from mlsysc.passes.kit import V, constant, int_type
 from mlsysc.passes.threads.ptx import GLOBAL_SPACE
+from mlsysc.passes.threads.words import pointer_type
 
 TENSOR_MAP_BYTES, TENSOR_MAP_ALIGNMENT = 128, 64
 
@@ -52,7 +52,7 @@ class Parameters:
         self.assume(view.assumes)
         return self._get(
             {"kind": "pointer", "value": view.buffer, "offset": view.offset},
-            llvm.PointerType.get(GLOBAL_SPACE),
+            pointer_type(GLOBAL_SPACE),
         )
 
     def tensor_map(self, view: View, box: Sequence[int], swizzle: int) -> V:
@@ -64,7 +64,7 @@ class Parameters:
             "box": [1] * (len(view.shape) - len(box)) + list(box),
             "swizzle": swizzle,
         }
-        parameter = self._get(entry, llvm.PointerType.get(), _by_value)
+        parameter = self._get(entry, pointer_type(), _by_value)
         if parameter not in self.tensor_maps:
             self.tensor_maps.append(parameter)
         return parameter

@@ -22,7 +22,7 @@ from mlsysc.passes.kit import Op, V, convert, error, index_type, int_type, is_el
 from mlsysc.passes.threads.parameters import Parameters
 from mlsysc.passes.threads.ptx import SHARED_SPACE
 from mlsysc.passes.threads.team import Team
-from mlsysc.passes.threads.words import scalar_type
+from mlsysc.passes.threads.words import pointer_type, scalar_type
 
 Fragment = NDArray[np.object_]
 Rule = Callable[["Thread", Op], Sequence[Any] | None]
@@ -75,7 +75,7 @@ class Thread:
             self.shared_address = convert(
                 memref.extract_aligned_pointer_as_index(self.shared_memory), int_type()
             )
-            self._shared = llvm.inttoptr(llvm.PointerType.get(SHARED_SPACE), self.shared_address)
+            self._shared = llvm.inttoptr(pointer_type(SHARED_SPACE), self.shared_address)
         self._prologue = ir.InsertionPoint(entry.operations[0])
 
     def shared_pointer(self, offset: ir.Value | int) -> V:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import llvm
 
-from mlsysc.passes.kit import V, convert, element_bytes, element_type, int_type
+from mlsysc.passes.kit import V, convert, element_bytes, element_type, int_type, shape_of
 from mlsysc.passes.threads.team import i32
 
 WORD_BYTES = 4
@@ -21,6 +21,11 @@ def scalar_type(type: ir.Type) -> ir.Type:
     return int_type() if isinstance(element, ir.IndexType) else int_type(8) if is_fp8(element) else element
 
 
+def pointer_type(space: int | None = None) -> ir.Type:
+    """A pointer into an address space; a generic one without."""
+    return ir.Type.parse("!llvm.ptr" if space is None else f"!llvm.ptr<{space}>")
+
+
 def bitcast(value: ir.Value, type: ir.Type) -> V:
     return V(value if value.type == type else llvm.bitcast(type, value))
 
@@ -33,11 +38,11 @@ def vector_of(values: Sequence[ir.Value]) -> V:
 
 
 def elements_of(vector: ir.Value) -> list[V]:
-    return [V(llvm.extractelement(vector, i32(position))) for position in range(vector.type.shape[0])]
+    return [V(llvm.extractelement(vector, i32(position))) for position in range(shape_of(vector)[0])]
 
 
 def pack(values: Sequence[ir.Value]) -> list[V]:
-    """Neighbouring elements as i32 words, low bits first; as one i16 if they are 2 bytes or 1; or as an i64."""
+    """Neighbouring elements as i32 words, low bits first. Up to 2 bytes are one i16, and 8 are one i64."""
     if values[0].type == int_type(1):
         values = [convert(value, int_type(8)) for value in values]
     size = element_bytes(values[0].type)

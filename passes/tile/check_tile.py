@@ -1,14 +1,17 @@
 """States what is legal at the tile level, and refuses the rest by name and line."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import arith, func, memref, scf
 
-from mlsysc.dialects import tile
+from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import Layout
 from mlsysc.dialects.target import targets_with
+from mlsysc.passes.analysis.accesses import MAY_ALIAS
+from mlsysc.passes.analysis.alignment import VARIANT
 from mlsysc.passes.analysis.host import VIEWS, Host
 from mlsysc.passes.kit import (
     Op,
@@ -16,12 +19,14 @@ from mlsysc.passes.kit import (
     constant_value,
     element_type,
     error,
+    index_type,
     register_pass,
     target_of,
     terminator,
     walk,
 )
 from mlsysc.passes.threads.arithmetic import is_supported
+from mlsysc.passes.tile.check_pipe import check_kernel
 
 ELEMENTS = ("f16", "bf16", "f32", "f64", "f8E4M3FN", "f8E5M2", "i1", "i8", "i16", "i32", "i64", "index")
 MAX_TILE_ELEMENTS = 1 << 17
@@ -38,6 +43,8 @@ _ON_HOST = {
     "pipe.kernel",
     "pipe.resident_workers",
 }
+_LOWER_DIALECTS = ("llvm.", "nvvm.", "nvgpu.", "ub.", "builtin.unrealized", "scf.while", "scf.condition")
+"""What the passes that lower a `pipe.kernel` step by step leave in it."""
 _IN_KERNELS = {"scf.for", "scf.if", "scf.yield"}
 
 
@@ -53,15 +60,19 @@ class CheckTile:
                 if op.operation.name not in _ON_HOST and not isinstance(op, VIEWS):
                     _check_computation(op, "outside a tile.grid")
                 _check_types(op, op.results)
-            for grid in walk(function, tile.GridOp):
-                for op in walk(grid):
-                    _check_in_grid(op)
+            for kernel in walk(function, tile.GridOp, pipe.KernelOp):
+                for op in walk(kernel):
+                    _check_in_kernel(op, kernel)
+                if isinstance(kernel, pipe.KernelOp):
+                    check_kernel(kernel)
             _check_results(function)
 
 
 def _check_signature(function: Op) -> None:
     if len(function.regions[0].blocks) != 1:
         raise error(function, "a function must have a body of one block")
+    if VARIANT in function.attributes and not isinstance(function.attributes[VARIANT], ir.StringAttr):
+        raise error(function, f"{VARIANT} must be a string")
     _check_types(function, body(function).arguments)
     for argument in body(function).arguments:
         if isinstance(argument.type, ir.ShapedType) and not isinstance(argument.type, ir.MemRefType):
@@ -82,6 +93,13 @@ def _check_signature(function: Op) -> None:
 
 def _check_results(function: Op) -> None:
     host, returns = Host(function), terminator(body(function))
+    for allocation in walk(function, memref.AllocOp):
+        if MAY_ALIAS not in allocation.attributes:
+            continue
+        aliases = allocation.attributes[MAY_ALIAS]
+        arguments = range(len(body(function).arguments))
+        if not (isinstance(aliases, ir.DenseI64ArrayAttr) and all(n in arguments for n in aliases)):
+            raise error(allocation, f"{MAY_ALIAS} must be an array<i64> of positions of arguments")
     for value, base in zip(returns.operands, host.returned, strict=True):
         if not isinstance(value.type, ir.MemRefType) or host.view(value) != host.view(base):
             raise error(
@@ -89,13 +107,16 @@ def _check_results(function: Op) -> None:
             )
 
 
-def _check_in_grid(op: Op) -> None:
-    name = op.operation.name
-    if not name.startswith("tile.") and name not in _IN_KERNELS:
-        _check_computation(op, "inside a tile.grid")
-    _check_types(op, op.results)
+def _check_in_kernel(op: Op, kernel: Op) -> None:
+    name, is_grid = op.operation.name, isinstance(kernel, tile.GridOp)
+    if name.startswith(_LOWER_DIALECTS) and not is_grid:
+        return
+    allowed = ("tile.",) if is_grid else ("tile.", "pipe.")
+    if isinstance(op, tile.GridOp) or not (name.startswith(allowed) or name in _IN_KERNELS):
+        _check_computation(op, f"inside a {kernel.operation.name}")
+    _check_types(op, [value for value in op.results if is_grid or _holds_elements(value.type)])
     if isinstance(op, scf.ForOp | scf.IfOp | arith.SelectOp) and any(
-        isinstance(r.type, ir.MemRefType) for r in op.results
+        isinstance(r.type, ir.MemRefType) and r.type.memory_space is None for r in op.results
     ):
         raise error(
             op, "a kernel cannot choose between memrefs", "choose between the loads or stores instead"
@@ -108,11 +129,11 @@ def _check_in_grid(op: Op) -> None:
         raise error(
             op, f"a dot of {op.a.type.element_type} is not supported", f"use {', '.join(_DOT_ELEMENTS)}"
         )
-    if (
-        any(isinstance(r.type, ir.RankedTensorType) and r.type.encoding for r in op.results)
-        and Layout.of(op.results[0].type) is None
-    ):
-        raise error(op, f"the encoding of {op.results[0].type} is not a layout of its shape")
+
+
+def _holds_elements(type: ir.Type) -> bool:
+    """Rings and buffers have verifiers of their own."""
+    return not isinstance(type, ir.MemRefType) and not str(type).startswith("!pipe.ring")
 
 
 def _check_computation(op: Op, where: str) -> None:
@@ -123,12 +144,15 @@ def _check_computation(op: Op, where: str) -> None:
         raise error(
             op, "a constant tile must have one value throughout", "build it from tile.iota, or load it"
         )
+    is_index = isinstance(op, arith.ConstantOp) and element_type(op.result.type) == index_type()
+    if is_index and not -MAX_EXTENT - 1 <= constant_value(op.result) <= MAX_EXTENT:
+        raise error(op, f"{constant_value(op.result)} does not fit in an index, which has 32 bits", "use i64")
     if isinstance(op, memref.DimOp) and constant_value(op.index) not in range(op.source.type.rank):
         raise error(op, f"memref.dim needs a constant axis of {op.source.type}")
 
 
-def _check_types(op: Op, values: list[ir.Value]) -> None:
-    for type in (value.type for value in values):
+def _check_types(op: Op, values: Iterable[ir.Value]) -> None:
+    for type in (pipe.tile_type(value.type) or value.type for value in values):
         element = str(element_type(type))
         if element not in ELEMENTS:
             raise error(
@@ -151,3 +175,5 @@ def _check_types(op: Op, values: list[ir.Value]) -> None:
                     f"{type} is not a tile",
                     f"a tile is a tensor of static shape with 1 to {MAX_TILE_ELEMENTS} elements",
                 )
+            if isinstance(type, ir.RankedTensorType) and type.encoding and Layout.of(type) is None:
+                raise error(op, f"the encoding of {type} is not a layout of its shape")

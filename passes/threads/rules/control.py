@@ -43,7 +43,7 @@ def _for(thread: Thread, op: Op) -> list[Any]:
 
 @lowers(scf.IfOp)
 def _if(thread: Thread, op: Op) -> list[Any]:
-    lowered = scf.IfOp(thread[op.condition], flat_types(op.results), has_else=len(branches(op)) > 1)
+    lowered = type(op)(thread[op.condition], flat_types(op.results), has_else=len(branches(op)) > 1)
     for old, new in zip(branches(op), branches(lowered), strict=True):
         with ir.InsertionPoint(new):
             scalars = _lower_block(thread, old)
@@ -74,7 +74,7 @@ def _dim(thread: Thread, op: Op) -> list[V]:
 
 @lowers(builtin.UnrealizedConversionCastOp)
 def _cast(thread: Thread, op: Op) -> list[V]:
-    """A global memref becomes its address. A buffer becomes a group of barriers, for which nvgpu has no op."""
+    """A global memref becomes its address, and a buffer a group of barriers: nvgpu has no op for that."""
     if len(op.inputs) != 1 or len(op.results) != 1 or not isinstance(op.inputs[0].type, ir.MemRefType):
         raise error(op, "only a memref can be cast inside a kernel")
     if not pipe.is_buffer(op.inputs[0].type):

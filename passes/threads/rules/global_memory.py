@@ -43,7 +43,7 @@ class Memory:
             self.limits[axis] = minimum(self.limits[axis], maximum(bound, 0))
 
     def distance(self, axis: int, index: V) -> V:
-        """In bytes. Strides and addresses are 64 bits wide, so that a tensor can have more than 2^31 elements."""
+        """In bytes, and 64 bits wide, so that a tensor can have more than 2^31 elements."""
         return convert(index, int_type(64)) * (
             self.thread.parameters.integer(self.view.strides[axis], 64) * self.size
         )

@@ -138,7 +138,7 @@ class _Matrices:
                 elements.append([row * len(offsets[1]) + column + n * step for n in range(packed)])
         return _Matrices(rows, np.reshape(elements, (-1, lanes // MATRIX_ROWS, packed)), transposed)
 
-    def pointers(self, thread: Thread, buffer: ir.Value) -> list[V]:
+    def pointers(self, thread: Thread, buffer: Any) -> list[V]:
         return run_pointers(thread, buffer.type, thread[buffer], self.rows, self.rows.dims[1][-1].extent)
 
     def options(self) -> tuple[Any, ...]:
