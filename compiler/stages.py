@@ -24,6 +24,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
     "pipe": (
         Step("check-tile"),
         Step("cse", optional=True),
+        Step("expand-scales"),
         Step("swap-operands", optional=True),
         Step("promote-sums", optional=True),
         Step("split-masks", optional=True),

@@ -59,7 +59,7 @@ TARGETS = {
             "sm_100a",
             227 * KIB,
             148,
-            86,
+            87,
             clusters=True,
             sets_registers=True,
             tensor_columns=512,

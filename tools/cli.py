@@ -19,6 +19,7 @@ COMMANDS = {
     "profile": "trace each role's work and waits, for Perfetto",
     "bisect": "find the pass that breaks a program",
     "export": "write a program for use from C",
+    "report": "check and time this card's target, and write a report",
     "doctor": "check the installation",
 }
 """Each is a module of this package with `add_arguments(parser)` and `main(args)`."""

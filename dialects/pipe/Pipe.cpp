@@ -217,8 +217,11 @@ LogicalResult MmaIntoOp::verify() {
   right[1] *= getPaired() ? 2 : 1;
   if (getScales().empty())
     return verifyProduct(*this, left, a.getElementType(), right, b.getElementType(), getAcc().getType());
-  if (getScales().size() != 2 || a.getElementTypeBitWidth() != 8 || b.getElementTypeBitWidth() != 8)
-    return emitOpError("needs scales for both operands, and operands of 8 bits");
+  if (getScales().size() != 3 || !isBuffer(getScales()[0].getType()) || !isBuffer(getScales()[1].getType()) ||
+      !isTensorBuffer(getScales()[2].getType()))
+    return emitOpError("needs two buffers of scales in #pipe.shared, and one for them in #pipe.tensor");
+  if (a.getElementTypeBitWidth() != 8 || b.getElementTypeBitWidth() != 8 || getTransposeA() || !getTransposeB())
+    return emitOpError("can scale only operands of bytes whose rows run along K");
   Type any = Float16Type::get(getContext());
   return verifyProduct(*this, left, any, right, any, getAcc().getType());
 }

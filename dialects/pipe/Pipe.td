@@ -491,8 +491,8 @@ def Pipe_MmaIntoOp : Pipe_Op<"mma_into", [Ordered, AttrSizedOperandSegments]> {
     `transposed` is as for `pipe.mma`, and `a` may be in tensor memory.
 
     With the attribute `paired`, the two CTAs of a cluster multiply together, and each holds half of the
-    columns of `b`. With `scales`, each run of K in `a` and in `b` is first multiplied by a factor, and
-    bytes hold two E2M1 numbers each. `lower-rings` adds `block`, the 128 rows that a thread starts.
+    columns of `b`. `scales` are those of `a` and of `b`, as for `tile.dequantize`, and a buffer in the
+    accumulator's slot that they are copied to. `lower-rings` adds `block`, the 128 rows that a thread starts.
 
     ```mlir
     %sums = pipe.buffer at %i : memref<128x128xf32, #pipe.tensor>
@@ -502,7 +502,7 @@ def Pipe_MmaIntoOp : Pipe_Op<"mma_into", [Ordered, AttrSizedOperandSegments]> {
     ```
   }];
   let arguments = (ins Pipe_TensorBuffer:$acc, I1:$accumulate, Pipe_AnyBuffer:$a, Pipe_Buffer:$b,
-                       Variadic<Pipe_TensorBuffer>:$scales, Optional<Index>:$block,
+                       Variadic<Pipe_AnyBuffer>:$scales, Optional<Index>:$block,
                        UnitAttr:$transpose_a, UnitAttr:$transpose_b, UnitAttr:$paired);
   let assemblyFormat = [{
     $acc `accumulate` $accumulate `,` $a (`transposed` $transpose_a^)? `,` $b (`transposed` $transpose_b^)?

@@ -226,3 +226,21 @@ LogicalResult ConvertLayoutOp::verify() {
   return success(succeeded(verifyShape(*this, getType(), getInput().getType().getShape())) &&
                  succeeded(verifyElements(*this, getInput().getType(), getType())));
 }
+
+LogicalResult DequantizeOp::verify() {
+  auto input = getInput().getType(), scales = getScales().getType();
+  bool isPacked = input.getElementType().isInteger(8), isPower = scales.getElementType().isInteger(8);
+  if (input.getRank() != 2 || !(isPacked || isa<Float8E4M3FNType, Float8E5M2Type>(input.getElementType())))
+    return emitOpError("needs a matrix of fp8, or of i8 that holds pairs of E2M1, not ") << input;
+  if (!isPower && !(isPacked && isa<Float8E4M3FNType>(scales.getElementType())))
+    return emitOpError("needs scales of i8, or of f8E4M3FN for E2M1, not ") << scales;
+  int64_t rows = input.getDimSize(0), columns = input.getDimSize(1) * (isPacked ? 2 : 1);
+  int64_t covered = 4 * (isPower ? 32 : 16);
+  if (rows % 128 || columns % covered)
+    return emitOpError("needs a multiple of 128 rows and of ") << covered << " numbers in each, not " << input;
+  if (!llvm::equal(scales.getShape(), ArrayRef<int64_t>{rows / 128, columns / covered, 32, 16}))
+    return emitOpError("needs scales of the shape ") << rows / 128 << "x" << columns / covered << "x32x16, not " << scales;
+  if (!getType().getElementType().isBF16() || !llvm::equal(getType().getShape(), ArrayRef<int64_t>{rows, columns}))
+    return emitOpError("gives ") << rows << "x" << columns << " of bf16, not " << getType();
+  return success();
+}

@@ -194,6 +194,28 @@ def Tile_DotOp : Tile_Op<"dot", [Pure, AllTypesMatch<["acc", "result"]>]> {
   let assemblyFormat = "$a `,` $b `,` $acc attr-dict `:` type($a) `,` type($b) `->` type($result)";
 }
 
+def Tile_DequantizeOp : Tile_Op<"dequantize", [Pure]> {
+  let summary = "Multiplies each run of a row of narrow floats by its own scale";
+  let description = [{
+    `input` is fp8, or i8 with two E2M1 numbers in each byte, the low bits first. A scale is an i8 that
+    holds E8M0 and serves 32 numbers, or, for E2M1, an f8E4M3FN that is not negative and serves 16. These
+    are MXFP8, MXFP4 and NVFP4.
+
+    `scales` is a loaded tile in the order that cuBLAS uses: scale S of row R is at
+    `[R / 128, S / 4, R % 32, R / 32 % 4 * 4 + S % 4]`. A dot of one such result with the transpose of another
+    is one instruction where the tensor cores take scales.
+
+    ```mlir
+    %bytes = arith.constant dense<1.0> : tensor<128x128xf8E4M3FN>
+    %powers = arith.constant dense<127> : tensor<1x1x32x16xi8>
+    %scaled = tile.dequantize %bytes, %powers : tensor<128x128xf8E4M3FN>, tensor<1x1x32x16xi8> -> tensor<128x128xbf16>
+    ```
+  }];
+  let arguments = (ins Tile_Tensor:$input, Tile_Tensor:$scales);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = "$input `,` $scales attr-dict `:` type($input) `,` type($scales) `->` type($result)";
+}
+
 def Tile_ReduceOp : Tile_Op<"reduce", [Pure, SingleBlock]> {
   let summary = "Folds one axis of one or more tiles";
   let description = [{

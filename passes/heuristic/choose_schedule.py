@@ -29,9 +29,11 @@ from mlsysc.passes.heuristic.reasons import add_reasons
 from mlsysc.passes.kit import (
     Op,
     Schedule,
+    V,
     body,
     enclosing,
     error,
+    producer,
     register_pass,
     request_of,
     schedule_of,
@@ -48,6 +50,8 @@ RESERVED_BYTES = 2 * KIB
 """Shared memory kept for barriers and small conversions."""
 STAGING_BYTES = 16 * KIB
 """The least shared memory that makes a staged epilogue worthwhile."""
+SHARED_SM_BYTES = 96 * KIB
+"""The most that the stages of a single warpgroup take, so that a second CTA can fill the gaps at its barriers."""
 RASTER_ROWS = 8
 
 _NEEDS = (
@@ -106,6 +110,13 @@ def _check_request(grid: Op) -> None:
         if request.tile not in [*shapes, *((n, m, k) for m, n, k in shapes)]:
             written, asked = Schedule(tile=shapes[0]), Schedule(tile=request.tile)
             raise error(dots[0], f"{asked} contradicts this dot, which has {written}", "leave the key out")
+
+
+def _stored(operand: ir.Value) -> ir.Value:
+    """What shared memory holds of a dot's operand."""
+    source = origin(operand)[0]
+    scaled = producer(source, tile.DequantizeOp)
+    return source if scaled is None else V(scaled.input)
 
 
 def _on_tensor_cores(grid: Op) -> list[Op]:
@@ -234,20 +245,17 @@ class _Choices:
             return
         held = sum(buffer_bytes(load.result.type) for load in self.loads) - stage
         loaded = [load.result for load in self.loads]
-        held += sum(buffer_bytes(dot.b.type) for dot in self.dots if origin(dot.b)[0] not in loaded)
+        held += sum(buffer_bytes(dot.b.type) for dot in self.dots if _stored(dot.b) not in loaded)
         if self.schedule.pair:
-            stage -= sum(buffer_bytes(right.type) // 2 for right in {origin(dot.b)[0] for dot in self.dots})
+            stage -= sum(buffer_bytes(right.type) // 2 for right in {_stored(dot.b) for dot in self.dots})
         if self.schedule.mma == "tcgen05":
-            computed = [dot.a.type for dot in self.dots if origin(dot.a)[0] not in loaded]
+            computed = [dot.a.type for dot in self.dots if _stored(dot.a) not in loaded]
             columns = sum(map(buffer_columns, [*computed, *(dot.result.type for dot in self.dots)]))
             held += sum(map(buffer_bytes, computed)) if columns > self.target.tensor_columns else 0
         room = self.target.shared_bytes - held - RESERVED_BYTES
-        if self.schedule.mma == "sync" and not self.schedule.warp_specialize:
-            # While one CTA waits at its barrier, a second can multiply.
-            shared = self.target.shared_bytes // 2 - held - RESERVED_BYTES
-            room = shared if self.schedule.consumers == 1 and shared >= 2 * stage else room
-        elif self.schedule.epilogue == "tma":
-            room -= STAGING_BYTES
+        room -= STAGING_BYTES if self.schedule.epilogue == "tma" else 0
         most = MAX_STAGES if self.schedule.warp_specialize else 2 if self.schedule.copy == "sync" else 4
+        if self.schedule.mma == "sync" and self.schedule.consumers == 1 and not self.schedule.warp_specialize:
+            most = min(most, max(SHARED_SM_BYTES // stage, 2))
         count = max(min(room // stage, most), 1)
         self.choose("stages", count, f"a stage takes {stage / KIB:g} KiB, and {room / KIB:g} KiB are free")

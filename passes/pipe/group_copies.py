@@ -1,11 +1,12 @@
 """Arranges a loop that copies its own operands by cp.async so that it needs one barrier an iteration.
 
-    for k: if k + 2 < n: acquire, copy, commit; wait; read; release
+    for k: if k + 2 < n: acquire, copy, commit; wait; read; dot; release
 becomes
-    for k: wait {pipe.later_groups = 1}; if k + 2 < n: acquire, copy, commit; read; release
+    for k: wait {pipe.later_groups = 1}; read; dot; if k + 2 < n: acquire, copy, commit; release
 
 Each commit on such a ring closes a cp.async group, and a wait ends in a barrier of the role. That barrier
 also shows that everyone has released the slot before, so a copy that follows it needs none of its own.
+The copy goes after the dot, so that the MMAs start at once, unless it is for the very next iteration.
 `pipe.later_groups` is how many younger groups the wait expects to leave in flight. It is only a hint: where
 there are fewer, as at the end of the loop, the wait drains them all.
 """
@@ -45,11 +46,16 @@ def _sink_copies(loop: Op, rings: list[ir.Value]) -> None:
     """Copies that `pipeline` has run ahead are guarded, and are for a later iteration than the wait."""
     ops = list(loop.body.operations)
     wait = next((op for op in ops if isinstance(op, pipe.WaitOp) and op.ring in rings), None)
-    for op in reversed(ops[: ops.index(wait)]) if wait is not None else []:
+    if wait is None or not _is_primed(loop, wait.ring):
+        return
+    earlier, later = ops[: ops.index(wait)], ops[ops.index(wait) + 1 :]
+    has_slack = pipe.RingType.of(wait.ring).depth > 2
+    place = next((op for op in later if has_slack and isinstance(op, pipe.ReleaseOp)), later[0])
+    for op in earlier:
         filled = [acquire.ring for acquire in walk(op, pipe.AcquireOp)]
         is_ahead = isinstance(op, scf.IfOp) and not op.results and filled and all(r in rings for r in filled)
-        if is_ahead and not walk(op, pipe.WaitOp) and _is_primed(loop, wait.ring):
-            op.move_after(wait)
+        if is_ahead and not walk(op, pipe.WaitOp):
+            op.move_before(place)
 
 
 def _is_primed(loop: Op, ring: ir.Value) -> bool:

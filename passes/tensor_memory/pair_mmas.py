@@ -64,10 +64,15 @@ class PairMmas:
                     _halve(right, transposed)
                 for mma in mmas:
                     mma.attributes[PAIRED] = ir.UnitAttr.get()
-                    for copy in (*_copies_to(mma.a), *_copies_to(mma.b)):
+                    for copy in [copy for operand in _operands(mma) for copy in _copies_to(operand)]:
                         copy.attributes[PAIRED] = ir.UnitAttr.get()
                         if copy.multicast is not None:
                             del copy.attributes["multicast"]
+
+
+def _operands(mma: Op) -> list[ir.Value]:
+    """Each CTA keeps all the scales of the right operand."""
+    return [mma.a, mma.b, *list(mma.scales)[:2]]
 
 
 def _use_of(buffer: ir.Value) -> RingUse:
@@ -87,8 +92,8 @@ def _halved(mma_operand: ir.Value, transposed: bool) -> ir.MemRefType:
 
 
 def _can_pair(mma: Op) -> bool:
-    slots = [producer(operand, pipe.WaitOp) for operand in (mma.a, mma.b)]
-    if not all(slots) or mma.scales or varying_axes(controls(mma)) or mma.acc.type.shape[1] % COLUMN_STEP:
+    slots = [producer(operand, pipe.WaitOp) for operand in _operands(mma)]
+    if not all(slots) or varying_axes(controls(mma)) or mma.acc.type.shape[1] % COLUMN_STEP:
         return False
     # Only the first CTA learns that a slot is full, so nothing but MMAs may read it.
     for slot in slots:
@@ -102,7 +107,8 @@ def _can_pair(mma: Op) -> bool:
     if mma.b.type.rank != 2 or any(op.a == mma.b or op.transpose_b != mma.transpose_b for op in users(mma.b)):
         return False
     half = _halved(mma.b, bool(mma.transpose_b))
-    is_shared = not any(varying_axes(list(copy.offsets)) for copy in _copies_to(mma.b))
+    right = [mma.b, *list(mma.scales)[1:2]]
+    is_shared = not any(varying_axes(list(copy.offsets)) for buffer in right for copy in _copies_to(buffer))
     return is_shared and pipe.panel_width(half) > CHUNK_BYTES and half.shape[0] % ATOM_ROWS == 0
 
 

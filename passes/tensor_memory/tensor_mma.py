@@ -20,6 +20,7 @@ from mlir.dialects import scf
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES
 from mlsysc.dialects.schedule import record
+from mlsysc.dialects.target import WARP_SIZE
 from mlsysc.passes.analysis.mma import fits_tcgen05, on_tensor_cores
 from mlsysc.passes.analysis.operands import origin
 from mlsysc.passes.analysis.rings import (
@@ -30,6 +31,7 @@ from mlsysc.passes.analysis.rings import (
     role_of,
     wait,
 )
+from mlsysc.passes.analysis.scales import GROUP, scaled_operands
 from mlsysc.passes.analysis.shared_map import tensor_columns
 from mlsysc.passes.analysis.tensor_memory import BLOCK_ROWS, buffer_columns, row_layout
 from mlsysc.passes.kit import (
@@ -87,6 +89,10 @@ class TensorMma:
             for product in reversed(products):
                 erase(product.dot)
             erase_dead_ops(kernel)
+            for op in walk(kernel, tile.DequantizeOp):
+                raise error(
+                    op, f"a block-scaled MMA needs a consumer for each {BLOCK_ROWS} rows", "leave the key out"
+                )
 
 
 def _fits(dot: Op) -> bool:
@@ -112,7 +118,8 @@ class _Product:
     """A dot whose result has been taken over by the slot `sums`."""
 
     dot: Op
-    sums: ir.Value
+    sums: list[ir.Value]
+    """The accumulator, and room for the scales if there are any."""
     accumulate: ir.Value
 
 
@@ -124,7 +131,10 @@ def _place_accumulator(dot: Op, fitting: list[Op]) -> list[_Product]:
             break
         chain.append(uses[0])
     type = dot.result.type
-    ring = declare_ring(dot, "sums", [pipe.tensor_buffer_type(type.shape, type.element_type)])
+    buffers = [pipe.tensor_buffer_type(type.shape, type.element_type)]
+    if scale_bytes := max(map(_scale_bytes, chain)):
+        buffers.append(pipe.tensor_buffer_type([type.shape[0], scale_bytes], int_type(8)))
+    ring = declare_ring(dot, "sums", buffers)
     position = _carried_position(chain)
     if position is None:
         sums, accumulate = _sum_once(chain, ring)
@@ -140,6 +150,14 @@ def _place_accumulator(dot: Op, fitting: list[Op]) -> list[_Product]:
     return [_Product(link, sums, accumulate if link == dot else always) for link in chain]
 
 
+def _scale_bytes(dot: Op) -> int:
+    """What each lane holds of the scales of a block's rows and of all the columns: every 32nd of them."""
+    operands = scaled_operands(dot)
+    if operands is None:
+        return 0
+    return int((BLOCK_ROWS + dot.b.type.shape[1]) // WARP_SIZE * operands[0].scales.type.shape[1] * GROUP)
+
+
 def _carried_position(chain: list[Op]) -> int | None:
     """Which of its values a loop carries the chain's result in, if only ops up to the chain look at that."""
     loop, uses = parent(chain[0]), list(chain[-1].result.uses)
@@ -152,7 +170,7 @@ def _carried_position(chain: list[Op]) -> int | None:
 
 def _take(ring: ir.Value, is_unset: V | None = None, initial: ir.Value | None = None) -> V:
     """Build the wait for an accumulator and its read. Where no MMA has run, it is `initial` or zero."""
-    (full,) = wait(ring)
+    full = wait(ring)[0]
     type = ir.RankedTensorType.get(full.type.shape, full.type.element_type)
     if is_unset is not None and constant_value(is_unset) != 0:
         with when(is_unset):
@@ -164,9 +182,9 @@ def _plus(product: V, initial: ir.Value) -> V:
     return product if constant_value(initial) == 0 else product + initial
 
 
-def _sum_once(chain: list[Op], ring: ir.Value) -> tuple[ir.Value, ir.Value]:
+def _sum_once(chain: list[Op], ring: ir.Value) -> tuple[list[ir.Value], ir.Value]:
     with before(chain[0]):
-        (sums,), never = acquire(ring), constant(0, int_type(1))
+        sums, never = acquire(ring), constant(0, int_type(1))
     with after(chain[-1]):
         pipe.commit(ring)
         product = _take(ring)
@@ -175,11 +193,11 @@ def _sum_once(chain: list[Op], ring: ir.Value) -> tuple[ir.Value, ir.Value]:
     return sums, never
 
 
-def _sum_over_loop(chain: list[Op], ring: ir.Value, position: int) -> tuple[ir.Value, ir.Value]:
+def _sum_over_loop(chain: list[Op], ring: ir.Value, position: int) -> tuple[list[ir.Value], ir.Value]:
     loop = parent(chain[0])
     initial = loop.initArgs[position]
     with before(loop):
-        (sums,) = acquire(ring)
+        sums = acquire(ring)
     with before(chain[0]):
         accumulate = V(loop.induction_variable).differs(loop.lowerBound)
     with after(loop):
@@ -191,7 +209,7 @@ def _sum_over_loop(chain: list[Op], ring: ir.Value, position: int) -> tuple[ir.V
     return sums, accumulate
 
 
-def _update_in_place(chain: list[Op], ring: ir.Value, position: int) -> tuple[ir.Value, ir.Value]:
+def _update_in_place(chain: list[Op], ring: ir.Value, position: int) -> tuple[list[ir.Value], ir.Value]:
     """The slot goes to the consumer once before the first MMA, so that every iteration is alike."""
     loop = parent(chain[0])
     initial, readers = loop.initArgs[position], users(loop.inner_iter_args[position])
@@ -207,7 +225,7 @@ def _update_in_place(chain: list[Op], ring: ir.Value, position: int) -> tuple[ir
         loop.inner_iter_args[position].replace_all_uses_with(current)
         pipe.write(chain[0].acc, producer(current).buffer)
         pipe.release(ring, [])
-        (sums,), always = acquire(ring), constant(1, int_type(1))
+        sums, always = acquire(ring), constant(1, int_type(1))
     with after(chain[-1]):
         pipe.commit(ring)
     with after(loop):
@@ -240,13 +258,31 @@ def _stop_carrying(loop: Op, position: int, inside: ir.Value, result: ir.Value) 
 
 
 def _start(product: _Product) -> None:
-    dot = product.dot
-    a, transpose_a = _in_shared_memory(dot, dot.a, False) or (_staged(dot, dot.a, _left_buffer(dot)), False)
-    b, transpose_b = _in_shared_memory(dot, dot.b, True) or (_staged(dot, dot.b, None), True)
+    dot, (sums, *room), scales = product.dot, product.sums, []
+    if (operands := scaled_operands(dot)) is not None:
+        a, b = (_as_it_is(dot, op.input) for op in operands)
+        transpose_a, transpose_b, scales = (
+            False,
+            True,
+            [*(_as_it_is(dot, op.scales) for op in operands), *room],
+        )
+    else:
+        a, transpose_a = _in_shared_memory(dot, dot.a, False) or (
+            _staged(dot, dot.a, _left_buffer(dot)),
+            False,
+        )
+        b, transpose_b = _in_shared_memory(dot, dot.b, True) or (_staged(dot, dot.b, None), True)
     with before(dot):
         pipe.mma_into(
-            product.sums, product.accumulate, a, b, [], transpose_a=transpose_a, transpose_b=transpose_b
+            sums, product.accumulate, a, b, scales, transpose_a=transpose_a, transpose_b=transpose_b
         )
+
+
+def _as_it_is(dot: Op, value: ir.Value) -> ir.Value:
+    """A buffer in shared memory that holds a tile."""
+    read, buffer = producer(value, pipe.ReadOp), buffer_for(value.type)
+    is_there = read is not None and read.buffer.type == buffer and not is_released_between(read, dot)
+    return read.buffer if is_there else _staged(dot, value, buffer)
 
 
 def _in_shared_memory(dot: Op, operand: ir.Value, is_right: bool) -> tuple[ir.Value, bool] | None:

@@ -137,3 +137,8 @@ def cancelled_cta(answer: ir.Value) -> V:
     return _asm(
         "clusterlaunchcontrol.query_cancel.get_first_ctaid::x.b32.b128 $0, $1;", [int_type()], [answer]
     )[0]
+
+
+def scaled_mma(form: str, sums: ir.Value, a: ir.Value, b: ir.Value, shape: ir.Value, *rest: ir.Value) -> None:
+    """tcgen05.mma with the addresses of two scales and whether to accumulate. nvvm's spelling needs PTX 8.8."""
+    _asm(f"tcgen05.mma.{form} [$0], $1, $2, $3, [$4], [$5], $6;", [], [sums, a, b, shape, *rest])

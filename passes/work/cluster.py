@@ -8,7 +8,7 @@ becomes, for a 2x1 cluster,
     }
 
 A CTA that falls off the edge repeats the last item, because its peers need its share of each copy. Its
-writes are switched off.
+writes are switched off, and so are its reads of what the real item may be writing.
 """
 
 import math
@@ -18,7 +18,7 @@ from mlir import ir
 
 from mlsysc.dialects import pipe
 from mlsysc.dialects.schedule import Schedule, record
-from mlsysc.passes.analysis.accesses import WRITES
+from mlsysc.passes.analysis.accesses import WRITES, changing_reads
 from mlsysc.passes.analysis.expr import divisor
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.kit import (
@@ -89,8 +89,8 @@ def _group_items(kernel: Op, work: Op, shape: tuple[int, ...]) -> None:
         with before(kernel):
             work.operands[position] = ceil_div(extent, size)
     if real is not None:
-        for write in walk(work, *WRITES):
-            _only_if(real, write)
+        for access in (*changing_reads(work), *walk(work, *WRITES)):
+            _only_if(real, access)
     with before(kernel):
         kernel.operands[0] = item_count(list(work.extents))
     kernel.attributes["cluster"] = ir.DenseI64ArrayAttr.get(list(shape))

@@ -4,15 +4,16 @@ import math
 from collections.abc import Iterator
 
 from mlir import ir
-from mlir.dialects import llvm, nvvm
+from mlir.dialects import llvm, nvvm, scf
 
 from mlsysc.dialects import pipe
 from mlsysc.dialects.layout import ATOM_ROWS, CHUNK_BYTES, Layout, coalesced
 from mlsysc.passes.analysis.accesses import memory_of
 from mlsysc.passes.analysis.alignment import may_assume, tma_conditions
+from mlsysc.passes.analysis.dependence import sources
 from mlsysc.passes.analysis.operands import MAX_BOX_EXTENT, MIN_ASYNC_BYTES, fits_tma
 from mlsysc.passes.analysis.rings import buffer_layout, cluster_shape, engine_of
-from mlsysc.passes.kit import Op, V, convert, each, element_bytes, error, int_type, select, when
+from mlsysc.passes.kit import Op, V, convert, each, element_bytes, enclosing, error, int_type, select, when
 from mlsysc.passes.pipe.cache_hints import EVICT_FIRST
 from mlsysc.passes.tensor_memory.pair_mmas import PAIRED
 from mlsysc.passes.threads import ptx
@@ -150,8 +151,8 @@ def _copy_slab(
                 store_run(target, values)
             return
         is_column = len(shape) == 2 and layout.local_shape[1] == run
-        sources = _down_a_column(memory, layout, offsets) if is_column else memory.runs(layout, offsets, run)
-        for target, (inside, pointer) in zip(targets, sources, strict=True):
+        places = _down_a_column(memory, layout, offsets) if is_column else memory.runs(layout, offsets, run)
+        for target, (inside, pointer) in zip(targets, places, strict=True):
             ptx.copy_or_zero(inside, target, pointer, size)
 
 
@@ -161,7 +162,9 @@ def _down_a_column(memory: Memory, layout: Layout, offsets: list[V]) -> Iterator
     first = [
         start + layout.thread_offset(dim, team.lane, team.warp) for dim, start in enumerate(offsets[axis:])
     ]
-    first[0] = ptx.pin(first[0])  # Or LLVM keeps a register for each row, throughout the loop around.
+    loop = enclosing(memory.op, scf.ForOp)
+    if loop is not None and loop.induction_variable in sources([memory.op.offsets[axis]]):
+        first[0] = ptx.pin(first[0])  # Or LLVM keeps each row's distance in a register, throughout the loop.
     indices = [*offsets[:axis], *first]
     limit = memory.limits[axis]
     for other, index in enumerate(indices):

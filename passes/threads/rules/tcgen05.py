@@ -1,5 +1,6 @@
 """Blackwell's MMAs, and the loads and stores of tensor memory (PTX ISA, "TensorCore 5th Generation Family")."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -8,9 +9,11 @@ from mlir import ir
 from mlir.dialects import llvm, nvvm
 
 from mlsysc.dialects import pipe
+from mlsysc.dialects.layout import ATOM_ROWS, CHUNK_BYTES
 from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
 from mlsysc.passes.analysis.layouts import layout_of
 from mlsysc.passes.analysis.mma import DEPTH_BYTES, fits_tcgen05, ptx_type
+from mlsysc.passes.analysis.scales import ATOM_BYTES, GROUP, ScaleFormat
 from mlsysc.passes.analysis.tensor_memory import (
     BLOCK_ROWS,
     CELL_BYTES,
@@ -18,7 +21,7 @@ from mlsysc.passes.analysis.tensor_memory import (
     blocks_of,
     fixed_layout,
 )
-from mlsysc.passes.kit import Op, V, constant, element_bytes, error, int_type
+from mlsysc.passes.kit import Op, V, constant, convert, element_bytes, error, int_type
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.ptx import TENSOR_SPACE
 from mlsysc.passes.threads.rules import shared_memory  # noqa: F401  (its rules come first)
@@ -34,9 +37,14 @@ _MOST_WORDS = 32
 """Of one load or store. Longer ones need too many registers side by side."""
 _DESCRIPTOR_VERSION = 1 << 46
 """All that a matrix descriptor has beside wgmma's fields."""
+_ADDRESS_MASK = 0x3FFFF
+_ATOM_DESCRIPTOR = _DESCRIPTOR_VERSION | ATOM_ROWS << 32
+"""For 32 rows of 16 bytes without a swizzle: each eight rows are eight chunks after the last."""
+_ATOM_COLUMNS = BLOCK_ROWS // WARP_SIZE
 
 # The fields of an instruction descriptor.
 _SUM_BIT, _A_BIT, _B_BIT, _A_MAJOR_BIT, _B_MAJOR_BIT, _N_BIT, _M_BIT = 4, 7, 10, 15, 16, 17, 24
+_B_SCALE_BIT, _SCALE_TYPE_BIT, _A_SCALE_BIT = 4, 23, 29
 _N_UNIT, _M_UNIT = 8, 16
 _SUM_CODES = {"f32": 1, "i32": 2}
 _KINDS = {"f16": "F16", "bf16": "F16", "tf32": "TF32", "e4m3": "F8F6F4", "e5m2": "F8F6F4", "s8": "I8"}
@@ -100,12 +108,20 @@ def _write(thread: Thread, op: Op) -> Any:
     return None
 
 
-def _instruction_descriptor(op: Op) -> int:
-    a, b = (_OPERAND_CODES[ptx_type(operand.type.element_type)] for operand in (op.a, op.b))
+def _shape_fields(op: Op) -> int:
     rows = BLOCK_ROWS * (PAIR_SIZE if op.paired else 1)
-    fields = _SUM_CODES[str(op.acc.type.element_type)] << _SUM_BIT | a << _A_BIT | b << _B_BIT
-    fields |= bool(op.transpose_a) << _A_MAJOR_BIT | (not op.transpose_b) << _B_MAJOR_BIT
-    return int(fields | op.acc.type.shape[1] // _N_UNIT << _N_BIT | rows // _M_UNIT << _M_BIT)
+    return int(op.acc.type.shape[1] // _N_UNIT << _N_BIT | rows // _M_UNIT << _M_BIT)
+
+
+def _operand_fields(op: Op) -> int:
+    """E2M1 in bytes has the code of s8."""
+    a, b = (_OPERAND_CODES[ptx_type(operand.type.element_type)] for operand in (op.a, op.b))
+    return (
+        a << _A_BIT
+        | b << _B_BIT
+        | bool(op.transpose_a) << _A_MAJOR_BIT
+        | (not op.transpose_b) << _B_MAJOR_BIT
+    )
 
 
 @lowers(pipe.MmaIntoOp)
@@ -117,19 +133,61 @@ def _mma_into(thread: Thread, op: Op) -> None:
     if not fits_tcgen05(m, n, k, element, m // WARP_SIZE):
         raise error(op, f"tcgen05 cannot run a {m}x{n}x{k} MMA of {element}", "use tile.dot")
     depth = DEPTH_BYTES // element_bytes(element)
-    sums = _pointer(thread[op.acc] + block * block_columns(op.acc.type))
+    sums = thread[op.acc] + block * block_columns(op.acc.type)
     left = _left_operands(thread, op, block)
     right = _shared_operands(thread, op, op.b, bool(op.transpose_b), 0)
-    for at in range(0, k, depth):
-        nvvm.tcgen05_mma(
+    fields, scales = (
+        _shape_fields(op) | _operand_fields(op),
+        _Scales(thread, op, block) if op.scales else None,
+    )
+    for step, at in enumerate(range(0, k, depth)):
+        accumulate = constant(1, int_type(1)) if step else thread[op.accumulate]
+        if scales is not None:
+            scales.multiply(step, sums, left(at), right(at), fields, accumulate)
+            continue
+        kind, sum_type = (
             nvvm.Tcgen05MMAKind[_KINDS[ptx_type(element)]],
-            cta_group(bool(op.paired)),
-            sums,
-            left(at),
-            right(at),
-            i32(_instruction_descriptor(op)),
-            constant(1, int_type(1)) if at else thread[op.accumulate],
+            _SUM_CODES[str(op.acc.type.element_type)],
         )
+        descriptor = i32(fields | sum_type << _SUM_BIT)
+        nvvm.tcgen05_mma(
+            kind, cta_group(bool(op.paired)), _pointer(sums), left(at), right(at), descriptor, accumulate
+        )
+
+
+class _Scales:
+    """Copies the scales of one `pipe.mma_into` to tensor memory: for each group, the block's, then the columns'.
+
+    The copies overwrite what the MMAs before them read. Like CUTLASS, this relies on their running in order.
+    """
+
+    def __init__(self, thread: Thread, op: Op, block: V) -> None:
+        left, right, room = op.scales
+        self.format, self.ctas = ScaleFormat.of(op.a, left), PAIR_SIZE if op.paired else 1
+        atoms, groups = right.type.shape[:2]
+        self.start, self.stride = thread[room] + block * block_columns(room.type), (1 + atoms) * _ATOM_COLUMNS
+        self.per_step = DEPTH_BYTES * (2 if self.format.is_packed else 1) // self.format.run
+        if groups * self.stride > block_columns(room.type):
+            raise error(op, f"the scales need {groups * self.stride} columns, which {room.type} lacks")
+        firsts = [thread[left] + block * (groups * ATOM_BYTES)]
+        firsts += [thread[right] + atom * groups * ATOM_BYTES for atom in range(atoms)]
+        for group, (atom, first) in itertools.product(range(groups), enumerate(firsts)):
+            source = (thread.shared_address + first + group * ATOM_BYTES & _ADDRESS_MASK) // CHUNK_BYTES
+            nvvm.tcgen05_cp(
+                nvvm.Tcgen05CpShape.SHAPE_32x128b,
+                _pointer(self.start + (group * self.stride + atom * _ATOM_COLUMNS)),
+                convert(source, int_type(64)) | _ATOM_DESCRIPTOR,
+                group=cta_group(bool(op.paired)),
+                multicast=nvvm.Tcgen05CpMulticast.WARPX4,
+            )
+
+    def multiply(self, step: int, sums: V, a: V, b: V, fields: int, accumulate: V) -> None:
+        group, byte = divmod(step * self.per_step, GROUP)
+        fields |= self.format.is_power << _SCALE_TYPE_BIT | byte << _A_SCALE_BIT | byte << _B_SCALE_BIT
+        kind = "mxf4nvf4" if self.format.is_packed else "mxf8f6f4"
+        form = f"cta_group::{self.ctas}.kind::{kind}.block_scale.scale_vec::{self.per_step}X"
+        first = self.start + group * self.stride
+        ptx.scaled_mma(form, sums, a, b, i32(fields), first, first + _ATOM_COLUMNS, accumulate)
 
 
 def _shared_operands(thread: Thread, op: Op, buffer: ir.Value, k_major: bool, first: V | int) -> Operands:
