@@ -86,12 +86,11 @@ def test_offsets_are_clamped(small, device):
     assert_array_equal(result, by_group(a, b, [0, 20, 20, 40]))
 
 
-def test_groups_take_one_launch_and_many_tiles_a_cta(small):
+@pytest.mark.parametrize("schedule", ["ctas=2", "cluster=1x2,tile=128x64x64", "cluster=2x1", "ping_pong=1"])
+def test_groups_under_other_schedules(small, device, schedule):
     a, b, ends = small(400, 128), small(3, 128, 136), [130, 131, 390]
-    product = ops.gemm_plans.describe({"a": a, "b": b, "offsets": np.int32(ends)}, schedule="ctas=2")
-    program = mlsysc.compiler.driver.build(*product.job())
-    assert_array_equal(program(a, b, np.int32(ends), device="sim"), by_group(a, b, ends))
-    assert len(program.last_run.counters) == 1
+    result = ops.grouped_matmul(a, b, np.int32(ends), schedule=schedule, device=device)
+    assert_array_equal(result, by_group(a, b, ends))
 
 
 def test_groups_with_block_scales_and_a_bias(small, device):

@@ -76,9 +76,9 @@ def grouped_matmul(
     schedule: ScheduleLike = None,
     device: str | None = "auto",
 ) -> Any:
-    """Multiply the rows `a[offsets[g - 1] : offsets[g]]` by `b[g]`, for every group `g`, in one launch.
+    """Multiply the rows `a[offsets[g - 1] : offsets[g]]` by `b[g]`, for every group `g`.
 
-    `offsets` holds each group's end as int32, and only the kernel reads it. Rows after the last end give
+    `offsets` holds each group's end as int32, and only the device reads it. Rows after the last end give
     zeros. `bias`, `gate` and a `b_scale` of several elements have a first axis for the groups, as `b` has.
     """
     arrays = {"a": a, "b": b, "offsets": () if offsets is None else offsets, "gate": gate}

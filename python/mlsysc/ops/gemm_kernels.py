@@ -12,6 +12,8 @@ from mlsysc.ops.gemm_forms import BLOCK, Form, Operand
 
 Index = Value | int
 
+_FOR_SCALARS = "consumers=1,cluster=1x1,ping_pong=0"
+
 
 def _times_sigmoid(x: Value, y: Value) -> Value:
     return lang.divide(x, 1 + lang.exp2(y * -math.log2(math.e)), approximate=True)
@@ -188,8 +190,13 @@ def grouped_matmul(*arguments: Any, form: Form, schedule: Schedule) -> Array:
     (m, k), n, groups = work["a"].shape, form.n, work["b"].shape[0]
     c = work.result((m, n))
     most = lang.minimum(lang.cdiv(m, work.rows) + groups, m)
+    # A search in each work item would hold up its first copy, and its tensor cores.
+    table = lang.empty((most, 3), lang.i32)
+    for number in lang.grid(most, schedule=_FOR_SCALARS):
+        for place, found in enumerate(_find_tile(work.given["offsets"], m, number, work.rows)):
+            table[number, place] = found
     for i, j in lang.grid(most, lang.cdiv(n, work.columns), schedule=str(schedule)):
-        group, row, end = _find_tile(work.given["offsets"], m, i, work.rows)
+        group, row, end = (table[i, place].to(lang.index) for place in range(3))
         column, is_real = j * work.columns, group < groups
         totals = work.sums([group], row, column, lang.where(is_real, k, 0))
         for part, sums in zip(work.parts, totals, strict=True):

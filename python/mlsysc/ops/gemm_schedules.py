@@ -17,6 +17,7 @@ from mlsysc.runtime.dtypes import DTYPES
 
 TYPICAL_BATCH = 32
 """The number of matrices that a batched product is planned for."""
+_FOR_GROUPS = Schedule(cluster=(1, 1), raster=8)
 
 
 def schedules(form: Form, size: int, target: str, request: str) -> list[Schedule]:
@@ -25,15 +26,24 @@ def schedules(form: Form, size: int, target: str, request: str) -> list[Schedule
     with context(), ir.Location.unknown():
         ranked = ranked_schedules(_contraction(form, size), find_target(target), asked)
     if form.has_block_scales and "tile" not in asked:
-        fitting = [each | {"tile": (*each.tile[:2], BLOCK)} for each in ranked if BLOCK % each.tile[1] == 0]
-        ranked = list(dict.fromkeys(fitting)) or [Schedule(tile=(64, 64, BLOCK))]
-    if (
-        form.groups or form.is_batched
-    ):  # The number of tiles is a guess, and a split would let workspace grow.
+        ranked = list(dict.fromkeys(filter(None, map(_with_block_scales, ranked))))
+        ranked = ranked or [Schedule(tile=(64, 64, BLOCK))]
+    if form.groups or form.is_batched:  # The number of tiles is a guess, and workspace would grow with it.
         ranked = [each for each in ranked if each.split_k == 1] or ranked
-    if form.groups:  # Rows of tiles that are neighbours may be in different groups, and share nothing.
-        ranked = [each for each in ranked if each.cluster[0] == 1] or ranked
+    if form.groups:
+        # Neighbouring rows of tiles mostly share a matrix, which is enough for L2 but not for a multicast.
+        ranked = list(dict.fromkeys(each | _FOR_GROUPS for each in ranked))
     return [each | asked for each in ranked]
+
+
+def _with_block_scales(schedule: Schedule) -> Schedule | None:
+    """A tile has one or two blocks of columns. Two share one product's registers, by taking turns."""
+    rows, columns, _ = schedule.tile
+    if rows > 3 * BLOCK // 2:
+        return None
+    if columns > BLOCK == rows:
+        return schedule | {"tile": (rows, 2 * BLOCK, BLOCK)} if schedule.split_k == 1 else None
+    return None if BLOCK % columns else schedule | {"tile": (rows, columns, BLOCK)}
 
 
 def fastest(form: Form, size: int, target: str, choices: Sequence[Schedule]) -> Schedule:
