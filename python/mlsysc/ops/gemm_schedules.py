@@ -11,8 +11,8 @@ from mlsysc.dialects.schedule import Schedule
 from mlsysc.dialects.target import find_target
 from mlsysc.ops.gemm_forms import BLOCK, Form
 from mlsysc.ops.gemm_kernels import kernel_for
-from mlsysc.passes.heuristic.gemm import Contraction, ranked_schedules, sizes_of
-from mlsysc.passes.heuristic.gemm_model import microseconds
+from mlsysc.passes.heuristic.gemm import Contraction, ranked_schedules
+from mlsysc.passes.heuristic.gemm_model import Sizes, microseconds
 from mlsysc.runtime.dtypes import DTYPES
 
 TYPICAL_BATCH = 32
@@ -48,24 +48,25 @@ def _with_block_scales(schedule: Schedule) -> Schedule | None:
 
 def fastest(form: Form, size: int, target: str, choices: Sequence[Schedule]) -> Schedule:
     """The one that the model likes best at this very size. Of equal ones, the first."""
-    with context(), ir.Location.unknown():
-        sizes, found = sizes_of(_contraction(form, max(size, 1)), Schedule()), find_target(target)
+    sizes, found = _sizes(form, size), find_target(target)
     return min(choices, key=lambda schedule: microseconds(sizes, schedule, found))
 
 
-def _contraction(form: Form, size: int) -> Contraction:
-    batch, m = TYPICAL_BATCH if form.is_batched else 1, size if form.m is None else form.m
+def _sizes(form: Form, size: int) -> Sizes:
+    """This needs no MLIR context, which would cost a new batch size several milliseconds."""
+    m, n, k = (max(size if each is None else each, 1) for each in (form.m, form.n, form.k))
+    batch = TYPICAL_BATCH if form.is_batched else 1
     if form.groups:
         batch, m = min(form.groups, m), -(-m // form.groups)
+    products = 1 + (form.get("gate") is not None)
+    return Sizes(batch, m, n, k, DTYPES[form["a"].dtype].size, DTYPES[form.result].size, products)
+
+
+def _contraction(form: Form, size: int) -> Contraction:
+    sizes, element = _sizes(form, size), ir.Type.parse(form["a"].dtype)
+    k_major = not form["a"].flipped, form["b"].flipped
     return Contraction(
-        batch,
-        m,
-        form.n,
-        size if form.k is None else form.k,
-        ir.Type.parse(form["a"].dtype),
-        products=1 + (form.get("gate") is not None),
-        result_bytes=DTYPES[form.result].size,
-        k_major=(not form["a"].flipped, form["b"].flipped),
+        sizes.batch, sizes.m, sizes.n, sizes.k, element, sizes.products, sizes.result_bytes, k_major
     )
 
 
