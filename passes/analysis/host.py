@@ -9,8 +9,20 @@ from mlir.dialects import arith, func, memref
 
 from mlsysc.dialects import pipe
 from mlsysc.passes.analysis.expr import Expr, apply, is_natural, product, substitute
-from mlsysc.passes.kit import Op, body, constant_value, enclosing, error, producer, terminator
+from mlsysc.passes.kit import (
+    Op,
+    body,
+    constant_value,
+    enclosing,
+    error,
+    is_elementwise,
+    postorder,
+    producer,
+    terminator,
+)
 
+MAX_FORMULA_OPS = 4096
+MAX_FORMULA_DEPTH = 64
 _BINARY = {
     "arith.addi": "add",
     "arith.subi": "sub",
@@ -73,13 +85,23 @@ class Host:
         self.returned = [base_of(value) for value in terminator(top).operands]
         self._positions = {value: position for position, value in enumerate(self.values)}
         self._formulas: dict[ir.Value, Expr | None] = {}
+        self._extents: dict[ir.Value, tuple[int, int]] = {}
 
     def formula(self, value: ir.Value) -> Expr | None:
         """An integer value as a formula, if the runtime can compute it."""
         if value not in self._formulas:
-            is_integer = isinstance(value.type, ir.IntegerType | ir.IndexType)
-            self._formulas[value] = self._derive(value) if is_integer else None
+            for part in postorder(value, lambda v: [x for x in _terms(v) if x not in self._formulas]):
+                self._formulas[part] = self._derive(part) if self._is_short(part) else None
+                if isinstance(self._formulas[part], int):
+                    self._extents[part] = 1, 1
         return self._formulas[value]
+
+    def _is_short(self, value: ir.Value) -> bool:
+        """A formula is a tree, so one whose ops share their operands can be exponentially long."""
+        terms = [self._extents[term] for term in _terms(value)]
+        size, depth = 1 + sum(n for n, _ in terms), 1 + max((n for _, n in terms), default=0)
+        self._extents[value] = min(size, MAX_FORMULA_OPS + 1), depth
+        return size <= MAX_FORMULA_OPS and depth <= MAX_FORMULA_DEPTH
 
     def required(self, value: ir.Value) -> Expr:
         """Like `formula`, for a value that must be known before the launch."""
@@ -89,12 +111,14 @@ class Host:
                 producer(value) or self.function,
                 "this value must be known before the launch",
                 "compute it from sizes and integer arguments with add, sub, mul, div, rem, min, max, "
-                "cmpi and select",
+                f"cmpi and select, at most {MAX_FORMULA_DEPTH} deep",
             )
         return formula
 
     def _derive(self, value: ir.Value) -> Expr | None:
         op = producer(value)
+        if not _is_integer(value):
+            return None
         if op is None:
             return ("scalar", self._positions[value]) if value in self._positions else None
         if isinstance(op, arith.ConstantOp):
@@ -104,7 +128,7 @@ class Host:
         if isinstance(op, memref.DimOp):
             shape, axis = self.view(op.source).shape, constant_value(op.index)
             return shape[axis] if axis in range(len(shape)) else None
-        if not op.operation.name.startswith("arith."):
+        if not _terms(value):
             return None
         operands: list[Any] = [self.formula(operand) for operand in op.operands]
         name = op.operation.name
@@ -205,6 +229,16 @@ class Host:
             return 0 if node[0] == "misalignment" else node
 
         return substitute(formula, leaf)
+
+
+def _is_integer(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.IntegerType | ir.IndexType)
+
+
+def _terms(value: ir.Value) -> list[ir.Value]:
+    """What the formula of an integer is made of."""
+    op = producer(value)
+    return list(op.operands) if op is not None and _is_integer(value) and is_elementwise(op) else []
 
 
 def _picked(view: View, axes: Sequence[int]) -> View:

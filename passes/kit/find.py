@@ -121,3 +121,17 @@ def closure(start: Iterable[T], step: Callable[[T], Iterable[T]]) -> list[T]:
                 reached[item] = None
                 pending.append(item)
     return list(reached)
+
+
+def postorder(start: T, step: Callable[[T], Iterable[T]]) -> list[T]:
+    """Like `closure`, but each item comes after those that it reaches. A long chain needs no recursion."""
+    order, seen, path = [], {start}, [(start, iter(step(start)))]
+    while path:
+        for item in path[-1][1]:
+            if item not in seen:
+                seen.add(item)
+                path.append((item, iter(step(item))))
+                break
+        else:
+            order.append(path.pop()[0])
+    return order

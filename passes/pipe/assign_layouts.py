@@ -43,6 +43,7 @@ from mlsysc.passes.kit import (
 MAX_ELEMENTS = 1024
 """Of one tile in one thread: four times what its registers hold."""
 MAX_MULTIPLY_ADDS = 4096
+MAX_REMADE_OPS = 64
 _MADE_FROM_NOTHING = (arith.ConstantOp, tensor.SplatOp, tile.IotaOp, pipe.ReadOp)
 _REARRANGING = (tile.BroadcastOp, tile.TransposeOp, tile.ReshapeOp)
 
@@ -92,7 +93,8 @@ class _Assignment:
         self.fixed = {op: layout for op in self.ops if (layout := fixed_layout(op))}
         self.layouts: dict[ir.Value, Layout] = {}
         self.tiles: list[ir.Value] = []
-        self.cheap: set[ir.Value] = set()
+        self.cheap: dict[ir.Value, int] = {}
+        """The tiles that can be made again, each with the length of its chain of ops."""
         self.remade: dict[tuple[ir.Value, Layout], ir.Value] = {}
         self.links: dict[ir.Value, list[tuple[ir.Value, Derive]]] = defaultdict(list)
         for op in self.ops:
@@ -114,7 +116,8 @@ class _Assignment:
         if (isinstance(op, _MADE_FROM_NOTHING) and op not in self.fixed) or (
             derived and all(v in self.cheap for v in filter(is_tile, op.operands))
         ):
-            self.cheap.update(op.results)
+            length = 1 + max((self.cheap[v] for v in filter(is_tile, op.operands)), default=0)
+            self.cheap |= dict.fromkeys(op.results if length <= MAX_REMADE_OPS else [], length)
 
     def _spread(self, seeds: list[tuple[ir.Value, Layout]], through_transposes: bool = True) -> None:
         """Breadth first, but along ties of equality before derived ones, and those of cheap tiles last."""
@@ -210,7 +213,7 @@ class _Assignment:
                 for result in copy.results:
                     self.layouts[result] = layout
                     _set_layout(result, layout)
-                self.cheap.update(copy.results)
+                self.cheap |= dict.fromkeys(copy.results, self.cheap[value])
                 self._satisfy(copy)
                 made = copy.results[ir.OpResult(value).result_number]
             else:

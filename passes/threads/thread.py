@@ -15,10 +15,21 @@ from mlir.dialects import llvm, memref
 from numpy.typing import NDArray
 
 from mlsysc.dialects import pipe
-from mlsysc.passes.analysis.expr import Expr, is_natural
+from mlsysc.passes.analysis.expr import is_natural
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
-from mlsysc.passes.kit import Op, V, convert, error, index_type, int_type, is_elementwise, producer, target_of
+from mlsysc.passes.kit import (
+    Op,
+    V,
+    convert,
+    error,
+    index_type,
+    int_type,
+    is_elementwise,
+    postorder,
+    producer,
+    target_of,
+)
 from mlsysc.passes.threads.parameters import Parameters
 from mlsysc.passes.threads.ptx import SHARED_SPACE
 from mlsysc.passes.threads.team import Team
@@ -85,7 +96,9 @@ class Thread:
     def __getitem__(self, value: ir.Value) -> Any:
         if value not in self._values:
             with self._prologue:
-                self._bring_from_host(value)
+                for part in postorder(value, self._missing_operands):
+                    if part not in self._values:
+                        self._bring_from_host(part)
         return self._values[value]
 
     def all(self, values: Iterable[ir.Value]) -> list[Any]:
@@ -94,9 +107,21 @@ class Thread:
     def bind(self, values: Iterable[ir.Value], lowered: Iterable[Any]) -> None:
         self._values.update(zip(values, lowered, strict=True))
 
+    def _is_parameter(self, value: ir.Value) -> bool:
+        """Formulas have neither a width nor a sign bit, so they stand only for arithmetic on sizes."""
+        op, formula = producer(value), self.host.formula(value)
+        if op is None or formula is None or not op.operands:
+            return False
+        return isinstance(op, memref.DimOp) or (is_natural(formula) and value.type == index_type())
+
+    def _missing_operands(self, value: ir.Value) -> list[ir.Value]:
+        op = producer(value)
+        is_computed = op is not None and is_elementwise(op) and not self._is_parameter(value)
+        return [operand for operand in op.operands if operand not in self._values] if is_computed else []
+
     def _bring_from_host(self, value: ir.Value) -> None:
         """What the host can compute becomes a parameter. Each thread computes the rest again."""
-        op, formula = producer(value), self.host.formula(value)
+        op = producer(value)
         if isinstance(value.type, ir.MemRefType):
             raise error(
                 op or self.kernel, "a kernel can use a global memref only in loads, stores and copies"
@@ -107,10 +132,10 @@ class Thread:
                 self.host.values.index(value), int_type(8) if held == int_type(1) else held
             )
             self._values[value] = passed.differs(0) if held == int_type(1) else passed
-        elif formula is None or not op.operands or not _fits_a_parameter(op, formula):
-            self.lower(op)
+        elif self._is_parameter(value):
+            self._values[value] = self.parameters.integer(self.host.required(value))
         else:
-            self._values[value] = self.parameters.integer(formula)
+            self.lower(op)
 
     def lower(self, op: Op) -> None:
         rule = RULES.get(op.operation.name) or RULES[ELEMENTWISE if is_elementwise(op) else OTHER]
@@ -132,11 +157,6 @@ class Thread:
         return [
             next(remaining) if s is None else fragment(islice(remaining, math.prod(s)), s) for s in shapes
         ]
-
-
-def _fits_a_parameter(op: Op, formula: Expr) -> bool:
-    """Formulas have neither a width nor a sign bit, so they stand only for arithmetic on sizes."""
-    return isinstance(op, memref.DimOp) or (is_natural(formula) and op.result.type == index_type())
 
 
 def flat_types(values: Iterable[ir.Value]) -> list[ir.Type]:

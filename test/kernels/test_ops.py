@@ -251,3 +251,32 @@ def test_dots(type, tile, schedule, instruction, flipped, device):
     a, b = small((m, k), type, 1), small((n, k) if flipped else (k, n), type, 2)
     kernel = product.specialize(like(a), like(b), tile=tile, flipped=flipped)
     assert instruction in check_exactly(kernel, [a, b], device, schedule=schedule).ptx
+
+
+@lang.kernel
+def doubled(x: array(f32, 3, 24)):
+    out = lang.empty(x.shape, f32, may_alias=[x])
+    for i in lang.grid(3):
+        out.store((i, 0), x.load((i, 0), 24) * 2)
+    return out
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_result_may_be_its_argument_though_threads_hold_copies(seed, device):
+    x = small((3, 24), "f32")
+    expected = 2 * x
+    build(doubled)(x, out=x, device=device, seed=seed, timeout=TIMEOUT)
+    np.testing.assert_array_equal(x, expected)
+
+
+@lang.kernel
+def any_position(keys: array(i32, 256)):
+    out = lang.empty(4, i32)
+    for _ in lang.grid(1):
+        out[keys.load(0, 256)] = lang.arange(256)
+    return out
+
+
+def test_one_of_the_elements_that_are_scattered_to_one_place_wins(device):
+    keys = small(256, "i32", low=0, high=4)
+    assert list(keys[build(any_position)(keys, device=device, timeout=TIMEOUT)]) == [0, 1, 2, 3]

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 from mlir import ir
+from mlir.dialects import llvm
 
 from mlsysc.dialects import tile
 from mlsysc.dialects.layout import Layout, coalesced
-from mlsysc.passes.analysis.accesses import ORDERED, memory_of
+from mlsysc.passes.analysis.accesses import MAY_ALIAS, ORDERED, buffer_of, changing_reads, memory_of
 from mlsysc.passes.analysis.alignment import vector_conditions, widest_run
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
+from mlsysc.passes.analysis.rings import role_of
 from mlsysc.passes.kit import (
     Op,
     V,
@@ -23,6 +25,8 @@ from mlsysc.passes.kit import (
     int_type,
     maximum,
     minimum,
+    producer,
+    when,
 )
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.arithmetic import scalar_constant
@@ -101,6 +105,15 @@ def _store_run(inside: V, pointer: V, values: Sequence[V]) -> None:
     ptx.store_if(inside, pointer, len(values) * element_bytes(values[0].type), pack(values))
 
 
+def _wait_for_copies(thread: Thread, store: Op) -> None:
+    """A result may be an argument too. One thread then overwrites what others load as their copy."""
+    allocation = producer(buffer_of(store))
+    if allocation is not None and MAY_ALIAS in allocation.attributes:
+        loaded = [op.result for op in changing_reads(role_of(store))]
+        if any(not is_tile(value) or layout_of(value).replica for value in loaded):
+            thread.team.sync()
+
+
 @lowers(tile.LoadOp)
 def _load(thread: Thread, op: Op) -> list[Any]:
     memory, offsets, fill = Memory(thread, op), thread.all(op.offsets), _fill(thread, op)
@@ -115,6 +128,7 @@ def _load(thread: Thread, op: Op) -> list[Any]:
 @lowers(tile.StoreOp)
 def _store(thread: Thread, op: Op) -> None:
     memory, offsets = Memory(thread, op), thread.all(op.offsets)
+    _wait_for_copies(thread, op)
     if not is_tile(op.value):
         inside, pointer = memory.element(offsets)
         _store_run(
@@ -155,7 +169,13 @@ def _scatter(thread: Thread, op: Op) -> None:
     layout = layout_of(op.value)
     mine = only_first_copy(thread, layout)
     for (inside, pointer), value in zip(_elements(thread, op, layout), thread[op.value].flat, strict=True):
-        _store_run(inside & mine, pointer, [value])
+        # Two plain stores to one place would be a race, where either of two relaxed ones wins.
+        size = element_bytes(value.type)
+        with when(inside & mine):
+            bits = convert(pack([value])[0], int_type(8 * size))
+            llvm.store(
+                bits, pointer, alignment=size, ordering=llvm.AtomicOrdering.monotonic, syncscope="block"
+            )
 
 
 @lowers(tile.AtomicOp)
