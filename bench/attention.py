@@ -79,7 +79,9 @@ class Attention:
             self.variant
         )
         mask = _examples().sliding_window(WINDOW) if self.variant == "window" else None
-        return attention_job(Form("bf16", self.width, 1, self.causal, score, mask), target, request)
+        return attention_job(
+            Form("bf16", self.width, 1, self.causal, score, mask), target, request, self.length
+        )
 
     def arguments(self) -> list[Any]:
         shape = TOKENS // self.length, self.heads, self.length, self.width

@@ -32,39 +32,44 @@ class Sizes:
 class Rates:
     """Bytes or operations in a microsecond, and fixed costs in microseconds."""
 
-    multiply: float = 7.18e6
+    multiply: float = 6.86e6
     """Operations on 16-bit operands, in one SM."""
-    shared: float = 2.82e5
+    shared: float = 4.63e5
     """Bytes that one SM's MMAs read from shared memory."""
-    feed: float = 2e5
+    feed: float = 1.74e5
     """Bytes into one SM."""
-    l2: float = 2.48e7
+    l2: float = 1.97e7
     dram: float = 3.1e6
-    drain: float = 5.09e5
+    drain: float = 4.22e5
     """Bytes of results out of one SM."""
-    step: float = 0.018
-    """The least that one iteration takes."""
-    item: float = 0.0275
-    launch: float = 2.06
-    second_launch: float = 1.18
-    partial: float = 1.51e6
+    item: float = 0.102
+    launch: float = 1.93
+    second_launch: float = 1.26
+    partial: float = 1.48e6
     """Bytes of partial sums that the second kernel reads."""
-    cluster: float = 0.845
-    straddle: float = 3.77
+    cluster: float = 0.885
+    straddle: float = 2.56
     """What a row costs L2 when it does not start on a line."""
-    narrow: float = 0.161
+    narrow: float = 0.066
     """Each extra panel of a result whose width is no multiple of 128 bytes."""
-    multiply_power: float = 1.07e9
-    """Like the three rates above, for the whole card at its power limit. These times add up."""
-    shared_power: float = 3.33e8
-    l2_power: float = 4.05e8
+    multiply_power: float = 1.16e9
+    """Like `multiply` and `shared`, for the whole card at its power limit. The two times add up."""
+    shared_power: float = 4.56e8
     staggered: float = 1.1
     """Stream-K's workers are at different places along K, and so share less in L2."""
-    reread: float = 0.114
+    reread: float = 0.0685
     """What an operand costs extra when several clusters read it, from both halves of L2."""
-    crowd: float = 0.0975
+    crowd: float = 0.102
     """How much DRAM slows down when all the SMs stream from it at once."""
-    sharpness: float = 3.14
+    swapped: float = 0.437
+    """The extra of a transposed epilogue, for 64 rows."""
+    coupling: float = 1.01
+    """A step in a cluster, where each CTA waits for the slowest."""
+    swapped: float = 0.437
+    """The extra of a transposed epilogue, for 64 rows."""
+    coupling: float = 1.01
+    """In a cluster, each CTA waits for the slowest."""
+    sharpness: float = 2.82
     """Limits that are close to each other hurt together: they combine as this norm, not as a maximum."""
 
 
@@ -76,59 +81,63 @@ def microseconds(sizes: Sizes, schedule: Schedule, target: Target, rates: Rates 
     (rows, columns, depth), (down, across) = schedule.tile, schedule.cluster
     tiles = sizes.batch * _round_up(-(-sizes.m // rows), down) * _round_up(-(-sizes.n // columns), across)
     steps, items = -(-sizes.k // (depth * schedule.split_k)), tiles * schedule.split_k
-    waves, busy = max(-(-items // target.sms), 1), max(min(items, target.sms), 1)
-    partial_tiles = items if schedule.split_k > 1 else 0
-    in_sequence: float = waves * steps
+    waves, busy = -(-items // target.sms), min(items, target.sms)
+    in_sequence, partial_tiles = float(waves * steps), items if schedule.split_k > 1 else 0
     if schedule.stream_k:
-        in_sequence, busy = -(-tiles * steps // target.sms), target.sms
-        partial_tiles = tiles % target.sms + target.sms
-        in_sequence *= rates.staggered
-        waves += 1
+        in_sequence, partial_tiles = (
+            tiles * steps / target.sms * rates.staggered,
+            tiles % target.sms + target.sms,
+        )
+        waves, busy = waves + 1, target.sms
 
-    def limit(*times: float) -> float:
-        return float(sum(time**rates.sharpness for time in times) ** (1 / rates.sharpness))
-
-    width = columns * sizes.products
-    long, short = (
-        (width, rows) if rows < WGMMA_ROWS else (rows, width)
-    )  # Few rows are swapped with the columns.
-    slice_bytes = depth * sizes.operand_bytes
-    fetched = (min(rows, sizes.m) / across + width / down) * slice_bytes
-    fetched *= rates.straddle if sizes.k * sizes.operand_bytes % LINE_BYTES else 1
-    operations, read = long * short * slice_bytes, long / WGMMA_ROWS * (WGMMA_ROWS + short) * slice_bytes
-    step = limit(
-        operations / rates.multiply,
-        read / rates.shared,
-        (rows + width) * slice_bytes / rates.feed,
-        fetched * busy / rates.l2,
-        rates.step,
-    )
-    powered = (
-        items
-        * steps
-        * (operations / rates.multiply_power + read / rates.shared_power + fetched / rates.l2_power)
-    )
-    left, right = (
-        sizes.batch * n * sizes.k * sizes.operand_bytes for n in (sizes.m, sizes.n * sizes.products)
-    )
-    readers = -(-sizes.n // (columns * across)), -(-sizes.m // (rows * down))
-    operands = sum(
-        size * (1 + rates.reread * (1 - 1 / max(n, 1)))
-        for size, n in zip((left, right), readers, strict=True)
-    )
-    stored = rows * (width * SUM_BYTES if schedule.split_k > 1 else columns * sizes.result_bytes)
-    row_bytes = columns * sizes.result_bytes
-    panels = row_bytes // math.gcd(row_bytes, LINE_BYTES) - row_bytes // LINE_BYTES
-    epilogues = (1 if schedule.ping_pong else waves) * (
-        rates.item + stored / rates.drain + panels * rates.narrow
-    )
-    traffic = operands + sizes.batch * sizes.m * sizes.n * sizes.result_bytes
-    total = rates.launch + limit(
-        in_sequence * step + epilogues, powered, traffic / rates.dram * (1 + rates.crowd * busy / target.sms)
-    )
+    step, powered = _step(sizes, schedule, busy, rates)
+    computing = in_sequence * step + (1 if schedule.ping_pong else waves) * _epilogue(sizes, schedule, rates)
+    streaming = _dram_bytes(sizes, schedule, rates) / rates.dram * (1 + rates.crowd * busy / target.sms)
+    total = rates.launch + _slowest(rates, computing, items * steps * powered, streaming)
+    if down * across > 1:
+        total = total * rates.coupling + rates.cluster
     if partial_tiles:
-        total += rates.second_launch + partial_tiles * rows * width * SUM_BYTES / rates.partial
-    return total + (rates.cluster if down * across > 1 else 0)
+        total += (
+            rates.second_launch + partial_tiles * rows * columns * sizes.products * SUM_BYTES / rates.partial
+        )
+    return total
+
+
+def _slowest(rates: Rates, *times: float) -> float:
+    return float(sum(time**rates.sharpness for time in times) ** (1 / rates.sharpness))
+
+
+def _step(sizes: Sizes, schedule: Schedule, busy: int, rates: Rates) -> tuple[float, float]:
+    """One iteration of one CTA: how long it takes, and how long the card's power budget takes to pay for it."""
+    (rows, columns, depth), (down, across) = schedule.tile, schedule.cluster
+    width, row_bytes = columns * sizes.products, depth * sizes.operand_bytes
+    long, short = (width, rows) if rows % WGMMA_ROWS else (rows, width)  # As after `swap-operands`.
+    operations = long * short * row_bytes
+    read = long / WGMMA_ROWS * (WGMMA_ROWS + short) * row_bytes
+    fetched = (min(rows, sizes.m) / across + width / down) * row_bytes
+    fetched *= rates.straddle if sizes.k * sizes.operand_bytes % LINE_BYTES else 1
+    limits = operations / rates.multiply, read / rates.shared, fetched * busy / rates.l2
+    time = _slowest(rates, *limits, (rows + width) * row_bytes / rates.feed)
+    return time, operations / rates.multiply_power + read / rates.shared_power
+
+
+def _epilogue(sizes: Sizes, schedule: Schedule, rates: Rates) -> float:
+    rows, columns, _ = schedule.tile
+    row_bytes = columns * (sizes.products * SUM_BYTES if schedule.split_k > 1 else sizes.result_bytes)
+    extra_panels = row_bytes // math.gcd(row_bytes, LINE_BYTES) - row_bytes // LINE_BYTES
+    transposing = rates.swapped * rows / WGMMA_ROWS if rows % WGMMA_ROWS else 0
+    return rates.item + rows * row_bytes / rates.drain + extra_panels * rates.narrow + transposing
+
+
+def _dram_bytes(sizes: Sizes, schedule: Schedule, rates: Rates) -> float:
+    (rows, columns, _), (down, across) = schedule.tile, schedule.cluster
+    total: float = sizes.m * sizes.n * sizes.result_bytes
+    for extent, readers in (
+        (sizes.m, -(-sizes.n // (columns * across))),
+        (sizes.n * sizes.products, -(-sizes.m // (rows * down))),
+    ):
+        total += extent * sizes.k * sizes.operand_bytes * (1 + rates.reread * (1 - 1 / readers))
+    return sizes.batch * total
 
 
 def _round_up(count: int, multiple: int) -> int:

@@ -16,7 +16,7 @@ from mlir.dialects import scf
 
 from mlsysc.dialects import pipe
 from mlsysc.dialects.schedule import record
-from mlsysc.passes.analysis.rings import Fill, fills_in, set_depth
+from mlsysc.passes.analysis.rings import Fill, fills_in, ops_on, set_depth
 from mlsysc.passes.analysis.shared_map import place_rings
 from mlsysc.passes.heuristic.choose_schedule import RESERVED_BYTES, STAGING_BYTES
 from mlsysc.passes.kit import (
@@ -79,6 +79,7 @@ def _single_slot_fills(loop: Op) -> list[Fill]:
         for fill in fills_in(loop)
         if pipe.RingType.of(fill.acquire.ring).depth == 1
         and [parent(op) for op in users(fill.acquire.ring)] == [loop] * 4
+        and len(ops_on(fill.acquire.ring, pipe.WaitOp)) == len(ops_on(fill.acquire.ring, pipe.ReleaseOp)) == 1
         and fill.is_independent()
     ]
 

@@ -51,7 +51,8 @@ def prefetch_loads(loop: Op, fills: list[Fill]) -> Op:
             with before(loop):
                 first = _repeat(recipe, loop, loop.lowerBound)
             loop = carry_more(loop, [first])
-            with before(load):
+            # A thread has nothing else to do while it waits for an MMA.
+            with before(next((op for op in loop_ops(loop) if isinstance(op, pipe.MmaWaitOp)), load)):
                 following = _repeat(recipe, loop, V(loop.induction_variable) + loop.step)
             terminator(loop.body).operands[len(loop.results) - 1] = following
             replace(load, list(loop.inner_iter_args)[-1:])

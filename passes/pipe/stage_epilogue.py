@@ -53,6 +53,7 @@ from mlsysc.passes.kit import (
 from mlsysc.passes.pipe.panels import Panels, shifted
 
 MOST_SLOTS = 4
+PANEL_BYTES = 12 * 1024
 
 
 @register_pass("stage-epilogue")
@@ -111,12 +112,18 @@ def _base_and_shift(offset: ir.Value) -> tuple[ir.Value, int]:
 
 
 def _panel_layout(layout: Layout, element_size: int) -> Layout:
-    """The smallest part that is still in all the threads and has rows of up to 128 bytes."""
+    """A part that is still in all the threads: as narrow as 128 bytes, and as tall as `PANEL_BYTES` allow."""
     *rows, columns = layout.shape
-    if len(rows) == 1 and layout.dims[0] and layout.dims[0][0].axis == REG:
-        rows[0] //= layout.dims[0][0].extent
     narrow = math.gcd(columns, BANK_ROW_BYTES // element_size)
-    return layout.sliced([*rows, narrow]) or layout.sliced([*rows, columns]) or layout
+    strip = layout.sliced([*rows, narrow]) or layout
+    if len(rows) > 1 or not layout.dims[0] or layout.dims[0][0].axis != REG:
+        return strip
+    count, least = layout.dims[0][0].extent, rows[0] // layout.dims[0][0].extent
+    heights = [least * n for n in range(1, count + 1) if count % n == 0]
+    if layout.dims[0][1:2] and layout.dims[0][1].axis == WARP:
+        heights = heights[:1]  # Any taller, and a warp's rows would not be together.
+    height = max((n for n in heights if n * strip.shape[1] * element_size <= PANEL_BYTES), default=least)
+    return strip.sliced([height, strip.shape[1]]) or strip
 
 
 def _rows_of_each_warp(panel: Layout, warps: int) -> int | None:

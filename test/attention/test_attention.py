@@ -6,7 +6,7 @@ from ml_dtypes import bfloat16
 
 import mlsysc
 from mlsysc import ops
-from mlsysc.ops.attention_calls import Form, program_for
+from mlsysc.ops.attention_calls import Form, _program, program_for
 
 
 def draw(shape, dtype=np.float16, seed=0):
@@ -62,7 +62,8 @@ def test_results_and_log_sums(device, sizes, dtype, causal):
     "schedule",
     [
         "tile=128x176x128",
-        "lazy_rescale=1,polynomial_exp2=25",
+        "lazy_rescale=0,polynomial_exp2=25",
+        "ping_pong=1",
         "overlap=0,ping_pong=0,split_masks=0,longest_first=0",
         "warp_specialize=0",
         "ctas=1",
@@ -172,9 +173,9 @@ def test_paged(device, page_size, heads, width, dtype):
 
 def test_a_new_length_compiles_nothing():
     ops.attention(*operands(1, 1, 1, 3, 4, 64), device="sim")
-    compiled = program_for.cache_info().misses
+    compiled = _program.cache_info().misses
     ops.attention(*operands(2, 3, 3, 9, 130, 64), device="sim")
-    assert program_for.cache_info().misses == compiled
+    assert _program.cache_info().misses == compiled
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from typing import Any
 from mlsysc._api import schedule_text
 from mlsysc.ops.gemm import ScheduleLike
 from mlsysc.ops.gemm_forms import mistake, view_of
-from mlsysc.ops.places import resolve_target
+from mlsysc.ops.places import gpu_for, resolve_target
 from mlsysc.runtime.arguments import library_of
 from mlsysc.runtime.arrays.view import View
 from mlsysc.runtime.dtypes import DTYPES
@@ -75,7 +75,11 @@ def attention(
         bool(starts),
         scale > 0,
     )
-    program = program_for(form, resolve_target(target, queries.device), schedule_text(schedule))
+    target = resolve_target(target, queries.device)
+    each = queries.shape[0] // (query_starts.shape[0] - 1) if starts else queries.shape[2]
+    program = program_for(
+        form, target, schedule_text(schedule), each, gpu_for(target, queries.device, device)
+    )
     return program(q, k, v, scale, length, *starts, out=(out, None) if return_lse else out, device=device)
 
 

@@ -2,7 +2,6 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any
 
 from mlsysc import lang
 from mlsysc.compiler.driver import build
@@ -10,7 +9,7 @@ from mlsysc.compiler.messages import refusal
 from mlsysc.compiler.options import Options
 from mlsysc.compiler.source import Source
 from mlsysc.dialects.schedule import Schedule
-from mlsysc.dialects.target import KIB, Target, find_target
+from mlsysc.dialects.target import KIB, find_target
 from mlsysc.ops import attention_kernel, paged_kernel
 from mlsysc.ops.attention_kernel import Form
 from mlsysc.runtime import Program
@@ -22,19 +21,28 @@ _DECODING_BYTES = 48 * KIB
 """The shared memory of one decoding CTA, so that four fit on an SM of a data-centre card."""
 
 
-def _tile(form: Form, target: Target) -> tuple[int, int]:
-    """Queries and keys in a tile. The scores, their weights and the results must fit in the registers."""
-    if not target.wgmma:
-        return (128, 64) if form.width <= 128 else (64, 32)
+def tiles_for(form: Form, target: str) -> dict[int, tuple[int, int]]:
+    """Queries and keys in a tile, by the least number of queries that it is for.
+
+    The scores, their weights and the results must fit in the registers together.
+    """
+    found = find_target(target)
+    if found.tensor_columns:
+        return {0: (128, 128 if form.width <= 128 else 64)}
+    if not found.wgmma:
+        return {0: (128, 64) if form.width <= 128 else (64, 32)}
     if form.width > 128:
-        return 128, 64
-    return 128, 128
+        return {0: (128, 64)}
+    if form.width > 64 or form.score or form.mask:
+        return {0: (128, 128)}
+    # Narrow heads are bound by the exponentials, which a third warpgroup keeps busy. It wastes more at the edges.
+    return {0: (128, 128), (3072 if form.causal else 1536) // form.group: (192, 128)}
 
 
-def attention_job(form: Form, target: str, request: str) -> Job:
+def attention_job(form: Form, target: str, request: str, queries: int = 0) -> Job:
     """The key `tile` is queries x keys x head dimension."""
-    asked = Schedule.parse(request)
-    rows, step, width = asked.tile or (*_tile(form, find_target(target)), form.width)
+    asked, tiles = Schedule.parse(request), tiles_for(form, target)
+    rows, step, width = asked.tile or (*tiles[max(least for least in tiles if least <= queries)], form.width)
     if width != form.width or rows % 16 or step % 16:
         raise refusal(
             f"attention cannot use tile={rows}x{step}x{width}",
@@ -85,6 +93,38 @@ def paged_job(form: PagedForm, target: str, request: str) -> Job:
 
 
 @functools.lru_cache(maxsize=MOST_PROGRAMS)
-def program_for(form: Any, target: str, request: str) -> Program:
-    """Every size but the head dimension is dynamic, so that a new length needs nothing new."""
-    return build(*(paged_job if isinstance(form, PagedForm) else attention_job)(form, target, request))
+def _program(form: Form | PagedForm, target: str, request: str, queries: int) -> Program:
+    job = (
+        paged_job(form, target, request)
+        if isinstance(form, PagedForm)
+        else attention_job(form, target, request, queries)
+    )
+    return build(*job)
+
+
+@functools.lru_cache(maxsize=MOST_PROGRAMS)
+def _on_gpu(form: Form | PagedForm, target: str, request: str, gpu: int) -> dict[int, Program]:
+    programs = {least: _program(form, target, request, least) for least in _thresholds(form, target, request)}
+    for program in programs.values():
+        program.preload(gpu)
+    return programs
+
+
+def _thresholds(form: Form | PagedForm, target: str, request: str) -> list[int]:
+    return (
+        [0]
+        if isinstance(form, PagedForm) or "tile" in Schedule.parse(request)
+        else list(tiles_for(form, target))
+    )
+
+
+def program_for(
+    form: Form | PagedForm, target: str, request: str, queries: int = 0, gpu: int | None = None
+) -> Program:
+    """Every size but the head dimension is dynamic. On a GPU, the first call readies the tiles for all lengths."""
+    if gpu is None:
+        return _program(
+            form, target, request, max(n for n in _thresholds(form, target, request) if n <= queries)
+        )
+    programs = _on_gpu(form, target, request, gpu)
+    return programs[max(least for least in programs if least <= queries)]

@@ -72,7 +72,8 @@ def _attend(
             scores = scores * scale
         if form.score is not None:
             scores = form.score(scores, at.batch, head, query, key)
-        visible = key <= lang.minimum(query, at.keys - 1) if form.causal else key < at.keys
+        last = lang.minimum(query, at.keys - 1) if form.causal else at.keys - 1
+        visible = lang.arange(step)[None, :] <= last - first
         if form.mask is not None:
             visible = visible & form.mask(at.batch, head, query, key)
             block = blocks.after(block)

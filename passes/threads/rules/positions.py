@@ -1,0 +1,42 @@
+"""Compares a tile's positions with a limit, as masks do, without holding the positions in registers.
+
+A thread's positions are its first one plus constants. Moving that first one to the other side leaves one
+subtraction for each limit, and comparisons with immediates.
+"""
+
+from typing import Any
+
+import numpy as np
+from mlir.dialects import arith
+
+from mlsysc.dialects import tile
+from mlsysc.passes.analysis.layouts import is_tile, layout_of
+from mlsysc.passes.kit import Op, V, as_value, int_type, maximum, producer
+from mlsysc.passes.threads.team import i32
+from mlsysc.passes.threads.thread import ELEMENTWISE, RULES, Thread, fragment, lowers
+
+
+def _axis_of_positions(op: Op) -> int | None:
+    """The axis along which the left operand counts, if it is an iota or a broadcast of one."""
+    spread = producer(op.lhs, tile.BroadcastOp)
+    iota = producer(op.lhs if spread is None else spread.input, tile.IotaOp)
+    if iota is None or arith.CmpIPredicate(op.predicate.value).name.startswith("u"):
+        return None
+    added = [] if spread is None else list(spread.axes)
+    return [axis for axis in range(op.lhs.type.rank) if axis not in added][int(iota.axis.value)]
+
+
+@lowers(arith.CmpIOp)
+def _compare(thread: Thread, op: Op) -> Any:
+    axis = _axis_of_positions(op) if is_tile(op.result) else None
+    if axis is None:
+        return RULES[ELEMENTWISE](thread, op)
+    layout, limits = layout_of(op.result), thread[op.rhs]
+    first = as_value(layout.thread_offset(axis, thread.team.lane, thread.team.warp), int_type())
+    # No position is below 0, so clamping changes no answer, and the subtraction cannot overflow.
+    moved = {limit: maximum(limit, -1) - first for limit in dict.fromkeys(limits.flat)}
+    steps = [i32(step) for step in layout.register_offsets(axis)]
+    answers = (
+        V(arith.cmpi(op.predicate, steps[at[axis]], moved[limits[at]])) for at in np.ndindex(limits.shape)
+    )
+    return [fragment(answers, limits.shape)]

@@ -1,0 +1,68 @@
+"""The exponentials run under an MMA in the machine code, and no pass knows what attention is."""
+
+import importlib.util
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import mlsysc
+import mlsysc.passes
+from mlsysc.compiler.ptxas import locate
+from mlsysc.ops.attention_calls import Form, program_for
+from mlsysc.testing import check
+
+
+@pytest.fixture(scope="module")
+def two_dots(examples):
+    spec = importlib.util.spec_from_file_location("two_dots", examples / "lang" / "two_dots.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def hidden_exponentials(program, folder):
+    """The most exponentials between a wait that leaves an MMA running and the wait for that MMA."""
+    tool = shutil.which("nvdisasm", path=str(Path(locate()).parent)) or shutil.which("nvdisasm")
+    (folder / "kernel.cubin").write_bytes(program.cubin)
+    sass = subprocess.run(
+        [tool, "-c", folder / "kernel.cubin"], capture_output=True, text=True, check=True
+    ).stdout
+    stretches = re.findall(r"DEPBAR\.LE gsb0, 0x1(.*?)DEPBAR\.LE gsb0, 0x0", sass, re.DOTALL)
+    return max((stretch.count("MUFU.EX2") for stretch in stretches), default=0)
+
+
+@pytest.mark.ptxas
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(
+    ("width", "queries", "scores"), [(64, 0, 64), (64, 8192, 64), (96, 0, 64), (128, 0, 64), (256, 0, 32)]
+)
+def test_softmax_runs_under_an_mma_without_spills(tmp_path, width, queries, scores, causal):
+    program = program_for(Form("bf16", width, causal=causal), "sm_90a", "", queries)
+    assert hidden_exponentials(program, tmp_path) >= scores
+    report = program.manifest["ptxas"]
+    assert report["messages"] == [] and [kernel["spill_bytes"] for kernel in report["kernels"].values()] == [
+        0
+    ]
+
+
+@pytest.mark.ptxas
+def test_the_overlap_can_be_switched_off(tmp_path):
+    assert hidden_exponentials(program_for(Form("bf16", 128), "sm_90a", "overlap=0"), tmp_path) == 0
+
+
+@pytest.mark.ptxas
+@pytest.mark.parametrize(("name", "scores"), [("sigmoid_attention", 64), ("mlp", 32)])
+def test_other_kernels_get_the_same_overlap(tmp_path, device, two_dots, name, scores):
+    program = check(getattr(two_dots, name), size=(200, 264), device=device, target="sm_90a")
+    assert hidden_exponentials(program, tmp_path) >= scores
+
+
+def test_no_pass_below_linalg_names_attention():
+    files = [path for path in Path(mlsysc.passes.__file__).parent.rglob("*.py") if "linalg" not in path.parts]
+    assert len(files) > 30
+    assert [
+        path.name for path in files if re.search(r"(?<!flash)attention|softmax", path.read_text().lower())
+    ] == []

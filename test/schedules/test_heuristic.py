@@ -1,0 +1,67 @@
+"""What the model of waves, bytes and limits must get right, whatever its constants are."""
+
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from mlir import ir
+
+from mlsysc.dialects import context
+from mlsysc.dialects.schedule import Schedule
+from mlsysc.dialects.target import TARGETS
+from mlsysc.passes.heuristic.gemm import MOST_WORKSPACE_BYTES, Contraction, ranked_schedules
+
+
+def ranked(m, n, k, request="", element="bf16", target="sm_90a", k_major=(True, True)):
+    with context():
+        problem = Contraction(1, m, n, k, ir.Type.parse(element), k_major=k_major)
+        return ranked_schedules(problem, TARGETS[target], Schedule.parse(request))
+
+
+def items(m, n, schedule):
+    return math.ceil(m / schedule.tile[0]) * math.ceil(n / schedule.tile[1]) * schedule.split_k
+
+
+def test_a_large_product_gets_a_large_tile_and_no_split():
+    best = ranked(6144, 6144, 6144)[0]
+    assert best.tile[0] * best.tile[1] >= 128 * 192 and best.split_k == 1
+
+
+@pytest.mark.parametrize("sizes", [(768, 1280, 1024), (256, 256, 65536), (8, 8192, 8192)])
+def test_few_tiles_are_spread_over_many_sms(sizes):
+    assert 30 <= items(*sizes[:2], ranked(*sizes)[0]) <= 2 * 132
+
+
+def test_few_rows_are_not_padded_to_64():
+    assert ranked(4, 4096, 4096)[0].tile[0] < 64
+
+
+def test_sizes_that_are_unknown_get_no_workspace_unless_they_are_promised():
+    assert {each.split_k for each in ranked(None, 256, 65536)} == {1}
+    assert ranked(None, 256, 65536, "typical=256x256x65536")[0].split_k > 1
+
+
+def test_an_axis_that_is_contiguous_is_cut_in_whole_lines():
+    assert all(each.tile[1] % 64 == 0 for each in ranked(384, 6144, 4096, k_major=(True, False)))
+
+
+def test_open_keys_suit_the_request():
+    assert all(
+        8 * sum(each.tile[:2]) * each.tile[2] * 2 <= 227 * 1024
+        for each in ranked(4096, 4096, 4096, "stages=8")
+    )
+    assert all(each.cluster == (1, 1) for each in ranked(4096, 4096, 4096, "copy=async"))
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(
+    st.tuples(*[st.integers(0, 10**5)] * 3),
+    st.sampled_from(["f16", "f32", "i8"]),
+    st.sampled_from(list(TARGETS)),
+)
+def test_there_is_always_a_schedule_and_its_workspace_is_bounded(sizes, element, target):
+    best = ranked(*sizes, element=element, target=target)[0]
+    assert (
+        best.split_k == 1 or items(*sizes[:2], best) * best.tile[0] * best.tile[1] * 4 <= MOST_WORKSPACE_BYTES
+    )
