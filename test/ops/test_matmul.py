@@ -86,6 +86,13 @@ def test_empty_sizes(small, device, a, b):
     assert_product(small(*a), small(*b), device)
 
 
+def test_a_vector_is_updated_in_place(small, device):
+    a, b, c = small(24), small(24, 16), small(16)
+    expected = wide(a) @ wide(b) + c
+    assert ops.matmul(a, b, residual=c, out=c, device=device) is c
+    assert_array_equal(c, expected)
+
+
 def test_no_depth_gives_the_residual(small, device):
     c = small(5, 8)
     assert_array_equal(ops.matmul(small(5, 0), small(0, 8), residual=c, device=device), c)

@@ -98,4 +98,6 @@ def on_matrices(product: Callable[[dict[str, Any]], Any], arrays: dict[str, Any]
         elif name in ("residual", "out") and getattr(array, "ndim", -1) >= 2 - row - column:
             array = array[..., None] if column else array
             matrices[name] = array[..., None, :] if row else array
+    if "out" in arrays and arrays["out"] is arrays["residual"]:
+        matrices["out"] = matrices["residual"]
     return product(matrices)[..., 0 if row else slice(None), 0 if column else slice(None)]

@@ -42,7 +42,7 @@ _lock = threading.Lock()
 
 def _key(arrays: Mapping[str, Any], out: Any, settings: tuple[Any, ...]) -> Hashable:
     facts = [(name, _facts[type(array)](array)) for name, array in arrays.items() if array is not None]
-    return settings, None if out is None else out.dtype, *facts
+    return settings, None if out is None else (out.dtype, out is arrays.get("residual")), *facts
 
 
 def call(

@@ -48,6 +48,8 @@ class Form:
     groups: int | None = None
     is_batched: bool = False
     """Whether A's leading axes are a batch of matrices. Otherwise they are more rows."""
+    in_place: bool = False
+    """Whether the result overwrites the residual. If not, a kernel may read that at any time."""
 
     def get(self, name: str) -> Operand | None:
         return dict(self.operands).get(name)
@@ -154,8 +156,11 @@ def read(
             operands[name] = _scale(name, array, a.shape, b.shape, groups)
     is_exact = a.dtype.is_integer and activation is None and operands.keys() <= {"a", "b", "offsets"}
     result = _result_type(dtype, out, a.dtype.name, is_exact)
+    in_place = out is not None and out is arrays.get("residual")
     fixed_m, fixed_k = (m, None) if open_k else (None, k)
-    form = Form(tuple(operands.items()), fixed_m, n, fixed_k, result, activation, groups, is_batched)
+    form = Form(
+        tuple(operands.items()), fixed_m, n, fixed_k, result, activation, groups, is_batched, in_place
+    )
     batch_size = k if open_k else m if is_batched else math.prod(a.shape[:-1])
     return form, batch_size, a.device
 

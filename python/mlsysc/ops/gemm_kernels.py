@@ -137,7 +137,7 @@ class Product:
         return value.to(self.form.result)
 
     def result(self, shape: Sequence[Any]) -> Array:
-        residual = [self.given["residual"]] if "residual" in self.given else []
+        residual = [self.given["residual"]] if self.form.in_place else []
         return lang.empty(shape, self.form.result, may_alias=residual)
 
 
