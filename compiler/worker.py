@@ -20,6 +20,8 @@ Result = TypeVar("Result")
 
 # torchrun's variable. Its processes warm up together, and share the cores.
 _PROCESSES_ON_MACHINE = "LOCAL_WORLD_SIZE"
+# NumPy's BLAS otherwise starts a spinning thread for each core, in every worker.
+_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 
 
 class WorkerLost(Error):
@@ -47,7 +49,9 @@ class Worker:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                env=os.environ
+                | _ONE_THREAD
+                | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             )
             return process, Connection(ours.detach())
 
