@@ -205,6 +205,10 @@ class _Assignment:
     def _in_layout(self, value: ir.Value, layout: Layout, user: Op) -> ir.Value:
         if self.layouts[value] == layout:
             return value
+        if pipe.is_token(value.type):
+            raise error(
+                user, "a running MMA cannot change its layout", "leave the layout out of the token's type"
+            )
         if (value, layout) not in self.remade:
             maker = producer(value)
             if value in self.cheap:

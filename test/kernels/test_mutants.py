@@ -28,6 +28,11 @@ def test_mutants(batch, texts):
         assert isinstance(result, mlsysc.Program) or re.match(r"<source>:\d+", str(result)), (number, result)
 
 
+def test_a_token_with_a_layout_that_its_mma_cannot_have(texts):
+    text = next(text for text in texts if "pipe.ready" in text).replace("reg(2, 2)", "reg(2, 256)")
+    assert "a running MMA cannot change its layout" in str(outcome(text))
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
