@@ -12,6 +12,7 @@ from mlsysc.compiler.reference.numbers import FLOATS, element_of, held_as, wrapp
 from mlsysc.compiler.reference.structured import matmul
 
 ATOMICS: tuple[Run, ...] = (np.add, np.maximum, np.minimum, lambda old, new: new)
+_E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 
 
 def _shape(value: ir.Value) -> tuple[int, ...]:
@@ -114,6 +115,20 @@ def _dot(interpreter: Interpreter, op: Op) -> Run:
         precision.longest_sum = max(precision.longest_sum, a.shape[1] * interpreter.trips)
         total = total + matmul(a, b)
         return total if type in FLOATS else wrapped(total, type)
+
+    return run
+
+
+@evaluates("tile.dequantize")
+def _dequantize(interpreter: Interpreter, op: Op) -> Run:
+    def run(values: Any, scales: Any) -> Any:
+        if values.dtype == np.int8:
+            nibbles = np.stack([values & 15, values >> 4 & 15], -1)
+            values = _E2M1[nibbles.reshape(len(values), -1)]
+        if scales.dtype == np.int8:
+            scales = np.where(scales == -1, np.nan, np.exp2(scales.astype(np.uint8) - 127.0))
+        by_row = scales.reshape(*scales.shape[:3], 4, 4).transpose(0, 3, 2, 1, 4).reshape(len(values), -1)
+        return values * by_row.repeat(values.shape[1] // by_row.shape[1], 1)
 
     return run
 

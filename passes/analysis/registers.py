@@ -9,7 +9,17 @@ from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.target import MAX_REGISTERS_PER_THREAD, REGISTERS_PER_SM, WARP_SIZE, WARPGROUP_WARPS
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
 from mlsysc.passes.analysis.rings import engine_of, roles_of
-from mlsysc.passes.kit import Op, element_bytes, enclosing, error, int_type, parent, target_of, walk
+from mlsysc.passes.kit import (
+    Op,
+    element_bytes,
+    enclosing,
+    error,
+    int_type,
+    parent,
+    schedule_of,
+    target_of,
+    walk,
+)
 
 REGISTER_STEP = 8
 """Registers are handed out in multiples of this."""
@@ -22,8 +32,12 @@ MOST_SHARED_REGISTERS = 240
 TMA_REGISTERS = 40
 """Enough for a thread that only computes coordinates and descriptors."""
 LEAN_TMA_REGISTERS = 24
+LEAN_PANELS = 2
+"""A copy of more panels has too many coordinates for that."""
 COPY_REGISTERS = 72
 """For threads that compute an address for each of their vectors."""
+PANEL_REGISTERS = 80
+"""For threads that update and store an accumulator 32 columns at a time."""
 ISSUE_REGISTERS = 48
 """For a warpgroup in which a thread follows the rings of several MMAs."""
 
@@ -59,10 +73,13 @@ def share_registers(kernel: Op) -> None:
     at_launch = min(most_registers(warps), MOST_SHARED_REGISTERS)
     mmas = walk(consumer, pipe.MmaOp)
     is_crowded = len({op.result.type for op in mmas}) > 1 or any(not pipe.is_buffer(op.a.type) for op in mmas)
+    copies = walk(kernel, pipe.CopyAsyncOp)
+    if own <= 2 * WARPGROUP_WARPS and any(_panels(copy.buffer.type) > LEAN_PANELS for copy in copies):
+        is_crowded = False
 
     def needs(role: Op) -> int:
         if walk(role, pipe.ReadOp):
-            return at_launch
+            return PANEL_REGISTERS if schedule_of(kernel).epilogue == "direct" else at_launch
         if any(engine_of(copy) != pipe.Engine.TMA for copy in walk(role, pipe.CopyAsyncOp)):
             return COPY_REGISTERS
         if len(walk(kernel, pipe.MmaIntoOp)) > 1:
@@ -74,6 +91,11 @@ def share_registers(kernel: Op) -> None:
     shares[consumer] = min(left // own, MOST_SHARED_REGISTERS) // REGISTER_STEP * REGISTER_STEP
     for role, share in shares.items():
         role.attributes["registers"] = ir.IntegerAttr.get(int_type(64), share)
+
+
+def _panels(buffer: ir.MemRefType) -> int:
+    row = int(buffer.shape[-1]) * element_bytes(buffer)
+    return row // (pipe.panel_width(buffer) or row)
 
 
 def available_registers(role: Op) -> int:

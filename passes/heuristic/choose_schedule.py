@@ -201,11 +201,13 @@ class _Choices:
         self.choose(
             "warp_specialize", overlaps, "pays when one thread can start all of a loop's copies by TMA"
         )
+        chained = any(self._feeds_a_dot(dot) for dot in self.dots)
+        if chained and self.schedule.mma == "tcgen05" and self.schedule.consumers > 1:
+            self.choose("epilogue", "direct", "five warpgroups leave too few registers for a staged panel")
         staged = target.tma and bool(self.dots) and self.schedule.copy == "tma"
         self.choose(
             "epilogue", "tma" if staged else "direct", "an MMA's fragments are too narrow to store well"
         )
-        chained = any(self._feeds_a_dot(dot) for dot in self.dots)
         if self.schedule.mma == "tcgen05":
             self._choose_pair(by_tma and not chained)
         self._choose_stages()

@@ -4,7 +4,8 @@
 becomes, for each band of rows,
     tile.store (tile.convert_layout (pipe.slice %result)), %C[%i + band, %j]
 
-Four lanes of a fragment hold only half of a 32-byte sector. This is for the kernels that TMA does not store.
+Four lanes of a fragment hold only half of a 32-byte sector. The epilogue's loads and arithmetic are
+cut into the same bands, since there are no registers for a second tile. `stage-epilogue` does this with TMA.
 """
 
 import math
@@ -14,15 +15,28 @@ from mlir import ir
 from mlir.dialects import scf
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.dialects.layout import CHUNK_BYTES, REG, coalesced
+from mlsysc.dialects.layout import CHUNK_BYTES, REG, Layout, coalesced
 from mlsysc.dialects.target import KIB
+from mlsysc.passes.analysis.accesses import written_buffers
 from mlsysc.passes.analysis.alignment import widest_run
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
 from mlsysc.passes.analysis.mma import is_fragment
 from mlsysc.passes.analysis.rings import role_of
 from mlsysc.passes.analysis.shared_map import place_rings
-from mlsysc.passes.kit import Op, V, before, element_bytes, enclosing, erase, register_pass, target_of, walk
+from mlsysc.passes.kit import (
+    Op,
+    before,
+    clone,
+    element_bytes,
+    enclosing,
+    erase,
+    erase_dead_ops,
+    register_pass,
+    target_of,
+    walk,
+)
+from mlsysc.passes.pipe.parts import Parts, shift
 
 MOST_BAND_BYTES = 16 * KIB
 _HALF_SECTOR_ELEMENT_BYTES = 2
@@ -35,36 +49,34 @@ class CoalesceStores:
 
     def run(self, module: ir.Module) -> None:
         for kernel in walk(module, pipe.KernelOp):
-            if not target_of(kernel).tma:
-                host = Host(kernel)
-                for store in walk(kernel, tile.StoreOp):
-                    if _is_narrow(host, store):
-                        _store_by_bands(kernel, store)
+            if target_of(kernel).tma or walk(kernel, pipe.SliceOp):
+                continue
+            for store in walk(kernel, tile.StoreOp):
+                is_matrix = is_tile(store.value) and store.value.type.rank == 2
+                if is_matrix and is_fragment(layout_of(store.value)) and not enclosing(store, scf.ForOp):
+                    _store_by_bands(kernel, store)
+            erase_dead_ops(kernel)
 
 
-def _is_narrow(host: Host, store: Op) -> bool:
-    type = store.value.type
-    if not is_tile(store.value) or type.rank != 2 or enclosing(store, scf.ForOp):
-        return False
-    size = element_bytes(type)
-    if size > _HALF_SECTOR_ELEMENT_BYTES or not is_fragment(layout_of(store.value)):
-        return False
-    return widest_run(host, store.dest, store.offsets, store.bounds, type.shape[1]) * size == CHUNK_BYTES
+def _by_rows(kernel: Op, store: Op, band: Layout) -> Layout | None:
+    """The layout to store a band in, if its own is too narrow and shared memory has room to change it."""
+    size = element_bytes(store.value.type)
+    run = widest_run(Host(kernel), store.dest, store.offsets, store.bounds, band.shape[1])
+    room = min(MOST_BAND_BYTES, target_of(kernel).shared_bytes - place_rings(kernel).size - KIB)
+    if size > _HALF_SECTOR_ELEMENT_BYTES or run * size < CHUNK_BYTES or math.prod(band.shape) * size > room:
+        return None
+    return coalesced(band.shape, run, role_of(store).warps.value)
 
 
 def _store_by_bands(kernel: Op, store: Op) -> None:
     layout, element = layout_of(store.value), store.value.type.element_type
     (rows, columns), slowest = layout.shape, layout.dims[0][0]
     band = layout.sliced([rows // slowest.extent if slowest.axis == REG else rows, columns]) or layout
-    size = math.prod(band.shape) * element_bytes(element)
-    if size > min(MOST_BAND_BYTES, target_of(kernel).shared_bytes - place_rings(kernel).size - KIB):
-        return
-    by_rows = coalesced(band.shape, CHUNK_BYTES // element_bytes(element), role_of(store).warps.value)
+    by_rows = _by_rows(kernel, store, band)
     with before(store):
         for row in range(0, rows, band.shape[0]):
-            part = tile.convert_layout(
-                by_rows.tensor(element), pipe.slice(band.tensor(element), store.value, [row, 0])
-            )
-            *outer, top, left = store.offsets
-            tile.store(part, store.dest, [*outer, V(top) + row, left], store.bounds)
+            part = Parts(written_buffers(kernel)).cut(store.value, band, [row, 0])
+            if by_rows is not None:
+                part = tile.convert_layout(by_rows.tensor(element), part)
+            shift(clone(store, {store.value: part}), [row, 0])
     erase(store)

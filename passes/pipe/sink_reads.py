@@ -19,8 +19,8 @@ from mlsysc.passes.analysis.registers import available_registers, registers_of
 from mlsysc.passes.analysis.rings import is_released_between
 from mlsysc.passes.kit import Op, ancestor_in, before, closure, move, producer, register_pass, users, walk
 
-WORKING_REGISTERS = 64
-"""For the streamed operand's fragments, addresses and counters."""
+WORKING_REGISTERS = 104
+"""For the streamed operand's fragments, a computed operand, addresses and counters."""
 
 
 @register_pass("sink-reads")

@@ -11,33 +11,28 @@ arithmetic needs are cut in the same way. The slot is released after the last re
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import arith, scf, tensor
+from mlir.dialects import scf
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.dialects.layout import Layout
-from mlsysc.passes.analysis.accesses import buffer_of, written_buffers
-from mlsysc.passes.analysis.layouts import is_tile, layout_of
+from mlsysc.passes.analysis.accesses import written_buffers
+from mlsysc.passes.analysis.layouts import layout_of
 from mlsysc.passes.analysis.tensor_memory import RUN, fixed_layout
 from mlsysc.passes.kit import (
     Op,
-    V,
     ancestor_in,
     before,
     clone,
     closure,
-    constant,
-    constant_value,
     enclosing,
     erase,
     erase_dead_ops,
-    int_type,
-    is_elementwise,
     producer,
     register_pass,
     replace,
     users,
     walk,
 )
+from mlsysc.passes.pipe.parts import Parts, keeps_columns, shift
 
 
 @register_pass("cut-reads")
@@ -56,7 +51,7 @@ class CutReads:
             written = written_buffers(enclosing(role, pipe.KernelOp))
             for sink in dict.fromkeys(sink for sinks in ends.values() for sink in sinks):
                 with before(sink):
-                    _cut_sink(sink, set(ends), written)
+                    _cut_sink(sink, Parts(written, ends))
             erase_dead_ops(role)
 
 
@@ -70,8 +65,8 @@ def _following(read: Op, sinks: list[Op]) -> list[Op]:
 
 def _sinks(read: Op) -> list[Op]:
     """Where a read ends up through elementwise ops; nothing unless all of those can take it in panels."""
-    reached = closure(users(read.result), lambda op: users(op.result) if _is_simple(op) else [])
-    sinks = [op for op in reached if not _is_simple(op)]
+    reached = closure(users(read.result), lambda op: users(op.result) if keeps_columns(op) else [])
+    sinks = [op for op in reached if not keeps_columns(op)]
     if not sinks or not producer(read.buffer, pipe.WaitOp) or not all(map(_takes_panels, sinks)):
         return []
     spanned = [inner for op in _following(read, sinks) for inner in (op, *walk(op))]
@@ -92,13 +87,9 @@ def _sinks(read: Op) -> list[Op]:
     return sinks
 
 
-def _is_simple(op: Op) -> bool:
-    return is_elementwise(op) and len(op.results) == 1
-
-
 def _takes_panels(op: Op) -> bool:
     if isinstance(op, pipe.SliceOp):
-        return bool(op.result.type.shape[0] == op.input.type.shape[0])
+        return bool(op.result.type.shape[:-1] == op.input.type.shape[:-1])
     return isinstance(op, tile.StoreOp) or (isinstance(op, pipe.WriteOp) and fixed_layout(op) is not None)
 
 
@@ -108,70 +99,19 @@ def _hold_until(read: Op, sinks: list[Op]) -> None:
         release.move_after(ops[-1])
 
 
-def _cut_sink(sink: Op, reads: set[Op], written: set[ir.Value]) -> None:
+def _cut_sink(sink: Op, parts: Parts) -> None:
     if isinstance(sink, pipe.SliceOp):
-        replace(sink, [_Panel(reads, written, sink.offsets[1]).cut(sink.input, layout_of(sink.result))])
+        replace(sink, [parts.cut(sink.input, layout_of(sink.result), list(sink.offsets))])
         return
     whole = layout_of(sink.value)
-    rows, columns = whole.shape
-    panel = whole.sliced([rows, RUN * columns // whole.local_shape[1]]) or whole
-    for column in range(0, columns, panel.shape[1]):
-        part = _Panel(reads, written, column).cut(sink.value, panel)
+    *rows, columns = whole.shape
+    panel = whole.sliced([*rows, RUN * columns // whole.local_shape[-1]]) or whole
+    if panel.shape == whole.shape:
+        return
+    for column in range(0, columns, panel.shape[-1]):
+        part = parts.cut(sink.value, panel, [0] * len(rows) + [column])
         if isinstance(sink, tile.StoreOp):
-            _shift(clone(sink, {sink.value: part}), 2, column)
+            shift(clone(sink, {sink.value: part}), [column])
         else:
             pipe.write(part, sink.buffer, column=column + (sink.column.value if sink.column else 0))
     erase(sink)
-
-
-def _shift(access: Op, first_offset: int, column: int) -> None:
-    """Move a load or a store to the right. Its offsets start at the operand `first_offset`."""
-    last = first_offset + len(access.offsets) - 1
-    with before(access):
-        access.operands[last] = V(access.operands[last]) + column
-
-
-class _Panel:
-    """Builds the columns of tiles from `column` on."""
-
-    def __init__(self, reads: set[Op], written: set[ir.Value], column: int) -> None:
-        self.reads, self.written, self.column = reads, written, column
-        self.parts: dict[ir.Value, ir.Value] = {}
-
-    def cut(self, value: ir.Value, layout: Layout) -> ir.Value:
-        if value not in self.parts:
-            self.parts[value] = self._build(value, layout)
-        return self.parts[value]
-
-    def _is_repeatable(self, op: Op) -> bool:
-        """Whether the whole tile of an op is better not made at all."""
-        if op is None or isinstance(op, tile.BroadcastOp | tensor.SplatOp | arith.ConstantOp):
-            return op is not None
-        if _is_simple(op):
-            return all(self._is_repeatable(producer(v)) for v in filter(is_tile, op.operands)) or any(
-                maker in self.reads for maker in closure([op], _elementwise_makers)
-            )
-        return op in self.reads or (isinstance(op, tile.LoadOp) and buffer_of(op) not in self.written)
-
-    def _build(self, value: ir.Value, layout: Layout) -> ir.Value:
-        op, type = producer(value), layout.tensor(value.type.element_type)
-        if not self._is_repeatable(op):
-            return V(pipe.slice(type, value, [0] * (type.rank - 1) + [self.column]))
-        if isinstance(op, arith.ConstantOp):
-            return constant(constant_value(value), type)
-        if isinstance(op, tile.BroadcastOp):
-            is_along_columns = type.rank - 1 in op.axes
-            parts = {} if is_along_columns else {op.input: self.cut(op.input, layout.without(list(op.axes)))}
-        else:
-            parts = {operand: self.cut(operand, layout) for operand in filter(is_tile, op.operands)}
-        copy = clone(op, parts)
-        copy.result.set_type(type)
-        if isinstance(op, pipe.ReadOp):
-            copy.attributes["column"] = ir.IntegerAttr.get(int_type(64), self.column)
-        elif isinstance(op, tile.LoadOp):
-            _shift(copy, 1, self.column)
-        return V(copy.result)
-
-
-def _elementwise_makers(op: Op) -> list[Op]:
-    return [maker for maker in map(producer, op.operands) if maker is not None] if _is_simple(op) else []

@@ -99,7 +99,7 @@ def _lower_kernel(kernel: Op, rings: list[Op]) -> None:
         protocols = {use.ring.result: protocol_for(use) for use in uses}
         _set_up([p for p in protocols.values() if isinstance(p, BarrierProtocol)], allocation, has_peers)
     for role in roles:
-        _lower_role(role, protocols, solo.get(role, 0), drains=has_peers and not ends_together)
+        _lower_role(role, protocols, solo.get(role, 0), ends_together)
     with ir.InsertionPoint(body(kernel)), kernel.location:
         _tear_down(allocation, ends_together)
     for ring in rings:
@@ -155,7 +155,9 @@ def _tear_down(allocation: Allocation | None, ends_together: bool) -> None:
         allocation.free()
 
 
-def _lower_role(role: Op, protocols: dict[ir.Value, Protocol], solo_threads: int, drains: bool) -> None:
+def _lower_role(
+    role: Op, protocols: dict[ir.Value, Protocol], solo_threads: int, ends_together: bool
+) -> None:
     length = len(body(role).operations)
     ops = walk(role, *_RING_OPS, pipe.StoreAsyncOp, pipe.MmaIntoOp)
     fills = {fill.commit: fill for fill in fills_in(role)}
@@ -177,7 +179,8 @@ def _lower_role(role: Op, protocols: dict[ir.Value, Protocol], solo_threads: int
         if any(protocol.is_stored and role in protocol.use.consumers for protocol in protocols.values()):
             nvvm.cp_async_bulk_wait_group(0, read=True)  # Shared memory must outlive the stores that read it.
         for protocol in protocols.values():
-            if drains and isinstance(protocol, BarrierProtocol) and protocol.use.producer == role:
+            is_mine = protocol.use.producer == role
+            if is_mine and isinstance(protocol, BarrierProtocol) and protocol.must_drain(ends_together):
                 protocol.drain(team)
         if team.is_solo:
             work = list(body(role).operations)[first:]

@@ -172,9 +172,13 @@ class BarrierProtocol(Protocol):
             operator.or_, (cluster_mask(self.cluster, axis) for axis in sorted(self.axes))
         )
 
+    def must_drain(self, ends_together: bool) -> bool:
+        """Whether a release could still be on its way when the CTA exits."""
+        return self.ctas > 1 and not ends_together
+
     def drain(self, team: Team) -> None:
-        """Wait until other CTAs have released every slot."""
-        for _ in range(self.depth if self.ctas > 1 else 0):
+        """Wait until every slot has been released."""
+        for _ in range(self.depth):
             self.acquire(team, self.use.ring)
             self.producing.advance()
 

@@ -100,6 +100,9 @@ class TensorProtocol(BarrierProtocol):
         warps = sum(role.warps.value for role in self.reading) * (PAIR_SIZE if self.paired else 1)
         return filled, (warps + sum(map(issuers, self.multiplying))) // self.blocks * self.peers
 
+    def must_drain(self, ends_together: bool) -> bool:
+        return bool(self.multiplying)
+
     def buffers(self, cursor: Cursor) -> list[ir.Value]:
         if not self.in_tensor_memory:
             return super().buffers(cursor)

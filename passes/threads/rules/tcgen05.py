@@ -158,7 +158,7 @@ def _mma_into(thread: Thread, op: Op) -> None:
 class _Scales:
     """Copies the scales of one `pipe.mma_into` to tensor memory: for each group, the block's, then the columns'.
 
-    The copies overwrite what the MMAs before them read. Like CUTLASS, this relies on their running in order.
+    The copies overwrite what the MMAs before them read. This relies on a thread's work running in order.
     """
 
     def __init__(self, thread: Thread, op: Op, block: V) -> None:

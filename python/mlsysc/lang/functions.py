@@ -67,6 +67,15 @@ def fma(a: Any, b: Any, c: Any) -> Value:
     return elementwise("math.fma", unified(a, b, c, as_float=True))
 
 
+def dequantize(values: Value, scales: Value) -> Value:
+    """Block-scaled fp8, or pairs of fp4 in i8, as bf16. docs/targets.md has the formats."""
+    if not all(isinstance(x, Value) for x in (values, scales)) or len(values.shape) != 2 or not scales.shape:
+        raise Mistake(f"dequantize takes a matrix and a tile of scales, not {values!r} and {scales!r}")
+    rows, columns = values.shape
+    result = ir.RankedTensorType.get([rows, columns * (1 if values.dtype.is_float else 2)], ir.BF16Type.get())
+    return Value(emit("tile.dequantize", [x.spread(x.shape) for x in (values, scales)], [result]).result)
+
+
 def _approximation(wanted: bool) -> dict[str, Any]:
     return {"fastmath": ir.Attribute.parse("#arith.fastmath<afn>")} if wanted else {}
 

@@ -111,7 +111,12 @@ def arithmetic(d: Decoder) -> Run:
         result: Array = flush(core(*map(flush, values))) if ftz else core(*values)
         return clamp(result, ceiling) if ceiling else result
 
-    return simple(d, modified if ftz or ceiling else core, type, *[type] * arity)
+    function = modified if ftz or ceiling else core
+    if type.dtype == FLOAT32 and name in ("add", "sub", "fma") and (narrow := d.option("f16", "bf16")):
+        # Mixed precision (PTX ISA 9.7.5): all operands but the last are converted first.
+        types = [*[TYPES[narrow]] * (arity - 1), type]
+        return simple(d, lambda *values: function(*(value.astype(FLOAT32) for value in values)), type, *types)
+    return simple(d, function, type, *[type] * arity)
 
 
 @instruction("copysign")

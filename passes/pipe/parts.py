@@ -1,0 +1,97 @@
+"""Builds a part of a tile by repeating, on parts, the ops that make the whole. Only a part is then in registers."""
+
+from collections.abc import Collection, Sequence
+
+from mlir import ir
+from mlir.dialects import arith, tensor
+
+from mlsysc.dialects import pipe, tile
+from mlsysc.dialects.layout import Layout
+from mlsysc.passes.analysis.accesses import buffer_of
+from mlsysc.passes.analysis.layouts import is_tile
+from mlsysc.passes.kit import (
+    Op,
+    V,
+    before,
+    clone,
+    closure,
+    constant,
+    constant_value,
+    int_type,
+    is_elementwise,
+    producer,
+    users,
+)
+
+
+def keeps_columns(op: Op) -> bool:
+    """Whether each column of an op's result comes from the same column of its operands."""
+    if isinstance(op, tile.ReshapeOp):
+        return bool(op.input.type.shape[-1] == op.result.type.shape[-1])
+    return is_elementwise(op) and len(op.results) == 1
+
+
+def shift(access: Op, corner: Sequence[int]) -> None:
+    """Move a load or a store along its last axes."""
+    end = (1 if isinstance(access, tile.LoadOp) else 2) + len(access.offsets)
+    with before(access):
+        for position, distance in enumerate(corner, end - len(corner)):
+            access.operands[position] = V(access.operands[position]) + distance
+
+
+class Parts:
+    """Loads of `written` buffers are not repeated. Of the reads of tensor memory, only `reads` are."""
+
+    def __init__(self, written: Collection[ir.Value], reads: Collection[Op] = ()) -> None:
+        self.written, self.reads = written, reads
+        self._built: dict[tuple[ir.Value, Layout, tuple[int, ...]], ir.Value] = {}
+
+    def cut(self, value: ir.Value, layout: Layout, corner: Sequence[int]) -> ir.Value:
+        """Build the part of `value` that starts at `corner` and has this layout."""
+        key = value, layout, tuple(corner)
+        if key not in self._built:
+            self._built[key] = self._build(value, layout, list(corner))
+        return self._built[key]
+
+    def _is_repeated(self, op: Op) -> bool:
+        if op is None or isinstance(op, tile.BroadcastOp | tensor.SplatOp | arith.ConstantOp):
+            return op is not None
+        if keeps_columns(op):
+            makers = closure(
+                [op], lambda op: filter(None, map(producer, op.operands)) if keeps_columns(op) else []
+            )
+            return len(users(op.result)) == 1 or any(maker in self.reads for maker in makers)
+        return op in self.reads or (isinstance(op, tile.LoadOp) and buffer_of(op) not in self.written)
+
+    def _build(self, value: ir.Value, layout: Layout, corner: list[int]) -> ir.Value:
+        op, type = producer(value), layout.tensor(value.type.element_type)
+        if not self._is_repeated(op):
+            return V(pipe.slice(type, value, corner))
+        if isinstance(op, arith.ConstantOp):
+            return constant(constant_value(value), type)
+        inner: Layout | None = layout
+        start = corner
+        if isinstance(op, tile.BroadcastOp):
+            inner, start = (
+                layout.without(list(op.axes)),
+                [n for dim, n in enumerate(corner) if dim not in op.axes],
+            )
+        elif isinstance(op, tile.ReshapeOp) and op.input.type.shape != op.result.type.shape:
+            rows = op.input.type.shape[:-1]
+            is_band = list(layout.shape[:-1]) != value.type.shape[:-1]
+            inner, start = (
+                None if is_band else layout.reshaped([*rows, layout.shape[-1]]),
+                [0] * len(rows) + corner[-1:],
+            )
+        if inner is None:
+            return V(pipe.slice(type, value, corner))
+        tiles = [
+            operand for operand in filter(is_tile, op.operands) if tuple(operand.type.shape) != inner.shape
+        ]
+        copy = clone(op, {operand: self.cut(operand, inner, start) for operand in tiles})
+        copy.result.set_type(type)
+        if isinstance(op, pipe.ReadOp):
+            copy.attributes["column"] = ir.IntegerAttr.get(int_type(64), corner[-1])
+        elif isinstance(op, tile.LoadOp):
+            shift(copy, corner)
+        return V(copy.result)
