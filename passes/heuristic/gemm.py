@@ -20,7 +20,7 @@ SPLITS = (1, 2, 3, 4, 6, 8, 12, 16)
 LEAST_SPLIT_BYTES = 1 * KIB
 """Of K, in each part."""
 MOST_WORKSPACE_BYTES = 64 * KIB * KIB
-SMALL_STAGE_BYTES = 24 * KIB
+SMALL_STAGE_BYTES = 20 * KIB
 """A stage up to this size is made twice as deep, which halves the barriers."""
 MOST_SUMS = {64: 16384, 128: 32768, 192: 36864, 256: 32768}
 """The accumulator elements that fit in the registers, by the rows that wgmma sees."""

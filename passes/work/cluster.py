@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from mlsysc.dialects import pipe
+from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.schedule import Schedule, record
 from mlsysc.passes.analysis.accesses import WRITES, changing_reads
 from mlsysc.passes.analysis.expr import divisor
@@ -24,6 +24,7 @@ from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.kit import (
     Op,
     V,
+    ancestor_in,
     before,
     body,
     ceil_div,
@@ -33,10 +34,13 @@ from mlsysc.passes.kit import (
     if_else,
     index_type,
     minimum,
+    move,
+    producer,
     register_pass,
     replace,
     schedule_of,
     walk,
+    when,
 )
 from mlsysc.passes.work.map_work import item_count
 
@@ -89,11 +93,23 @@ def _group_items(kernel: Op, work: Op, shape: tuple[int, ...]) -> None:
         with before(kernel):
             work.operands[position] = ceil_div(extent, size)
     if real is not None:
-        for access in (*changing_reads(work), *walk(work, *WRITES)):
-            _only_if(real, access)
+        _switch_off(work, real)
     with before(kernel):
         kernel.operands[0] = item_count(list(work.extents))
     kernel.attributes["cluster"] = ir.DenseI64ArrayAttr.get(list(shape))
+
+
+def _switch_off(work: Op, real: V) -> None:
+    """Skip all that follows the last dot in one piece, and before it each access to memory that changes."""
+    ops = list(body(work).operations)
+    shared = (tile.DotOp, pipe.AcquireOp, pipe.WaitOp, pipe.ReleaseOp, pipe.CommitOp)
+    needed = [op for op in ops if isinstance(op, shared) or walk(op, *shared) or op == producer(real)]
+    start = ops.index(needed[-1]) + 1
+    for access in dict.fromkeys((*changing_reads(work), *walk(work, *WRITES))):
+        if ancestor_in(body(work), access) in ops[:start]:
+            _only_if(real, access)
+    with ir.InsertionPoint(body(work)), work.location, when(real):
+        move(ops[start:])
 
 
 def _only_if(condition: V, write: Op) -> None:

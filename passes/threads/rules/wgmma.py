@@ -2,6 +2,8 @@
 
 import itertools
 from collections.abc import Callable
+from functools import reduce
+from operator import xor
 
 import numpy as np
 from mlir import ir
@@ -170,26 +172,23 @@ def _mma_wait(thread: Thread, op: Op) -> list[Fragment]:
 def _finish_vector_work(thread: Thread, last: Op) -> None:
     """Keep the arithmetic since the previous wait ahead of `last`.
 
-    LLVM would sink it to its uses, so its results are pinned. ptxas would hoist a wait or an MMA to the top
-    of its basic block, so that gets a block of its own, behind a loop that never repeats.
+    ptxas would hoist a wait or an MMA to the top of its basic block, so `last` gets a block of its own,
+    behind a loop that never runs. That loop uses the results, or LLVM and ptxas would sink them past it.
     """
     block = last.operation.block
     ops = list(block.operations)
     earlier = reversed(ops[: ops.index(last)])
     work = list(itertools.takewhile(lambda op: not isinstance(op, pipe.MmaWaitOp), earlier))
-    for value in (
-        result for op in work for result in op.results if isinstance(result.type, ir.RankedTensorType)
-    ):
-        if str(value.type.element_type) == "f32" and any(
-            ancestor_in(block, user) not in work for user in users(value)
-        ):
-            pinned = {scalar: ptx.pin(scalar) for scalar in dict.fromkeys(thread[value].flat)}
-            thread.bind([value], [fragment(map(pinned.get, thread[value].flat), thread[value].shape)])
+    tiles = [result for op in work for result in op.results if isinstance(result.type, ir.RankedTensorType)]
+    needed_later = [
+        tile for tile in tiles if any(ancestor_in(block, user) not in work for user in users(tile))
+    ]
+    scalars = dict.fromkeys(s for s in thread.flatten(needed_later) if s.type == ir.F32Type.get())
     spin = scf.WhileOp([], [])
     with ir.InsertionPoint(spin.regions[0].blocks.append()):
         scf.condition(
             ptx.pin(nvvm.read_ptx_sreg_nctaid_z(int_type())) > 1, []
         )  # Our grids have one dimension.
     with ir.InsertionPoint(spin.regions[1].blocks.append()):
-        nvvm.nanosleep(i32(1))  # ptxas removes a loop that does nothing.
+        nvvm.nanosleep(reduce(xor, (bitcast(scalar, int_type()) for scalar in scalars), i32(1)))
         scf.yield_([])

@@ -5,7 +5,7 @@
 // CHECK: pipe.cluster_id 0
 // CHECK: %[[REAL:.*]] = arith.cmpi slt
 // CHECK: scf.if %[[REAL]]
-// CHECK-NEXT: tile.store
+// CHECK: tile.store
 func.func @a_cta_past_the_edge_writes_nothing(%m: index, %one: f32, %x: memref<?x?xf32>) {
   tile.grid (%i, %j) in (%m, %m) {
     tile.store %one, %x[%i, %j] : f32, memref<?x?xf32>
