@@ -1,7 +1,7 @@
 """Check and time the kernels that this card's target can compile, and write a report to pass on.
 
-Most targets have run only on the simulator, so a report from such a card is news. It names the card, the driver
-and the versions of the tools, and holds no path or user name. Without a card, only the checks run, simulated.
+Most targets have run only on the simulator, so a report from such a card is news. It names the card, the
+driver and the versions of the tools. Without a card, only the checks run, on the simulator.
 """
 
 import argparse
@@ -81,7 +81,7 @@ def main(args: argparse.Namespace) -> int:
         raise flags.UsageError(
             refusal(f"no trial is named like {quoted(args.only[0])}", f"the trials are {names}")
         )
-    lines, details, failures = _heading(target.name, card and f"{card.name}, {card.sms} SMs"), [], 0
+    lines, details, failures = _heading(target.name, f"{card.name}, {card.sms} SMs" if card else None), [], 0
     print(*lines, sep="\n")
     for trial in trials:
         outcome = (

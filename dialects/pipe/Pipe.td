@@ -440,6 +440,21 @@ def Pipe_ReadOp : Pipe_Op<"read"> {
   let hasVerifier = 1;
 }
 
+def Pipe_AnyInWarpOp : Pipe_Op<"any_in_warp", [Ordered]> {
+  let summary = "Whether any element that this warp holds of a mask is true";
+  let description = [{
+    The one scalar that differs between the warps of a role. It may guard only work that each warp does alone.
+
+    ```mlir
+    %changed = arith.cmpf une, %column, %column : tensor<128xf32>
+    %any = pipe.any_in_warp %changed : tensor<128xi1>
+    ```
+  }];
+  let arguments = (ins StaticShapeTensorOf<[I1]>:$mask);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$mask attr-dict `:` type($mask)";
+}
+
 def Pipe_SliceOp : Pipe_Op<"slice", [Pure]> {
   let summary = "The part of a tile that starts at constant offsets";
   let description = [{

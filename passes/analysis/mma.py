@@ -84,7 +84,7 @@ def fits_tcgen05(m: int, n: int, k: int, element: ir.Type, warps: int) -> bool:
 def mma_sync_fragments(
     m: int, n: int, k: int, element: ir.Type, warps: int, whole_rows: bool
 ) -> Fragments | None:
-    """Each warp gets a part that is as square as can be, or `whole_rows`. None if the shape does not divide."""
+    """Each warp gets a part as square as can be, or `whole_rows`. None if the shape does not divide."""
     if m % WARP_ROWS or n % COLUMN_STEP or k * element_bytes(element) % DEPTH_BYTES:
         return None
     splits = [

@@ -22,8 +22,13 @@ def _is_rearrangement(op: Op) -> bool:
 
 
 def dots_fed_by(value: ir.Value) -> list[Op]:
-    """The dots that multiply `value`, perhaps transposed."""
-    forms = closure([value], lambda form: [op.result for op in users(form) if _is_rearrangement(op)])
+    """The dots that multiply `value`, perhaps transposed, or that take it as scales."""
+    forms = closure(
+        [value],
+        lambda form: [
+            op.result for op in users(form) if _is_rearrangement(op) or isinstance(op, tile.DequantizeOp)
+        ],
+    )
     return [op for form in forms for op in users(form) if isinstance(op, tile.DotOp) and form in (op.a, op.b)]
 
 
@@ -36,7 +41,7 @@ def origin(operand: ir.Value) -> tuple[ir.Value, bool]:
 
 
 def operand_loads(kernel: Op) -> list[Op]:
-    """The loads that can go straight to shared memory: they feed a dot, fill with zero, and are never stale."""
+    """The loads that can go straight to shared memory: they feed a dot, fill with zero, are never stale."""
     written = written_buffers(kernel)
     return [
         load

@@ -121,5 +121,5 @@ def check_accumulators_fit(role: Op) -> None:
 
 def registers_of(value: ir.Value) -> int:
     """How many registers of each thread a tile takes."""
-    size = element_bytes(ir.ShapedType(pipe.tile_type(value.type)))
+    size = element_bytes(pipe.tile_type(value.type) or value.type)
     return -(-math.prod(layout_of(value).local_shape) * size // _REGISTER_BYTES)

@@ -1,5 +1,6 @@
 """Who fills and who reads each ring."""
 
+import builtins
 import math
 from dataclasses import dataclass
 
@@ -114,7 +115,7 @@ def is_paired(kernel: Op) -> bool:
 
 
 def only_issues(role: Op) -> bool:
-    """Whether a role does nothing but start TMA copies and MMAs on tensor memory, which takes single threads."""
+    """Whether a role only starts TMA copies, or only MMAs on tensor memory. That takes single threads."""
     ops = walk(role)
     if any(isinstance(op, _FOR_ALL_THREADS) or any(pipe.tile_type(r.type) for r in op.results) for op in ops):
         return False
@@ -135,9 +136,9 @@ def issuers(role: Op) -> int:
 def is_repeatable(value: ir.Value) -> bool:
     """Whether another role, given the same operands, computes the same value whenever it does so."""
     op = producer(value)
-    if isinstance(op, tile.LoadOp) and (kernel := enclosing(op, pipe.KernelOp)) is not None:
-        if buffer_of(op) in written_buffers(kernel):
-            return False
+    kernel = enclosing(op, pipe.KernelOp) if isinstance(op, tile.LoadOp) else None
+    if kernel is not None and buffer_of(op) in written_buffers(kernel):
+        return False
     is_scalar = isinstance(value.type, ir.IntegerType | ir.IndexType | ir.FloatType)
     return is_scalar and (op is None or bool(op.regions) or isinstance(op, tile.LoadOp) or is_pure(op))
 
@@ -309,7 +310,7 @@ class RingUse:
         writers = [writer for fill in self.fills for writer in fill.writers]
         return any("multicast" in op.attributes or isinstance(op, pipe.StealOp) for op in writers)
 
-    def is_read_by(self, *kinds: type) -> bool:
+    def is_read_by(self, *kinds: builtins.type) -> bool:
         return any(isinstance(reader, kinds) for reader in self.readers)
 
 

@@ -6,7 +6,7 @@ from mlir import ir
 
 from mlsysc.dialects import tile
 from mlsysc.passes.analysis.tensor_memory import BLOCK_ROWS, CELL_BYTES
-from mlsysc.passes.kit import Op, int_type, producer
+from mlsysc.passes.kit import Op, element_type, int_type, producer
 
 GROUP = CELL_BYTES
 """The scales of a row that lie together, in one word."""
@@ -23,7 +23,7 @@ class ScaleFormat:
 
     @staticmethod
     def of(values: ir.Value, scales: ir.Value) -> "ScaleFormat":
-        return ScaleFormat(*(value.type.element_type == int_type(8) for value in (values, scales)))
+        return ScaleFormat(*(element_type(value.type) == int_type(8) for value in (values, scales)))
 
     @property
     def run(self) -> int:

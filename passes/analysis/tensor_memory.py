@@ -1,7 +1,7 @@
 """Where a buffer's elements are in tensor memory, and which threads reach them (PTX ISA, "Tensor Memory").
 
-Tensor memory has 128 lanes of 512 words. A buffer is cut into blocks of 128 rows, which lie side by side. Each
-block has its own MMAs, warpgroups and barriers, so that one block can be multiplied while another is read.
+Tensor memory has 128 lanes of 512 words. A buffer is cut into blocks of 128 rows, which lie side by side.
+Each block has its own MMAs, warpgroups and barriers, so that one can be multiplied while another is read.
 """
 
 from mlir import ir
@@ -33,7 +33,7 @@ def buffer_columns(buffer: ir.ShapedType) -> int:
 
 
 def row_layout(rows: int, columns: int, warps: int) -> Layout | None:
-    """A thread holds one row, since a warp reaches only its own 32 lanes. Spare warpgroups share the columns."""
+    """A thread holds one row, since a warp reaches only its 32 lanes. Spare warpgroups share columns."""
     down = rows // WARP_SIZE
     if rows % BLOCK_ROWS or warps % down or (warps > down and columns % (warps // down * RUN)):
         return None

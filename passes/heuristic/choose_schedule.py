@@ -29,7 +29,6 @@ from mlsysc.passes.heuristic.reasons import add_reasons
 from mlsysc.passes.kit import (
     Op,
     Schedule,
-    V,
     body,
     enclosing,
     error,
@@ -51,7 +50,7 @@ RESERVED_BYTES = 2 * KIB
 STAGING_BYTES = 16 * KIB
 """The least shared memory that makes a staged epilogue worthwhile."""
 SHARED_SM_BYTES = 96 * KIB
-"""The most that the stages of a single warpgroup take, so that a second CTA can fill the gaps at its barriers."""
+"""The most for the stages of a lone warpgroup, so that a second CTA can fill the gaps at its barriers."""
 RASTER_ROWS = 8
 
 _NEEDS = (
@@ -112,11 +111,11 @@ def _check_request(grid: Op) -> None:
             raise error(dots[0], f"{asked} contradicts this dot, which has {written}", "leave the key out")
 
 
-def _stored(operand: ir.Value) -> ir.Value:
+def _stored(operand: ir.Value) -> Any:
     """What shared memory holds of a dot's operand."""
     source = origin(operand)[0]
     scaled = producer(source, tile.DequantizeOp)
-    return source if scaled is None else V(scaled.input)
+    return source if scaled is None else scaled.input
 
 
 def _on_tensor_cores(grid: Op) -> list[Op]:
@@ -132,7 +131,7 @@ def _instruction(grid: Op) -> str:
         for dot in _on_tensor_cores(grid)
     ]
     fits = target.tensor_columns and any(
-        fits_tcgen05(*shape, max(shape[0] // WARP_SIZE, 1)) for shape in shapes
+        fits_tcgen05(m, n, k, element, max(m // WARP_SIZE, 1)) for m, n, k, element in shapes
     )
     return str(schedule_of(grid).get("mma", "tcgen05" if fits else "wgmma" if target.wgmma else "sync"))
 

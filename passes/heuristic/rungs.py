@@ -6,8 +6,8 @@ from mlsysc.dialects.schedule import Schedule
 from mlsysc.dialects.target import Target
 
 _STEPS = {
-    "One CTA, one MMA deep": "tile=128x128x16,stages=1,copy=sync,persistent=1,ctas=1,raster=1,warp_specialize=0,"
-    "consumers=1,cluster=1x1,epilogue=direct",
+    "One CTA, one MMA deep": "tile=128x128x16,stages=1,copy=sync,persistent=1,ctas=1,raster=1,"
+    "warp_specialize=0,consumers=1,cluster=1x1,epilogue=direct",
     "A K loop over swizzled slices": "tile=128x128x64",
     "One CTA for each tile": "persistent=0",
     "TMA loads and stores": "copy=tma,epilogue=tma",

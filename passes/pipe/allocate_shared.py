@@ -59,10 +59,10 @@ def _drop_a_stage(kernel: Op, needed: int, limit: int) -> None:
         return
     each = sum(padded_bytes(buffer) for use in staged for buffer in use.type.buffers)
     fitting = stages - -(-(needed - limit) // each) if each else 0
+    amount = needed // KIB if needed // KIB > limit // KIB else round(needed / KIB, 1)
     subject = f"{stages} stages need" if stages > 1 else "the kernel needs"
     raise error(
         staged[0].ring if staged else kernel,
-        f"{subject} {needed // KIB if needed // KIB > limit // KIB else round(needed / KIB, 1)} KiB of shared memory; "
-        f"{target_of(kernel).name} has {limit // KIB} KiB.",
+        f"{subject} {amount} KiB of shared memory; {target_of(kernel).name} has {limit // KIB} KiB.",
         f"use stages={fitting} or a smaller tile" if fitting >= 1 else "use a smaller tile",
     )

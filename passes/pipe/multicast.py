@@ -27,7 +27,7 @@ class Multicast:
         for kernel in walk(module, pipe.KernelOp):
             shape = cluster_shape(kernel)
             for ring in rings_of(kernel) if shape != (1, 1) else []:
-                # The whole cluster must step through the ring together: each CTA waits for the others' releases.
+                # The cluster must step through the ring together: each CTA waits for the others' releases.
                 if varying_axes([value for op in users(ring.result) for value in controls(op)]):
                     continue
                 for fill in RingUse.of(ring).fills:

@@ -1,4 +1,4 @@
-"""Builds a part of a tile by repeating, on parts, the ops that make the whole. Only a part is then in registers."""
+"""Builds a part of a tile by repeating, on parts, the ops that make the whole. That saves registers."""
 
 from collections.abc import Collection, Sequence
 
@@ -64,7 +64,7 @@ class Parts:
         return op in self.reads or (isinstance(op, tile.LoadOp) and buffer_of(op) not in self.written)
 
     def _build(self, value: ir.Value, layout: Layout, corner: list[int]) -> ir.Value:
-        op, type = producer(value), layout.tensor(value.type.element_type)
+        op, type = producer(value), layout.tensor(ir.ShapedType(value.type).element_type)
         if not self._is_repeated(op):
             return V(pipe.slice(type, value, corner))
         if isinstance(op, arith.ConstantOp):
@@ -78,7 +78,7 @@ class Parts:
             )
         elif isinstance(op, tile.ReshapeOp) and op.input.type.shape != op.result.type.shape:
             rows = op.input.type.shape[:-1]
-            is_band = list(layout.shape[:-1]) != value.type.shape[:-1]
+            is_band = list(layout.shape[:-1]) != op.result.type.shape[:-1]
             inner, start = (
                 None if is_band else layout.reshaped([*rows, layout.shape[-1]]),
                 [0] * len(rows) + corner[-1:],

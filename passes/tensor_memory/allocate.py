@@ -64,7 +64,8 @@ def _check(kernel: Op, uses: list[RingUse]) -> None:
         deepest = max(uses, key=lambda use: use.type.depth)
         raise error(
             deepest.ring,
-            f"the accumulators need {needed} columns of tensor memory; {target.name} has {target.tensor_columns}",
+            f"the accumulators need {needed} columns of tensor memory; "
+            f"{target.name} has {target.tensor_columns}",
             f"use accumulators={deepest.type.depth - 1} or a smaller tile"
             if deepest.type.depth > 1
             else "use a smaller tile",

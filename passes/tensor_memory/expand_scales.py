@@ -83,7 +83,7 @@ def _tile(shape: list[int], element: ir.Type) -> ir.RankedTensorType:
 
 
 def _as_floats(bits: V) -> V:
-    return V(arith.bitcast(_tile(bits.type.shape, ir.F32Type.get()), bits))
+    return V(arith.bitcast(_tile(ir.ShapedType(bits.type).shape, ir.F32Type.get()), bits))
 
 
 def _values(op: Op) -> V:

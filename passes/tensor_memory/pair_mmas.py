@@ -1,4 +1,4 @@
-"""Lets the two CTAs of a 2x1 cluster run each MMA together, so that each needs only half of the right operand.
+"""Lets the two CTAs of a 2x1 cluster run each MMA together, each with half of the right operand.
 
     pipe.copy_async tma %B[%column, %k] to %b {multicast = 0} : ..., memref<256x64xf16>
     pipe.mma_into %sums ..., %a, %b transposed
@@ -6,7 +6,7 @@ becomes
     pipe.copy_async tma %B[%column + 128 * pipe.cluster_id 0, %k] to %b : ..., memref<128x64xf16>
     pipe.mma_into %sums ..., %a, %b transposed {paired}
 
-A multicast saves the same traffic from L2. A pair also saves the shared memory, but ties the CTAs' steps together.
+A multicast saves the same traffic from L2. A pair also saves shared memory, but keeps the CTAs in step.
 """
 
 from dataclasses import dataclass
@@ -86,9 +86,10 @@ def _copies_to(buffer: ir.Value) -> list[Op]:
 
 
 def _halved(mma_operand: ir.Value, transposed: bool) -> ir.MemRefType:
-    rows, columns = mma_operand.type.shape
+    type = ir.ShapedType(mma_operand.type)
+    rows, columns = type.shape
     shape = [rows // 2, columns] if transposed else [rows, columns // 2]
-    return buffer_for(ir.RankedTensorType.get(shape, mma_operand.type.element_type))
+    return buffer_for(ir.RankedTensorType.get(shape, type.element_type))
 
 
 def _can_pair(mma: Op) -> bool:

@@ -1,6 +1,6 @@
 """Moves MMAs on tensor memory into a role of their own: one warp for each block of 128 rows.
 
-    pipe.role "consumer" warps 4 { acquire %sums; for ...: wait, mma_into, release; commit; wait, read, store }
+    pipe.role "consumer" warps 4 { acquire %sums; for ...: wait, mma_into, release; commit; wait, ... }
 becomes
     pipe.role "mma" warps 1 { acquire %sums; for ...: wait, mma_into, release; commit }
     pipe.role "consumer" warps 4 { wait, read, store }

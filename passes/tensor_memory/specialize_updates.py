@@ -99,11 +99,7 @@ def _mail(sinks: list[Op], use: RingUse) -> list[tuple[Op, int]] | None:
                     return None
             elif value.type.rank == 1 and is_foreign(value) and not is_own(value):
                 mail.append((op, position))
-            elif maker is None or not (
-                is_pure(maker) or isinstance(maker, tile.LoadOp) or maker in use.readers
-            ):
-                return None
-            elif maker.regions and not isinstance(maker, tile.ReduceOp):
+            elif maker is None or not (maker in use.readers or _can_move(maker)):
                 return None
             elif maker not in pending:
                 pending.append(maker)
@@ -112,6 +108,10 @@ def _mail(sinks: list[Op], use: RingUse) -> list[tuple[Op, int]] | None:
         [op for op, _ in mail], lambda op: [u for result in op.results for u in users(result)]
     )
     return mail if all(op in pending for op in receivers) else None
+
+
+def _can_move(op: Op) -> bool:
+    return isinstance(op, tile.LoadOp | tile.ReduceOp) or (is_pure(op) and not op.regions)
 
 
 def _is_known(value: ir.Value) -> bool:

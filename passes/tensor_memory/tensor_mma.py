@@ -18,34 +18,25 @@ from mlir import ir
 from mlir.dialects import scf
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.dialects.layout import CHUNK_BYTES
 from mlsysc.dialects.schedule import record
 from mlsysc.dialects.target import WARP_SIZE
 from mlsysc.passes.analysis.mma import fits_tcgen05, on_tensor_cores
-from mlsysc.passes.analysis.operands import origin
 from mlsysc.passes.analysis.rings import (
     acquire,
-    buffer_for,
     declare_ring,
-    is_released_between,
     role_of,
     wait,
 )
 from mlsysc.passes.analysis.scales import GROUP, scaled_operands
-from mlsysc.passes.analysis.shared_map import tensor_columns
-from mlsysc.passes.analysis.tensor_memory import BLOCK_ROWS, buffer_columns, row_layout
+from mlsysc.passes.analysis.tensor_memory import BLOCK_ROWS
 from mlsysc.passes.kit import (
     Op,
     V,
     after,
     ancestor_in,
-    ancestors,
     before,
     constant,
     constant_value,
-    defined_in,
-    element_bytes,
-    enclosing,
     erase,
     erase_dead_ops,
     error,
@@ -63,6 +54,7 @@ from mlsysc.passes.kit import (
     walk,
     when,
 )
+from mlsysc.passes.tensor_memory.operands import start_mma
 
 
 @register_pass("tensor-mma")
@@ -85,7 +77,7 @@ class TensorMma:
                 if all(dot != product.dot for product in products):
                     products += _place_accumulator(dot, fitting)
             for product in products:
-                _start(product)
+                start_mma(product.dot, product.sums, product.accumulate)
             for product in reversed(products):
                 erase(product.dot)
             erase_dead_ops(kernel)
@@ -171,7 +163,8 @@ def _carried_position(chain: list[Op]) -> int | None:
 def _take(ring: ir.Value, is_unset: V | None = None, initial: ir.Value | None = None) -> V:
     """Build the wait for an accumulator and its read. Where no MMA has run, it is `initial` or zero."""
     full = wait(ring)[0]
-    type = ir.RankedTensorType.get(full.type.shape, full.type.element_type)
+    buffer = ir.ShapedType(full.type)
+    type = ir.RankedTensorType.get(buffer.shape, buffer.element_type)
     if is_unset is not None and constant_value(is_unset) != 0:
         with when(is_unset):
             pipe.write(constant(0, type) if initial is None else initial, full)
@@ -245,7 +238,7 @@ def _stop_carrying(loop: Op, position: int, inside: ir.Value, result: ir.Value) 
         return [*list(values)[:position], stand_in, *list(values)[position:]]
 
     with before(loop):
-        narrower = scf.ForOp(loop.lowerBound, loop.upperBound, loop.step, others(loop.initArgs))
+        narrower = type(loop)(loop.lowerBound, loop.upperBound, loop.step, others(loop.initArgs))
         for name in loop.attributes:
             narrower.attributes[name] = loop.attributes[name]
         arguments = [narrower.induction_variable, *with_stand_in(narrower.inner_iter_args, inside)]
@@ -255,73 +248,3 @@ def _stop_carrying(loop: Op, position: int, inside: ir.Value, result: ir.Value) 
             move(list(loop.body.operations)[:-1])
             scf.YieldOp(others(terminator(loop.body).operands))
     replace(loop, with_stand_in(narrower.results, result))
-
-
-def _start(product: _Product) -> None:
-    dot, (sums, *room), scales = product.dot, product.sums, []
-    if (operands := scaled_operands(dot)) is not None:
-        a, b = (_as_it_is(dot, op.input) for op in operands)
-        transpose_a, transpose_b, scales = (
-            False,
-            True,
-            [*(_as_it_is(dot, op.scales) for op in operands), *room],
-        )
-    else:
-        a, transpose_a = _in_shared_memory(dot, dot.a, False) or (
-            _staged(dot, dot.a, _left_buffer(dot)),
-            False,
-        )
-        b, transpose_b = _in_shared_memory(dot, dot.b, True) or (_staged(dot, dot.b, None), True)
-    with before(dot):
-        pipe.mma_into(
-            sums, product.accumulate, a, b, scales, transpose_a=transpose_a, transpose_b=transpose_b
-        )
-
-
-def _as_it_is(dot: Op, value: ir.Value) -> ir.Value:
-    """A buffer in shared memory that holds a tile."""
-    read, buffer = producer(value, pipe.ReadOp), buffer_for(value.type)
-    is_there = read is not None and read.buffer.type == buffer and not is_released_between(read, dot)
-    return read.buffer if is_there else _staged(dot, value, buffer)
-
-
-def _in_shared_memory(dot: Op, operand: ir.Value, is_right: bool) -> tuple[ir.Value, bool] | None:
-    """The buffer that an operand was read from, and whether it is transposed, if the MMA can use it there."""
-    source, transposed = origin(operand)
-    read = producer(source, pipe.ReadOp)
-    if read is None or pipe.panel_width(read.buffer.type) <= CHUNK_BYTES or is_released_between(read, dot):
-        return None
-    is_legible = transposed == is_right or element_bytes(operand.type) == 2
-    return (
-        (read.buffer, transposed)
-        if is_legible and read.buffer.type.shape[-1] == source.type.shape[-1]
-        else None
-    )
-
-
-def _left_buffer(dot: Op) -> ir.MemRefType:
-    """Tensor memory spares a left operand the way through shared memory, if the accumulators leave room."""
-    type = dot.a.type
-    buffer = pipe.tensor_buffer_type(type.shape, type.element_type)
-    fits = (
-        tensor_columns(enclosing(dot, pipe.KernelOp)) + buffer_columns(buffer)
-        <= target_of(dot).tensor_columns
-    )
-    return buffer if fits and row_layout(*type.shape, role_of(dot).warps.value) else buffer_for(type)
-
-
-def _staged(dot: Op, operand: ir.Value, buffer: ir.MemRefType | None) -> ir.Value:
-    """Write an operand to a ring, outside the loops that leave it alone. No `buffer` asks for its transpose."""
-    loops = [op for op in ancestors(dot) if isinstance(op, scf.ForOp) and not defined_in(operand, op)]
-    user = loops[-1] if loops else dot
-    with before(user):
-        if buffer is None:
-            flipped = ir.RankedTensorType.get(operand.type.shape[::-1], operand.type.element_type)
-            operand, buffer = tile.transpose(flipped, operand), buffer_for(flipped)
-        ring = declare_ring(dot, "computed", [buffer])
-        pipe.write(operand, acquire(ring)[0])
-        pipe.commit(ring)
-        (full,) = wait(ring)
-    with after(user):
-        pipe.release(ring, [])
-    return full

@@ -8,6 +8,7 @@ from mlsysc.passes.analysis.rings import Fill, RingUse
 from mlsysc.passes.kit import Op, V, int_type, parent, walk, when
 from mlsysc.passes.pipe.group_copies import LATER_GROUPS, MOST_LATER_GROUPS
 from mlsysc.passes.threads.protocols import Protocol
+from mlsysc.passes.threads.ptx import pointer_type
 from mlsysc.passes.threads.team import Team, i32
 
 _HISTORY_MASK = (1 << MOST_LATER_GROUPS + 1) - 1
@@ -25,7 +26,7 @@ class GroupProtocol(Protocol):
         self.everyone = everyone
         """The kernel's grouped rings. A thread's groups are in one queue, whichever ring they fill."""
         everyone.append(self)
-        self._history = llvm.alloca(llvm.PointerType.get(), i32(1), int_type())
+        self._history = llvm.alloca(pointer_type(), i32(1), int_type())
         llvm.store(i32(0), self._history)
         self._synchronised = {fill.acquire for fill in use.fills if _follows_barrier(fill.acquire)}
 
@@ -65,12 +66,10 @@ def _follows_barrier(acquire: Op) -> bool:
         for earlier in reversed(ops[: ops.index(op)]):
             if _releases(earlier, acquire.ring):
                 return False
-            if (
-                isinstance(earlier, pipe.WaitOp | pipe.AcquireOp)
-                and RingUse.of(earlier.ring.owner.opview).is_grouped
-            ):
-                if isinstance(earlier, pipe.WaitOp) or earlier.ring == acquire.ring:
-                    return True
+            if isinstance(earlier, pipe.AcquireOp) and earlier.ring == acquire.ring:
+                return True
+            if isinstance(earlier, pipe.WaitOp) and RingUse.of(earlier.ring.owner.opview).is_grouped:
+                return True
         op = parent(op)
         if not isinstance(op, scf.IfOp):
             return False

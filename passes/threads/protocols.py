@@ -34,7 +34,7 @@ from mlsysc.passes.kit import (
     when,
 )
 from mlsysc.passes.pipe.allocate_shared import BARRIERS, BUFFERS
-from mlsysc.passes.threads.ptx import CLUSTER_SPACE, SHARED_SPACE
+from mlsysc.passes.threads.ptx import CLUSTER_SPACE, SHARED_SPACE, pointer_type
 from mlsysc.passes.threads.team import Team, elected, i32, sync_warp
 from mlsysc.passes.work.lower_work import cluster_mask, cluster_position
 
@@ -47,7 +47,7 @@ class Cursor:
 
     def __init__(self, depth: int) -> None:
         self.depth = depth
-        self._slot, self._lap = (llvm.alloca(llvm.PointerType.get(), i32(1), int_type()) for _ in range(2))
+        self._slot, self._lap = (llvm.alloca(pointer_type(), i32(1), int_type()) for _ in range(2))
         llvm.store(i32(0), self._slot)
         llvm.store(i32(0), self._lap)
 
@@ -151,7 +151,7 @@ class BarrierProtocol(Protocol):
         )
 
     def arrivals(self) -> tuple[int, int]:
-        """On `full` and on `empty`: one for TMA's bytes, each thread's cp.async, each warp that stores or reads."""
+        """On `full` and `empty`: one for TMA's bytes, a thread's cp.async, or a warp's stores or reads."""
         warps = self.use.producer.warps.value
         arrivals = {pipe.Engine.TMA: 1, pipe.Engine.ASYNC: warps * WARP_SIZE, pipe.Engine.SYNC: warps}
         filled = sum(arrivals[engine] for engine in self.engines or {pipe.Engine.SYNC})
@@ -253,7 +253,7 @@ class BarrierProtocol(Protocol):
         if self.ctas == 1:
             nvgpu.mbarrier_arrive(self.empty, slot)
         else:
-            remote = nvvm.mapa(llvm.PointerType.get(CLUSTER_SPACE), barrier_pointer(self.empty, slot), rank)
+            remote = nvvm.mapa(pointer_type(CLUSTER_SPACE), barrier_pointer(self.empty, slot), rank)
             nvvm.mbarrier_arrive(None, remote)
 
 
@@ -280,7 +280,7 @@ def barrier_group(offset: int, count: int) -> V:
 
 
 def barrier_pointer(group: ir.Value, slot: V) -> V:
-    return V(llvm.inttoptr(llvm.PointerType.get(SHARED_SPACE), nvgpu.mbarrier_get(int_type(), group, slot)))
+    return V(llvm.inttoptr(pointer_type(SHARED_SPACE), nvgpu.mbarrier_get(int_type(), group, slot)))
 
 
 def _start_copy(copy: Op, barrier: V) -> None:

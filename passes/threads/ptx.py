@@ -22,8 +22,12 @@ _CONSTRAINTS = {
 }
 
 
+def pointer_type(space: int = 0) -> ir.Type:
+    return ir.Type.parse(f"!llvm.ptr<{space}>")
+
+
 def struct_of(types: Sequence[ir.Type]) -> ir.Type:
-    type: ir.Type = llvm.StructType.get_literal(list(types))
+    type: ir.Type = llvm.StructType.get_literal(list(types))  # type: ignore[attr-defined]
     return type
 
 
@@ -140,5 +144,5 @@ def cancelled_cta(answer: ir.Value) -> V:
 
 
 def scaled_mma(form: str, sums: ir.Value, a: ir.Value, b: ir.Value, shape: ir.Value, *rest: ir.Value) -> None:
-    """tcgen05.mma with the addresses of two scales and whether to accumulate. nvvm's spelling needs PTX 8.8."""
+    """tcgen05.mma with two scales' addresses and whether to accumulate. nvvm's spelling needs PTX 8.8."""
     _asm(f"tcgen05.mma.{form} [$0], $1, $2, $3, [$4], [$5], $6;", [], [sums, a, b, shape, *rest])

@@ -20,7 +20,7 @@ def thread_in_cta() -> V:
 
 
 def warp_in_cta() -> V:
-    """The shuffle tells ptxas that the result is the same in all lanes, so that it can use uniform registers."""
+    """The shuffle tells ptxas that all lanes get the same, so that it can use uniform registers."""
     warp = thread_in_cta() // WARP_SIZE
     return V(nvvm.shfl_sync(int_type(), i32(ALL_LANES), warp, i32(0), i32(WARP_SIZE - 1), nvvm.ShflKind.idx))
 

@@ -1,8 +1,8 @@
 """The protocol of rings that tensor memory's MMAs fill or read (PTX ISA, "Memory Consistency Model for 5th
 generation of TensorCore operations").
 
-An MMA's side of a ring is one thread, whose `tcgen05.commit` arrives when its MMAs have finished. In a pair of
-CTAs that thread is in the first, so both CTAs signal the first's barriers, and its commits reach both.
+An MMA's side of a ring is one thread, whose `tcgen05.commit` arrives when its MMAs have finished. In a pair
+of CTAs that thread is in the first, so both CTAs signal the first's barriers, and its commits reach both.
 """
 
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from mlsysc.passes.kit import Op, V, constant, convert, index_type, int_type, pa
 from mlsysc.passes.pipe.allocate_shared import BUFFERS, TENSOR_ADDRESS
 from mlsysc.passes.tensor_memory.allocate import TENSOR_COLUMNS
 from mlsysc.passes.threads.protocols import BarrierProtocol, Cursor, barrier_group, barrier_pointer
-from mlsysc.passes.threads.ptx import CLUSTER_SPACE, TENSOR_SPACE
+from mlsysc.passes.threads.ptx import CLUSTER_SPACE, TENSOR_SPACE, pointer_type
 from mlsysc.passes.threads.team import Team, elected, i32, sync_warp, thread_in_cta
 from mlsysc.passes.work.lower_work import cluster_position
 
@@ -79,7 +79,7 @@ class Allocation:
         """After the barrier that ends the kernel."""
         with when(thread_in_cta() < WARP_SIZE):
             fence_after_wait()
-            pointer = llvm.inttoptr(llvm.PointerType.get(TENSOR_SPACE), self.address)
+            pointer = llvm.inttoptr(pointer_type(TENSOR_SPACE), self.address)
             nvvm.tcgen05_dealloc(pointer, i32(self.columns), group=self.group)
 
 
@@ -171,9 +171,7 @@ class TensorProtocol(BarrierProtocol):
         with when(team.lane.equals(0)):
             barrier = self.barrier(self.releasing, team)
             if self.paired:
-                first = nvvm.mapa(
-                    llvm.PointerType.get(CLUSTER_SPACE), barrier_pointer(self.empty, barrier), i32(0)
-                )
+                first = nvvm.mapa(pointer_type(CLUSTER_SPACE), barrier_pointer(self.empty, barrier), i32(0))
                 nvvm.mbarrier_arrive(None, first, scope=nvvm.MemScopeKind.CLUSTER)
             else:
                 nvgpu.mbarrier_arrive(self.empty, barrier)

@@ -70,7 +70,7 @@ def cluster_position(shape: tuple[int, ...], axis: int) -> V:
 def cluster_mask(shape: tuple[int, ...], axis: int) -> V:
     """Build a bit for this CTA, and for each that differs from it only along an axis."""
     line = sum(1 << n * cluster_stride(shape, axis) for n in range(shape[axis]))
-    return V(line << cluster_position(shape, 1 - axis) * cluster_stride(shape, 1 - axis))
+    return constant(line, int_type()) << cluster_position(shape, 1 - axis) * cluster_stride(shape, 1 - axis)
 
 
 def _lower(kernel: Op, work: Op, cluster_size: int) -> None:

@@ -30,7 +30,8 @@ def product():
         out = total if result == "f32" else f"tensor<{m}x{n}x{result}>"
         narrow = "" if out == total else f"%narrow = arith.truncf %sum : {total} to {out}"
         return f"""func.func @product(%a: {left}, %b: {right}, %c: {total}) -> {out} {{
-          %sum = linalg.matmul indexing_maps = [{maps}] ins(%a, %b : {left}, {right}) outs(%c : {total}) -> {total}
+          %sum = linalg.matmul indexing_maps = [{maps}]
+              ins(%a, %b : {left}, {right}) outs(%c : {total}) -> {total}
           {narrow}
           return {"%narrow" if narrow else "%sum"} : {out}
         }}"""

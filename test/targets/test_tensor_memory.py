@@ -137,7 +137,7 @@ def test_attention(constants, schedule, expected, attention, roles):
     [("mxfp8", TARGET, "pair=0"), ("nvfp4", TARGET, ""), ("mxfp8", "sm_89", ""), ("nvfp4", "sm_90a", "")],
 )
 @pytest.mark.filterwarnings("ignore:.*spills")
-def test_block_scales(name, target, schedule, examples):
+def test_block_scales(name, target, schedule, examples, roles):
     example, random = runpy.run_path(str(examples / "block_scaled.py")), np.random.default_rng(0)
     x, y = (
         random.normal(size=(rows, 512)) * 2.0 ** random.integers(-3, 4, (rows, 32)).repeat(16, 1)
@@ -150,6 +150,9 @@ def test_block_scales(name, target, schedule, examples):
         program(*a, *b, device="sim").astype(float), exact_a @ exact_b.T, rtol=2**-8, atol=0.01
     )
     assert ("block_scale" in program.ptx) == (target == TARGET)
+    if target == TARGET:
+        assert_no_spills(program)
+        assert list(roles(program)) == ["producer", "mma", "consumer"]
 
 
 @pytest.mark.parametrize("name", ["tensor-mma", "pair-mmas", "specialize-mma", "cut-reads"])
@@ -164,6 +167,20 @@ def test_each_pass_is_optional(name, product, whole):
         schedule="tile=128x64x32",
         skip=[name],
     )
+
+
+def test_a_rescaling_by_one_is_skipped(attention):
+    """With equal keys, the maximum never grows after the first step."""
+    queries, keys = lang.array(lang.f16, 1, 1, 128, 128), lang.array(lang.f16, 1, 1, 128, 128)
+    program = mlsysc.compile(attention.specialize(queries, keys, keys, lang.f32, step=32), target=TARGET)
+    q, k, v = np.random.default_rng(0).normal(size=(3, 1, 1, 128, 128)).astype(np.float16)
+
+    def loads(keys):
+        opcodes = check(program, inputs=[q, keys, v, 0.1]).last_run.counters[0].opcodes
+        return sum(count for opcode, count in opcodes.items() if opcode.startswith("tcgen05.ld"))
+
+    warps, panels, later_steps = 4, 4, 3
+    assert loads(k) - loads(np.ones_like(k)) == warps * panels * later_steps
 
 
 def test_the_pipe_stage_compiles_on(product, whole, cli, tmp_path):
@@ -193,7 +210,7 @@ def test_a_sum_with_a_narrow_tile(whole):
         out = lang.empty((128, 32), lang.f32)
         for _ in lang.grid(1):
             tile = x.load((0, 0), (128, 32))
-            out.store((0, 0), tile.to(lang.f32) - tile @ x.load((0, 0), (32, 32)))
+            out.store((0, 0), abs(tile @ x.load((0, 0), (32, 32))) + tile.to(lang.f32))
         return out
 
-    assert "sub.rn.f32.f16" in exactly(kernel, [whole(128, 32)]).ptx
+    assert ".f32.f16 " in exactly(kernel, [whole(128, 32)]).ptx

@@ -18,7 +18,7 @@ from mlsysc.passes.pipe.cache_hints import EVICT_FIRST
 from mlsysc.passes.tensor_memory.pair_mmas import PAIRED
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.arithmetic import scalar_constant
-from mlsysc.passes.threads.ptx import CLUSTER_SPACE
+from mlsysc.passes.threads.ptx import CLUSTER_SPACE, pointer_type
 from mlsysc.passes.threads.rules.global_memory import Memory, load_run, only_first_copy
 from mlsysc.passes.threads.rules.shared_memory import run_pointers, store_run
 from mlsysc.passes.threads.team import i32
@@ -74,14 +74,14 @@ def _copy_by_tma(thread: Thread, op: Op) -> None:
     barrier = thread.shared_pointer(thread[op.barrier])
     group = None
     if PAIRED in op.attributes:  # The bytes count on the barrier of the pair's first CTA.
-        first = nvvm.mapa(llvm.PointerType.get(CLUSTER_SPACE), barrier, i32(0))
+        first = nvvm.mapa(pointer_type(CLUSTER_SPACE), barrier, i32(0))
         barrier, group = (
             V(llvm.inttoptr(barrier.type, llvm.ptrtoint(int_type(), first))),
             nvvm.CTAGroupKind.CTA_2,
         )
     policy = ptx.evict_first_policy() if EVICT_FIRST in op.attributes else None
     for tensor_map, offset, coordinates in _boxes(thread, op, first_row, rows):
-        destination = llvm.inttoptr(llvm.PointerType.get(CLUSTER_SPACE), thread.shared_address + offset)
+        destination = llvm.inttoptr(pointer_type(CLUSTER_SPACE), thread.shared_address + offset)
         nvvm.cp_async_bulk_tensor_shared_cluster_global(
             destination,
             tensor_map,

@@ -17,7 +17,7 @@ from mlsysc.passes.threads.words import WORD_BYTES, bitcast, is_fp8, pack
 
 
 def accumulator_places(slab: int, groups: Iterable[int]) -> tuple[list[int], list[int]]:
-    """The rows and columns, in a fragment, of an instruction's registers for 16 rows and groups of 8 columns."""
+    """Where in a fragment an instruction's registers are, for 16 rows and groups of 8 columns."""
     places = [(2 * slab + half, 2 * group + n) for group in groups for half in (0, 1) for n in (0, 1)]
     return [row for row, _ in places], [column for _, column in places]
 

@@ -1,7 +1,9 @@
-"""Blackwell's MMAs, and the loads and stores of tensor memory (PTX ISA, "TensorCore 5th Generation Family")."""
+"""Blackwell's MMAs, and the loads and stores of tensor memory (PTX ISA, "TensorCore 5th Generation")."""
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,10 +25,10 @@ from mlsysc.passes.analysis.tensor_memory import (
 )
 from mlsysc.passes.kit import Op, V, constant, convert, element_bytes, error, int_type
 from mlsysc.passes.threads import ptx
-from mlsysc.passes.threads.ptx import TENSOR_SPACE
+from mlsysc.passes.threads.ptx import TENSOR_SPACE, pointer_type
 from mlsysc.passes.threads.rules import shared_memory  # noqa: F401  (its rules come first)
 from mlsysc.passes.threads.rules.wgmma import _descriptors as matrix_descriptors
-from mlsysc.passes.threads.team import i32
+from mlsysc.passes.threads.team import ALL_LANES, i32
 from mlsysc.passes.threads.tensor_protocol import PAIR_SIZE, cta_group
 from mlsysc.passes.threads.thread import RULES, Thread, fragment, lowers
 from mlsysc.passes.threads.words import elements_of, pack, scalar_type, unpack, vector_of
@@ -56,7 +58,7 @@ _READ_SHARED, _WRITE_SHARED = RULES[pipe.ReadOp.OPERATION_NAME], RULES[pipe.Writ
 
 
 def _pointer(address: V) -> V:
-    return V(llvm.inttoptr(llvm.PointerType.get(TENSOR_SPACE), address))
+    return V(llvm.inttoptr(pointer_type(TENSOR_SPACE), address))
 
 
 def _runs(thread: Thread, op: Op, tile: ir.Value) -> Iterator[tuple[V, slice]]:
@@ -108,6 +110,12 @@ def _write(thread: Thread, op: Op) -> Any:
     return None
 
 
+@lowers(pipe.AnyInWarpOp)
+def _any_in_warp(thread: Thread, op: Op) -> list[V]:
+    mine = functools.reduce(operator.or_, thread[op.mask].flat)
+    return [V(nvvm.vote_sync(int_type(1), i32(ALL_LANES), mine, nvvm.VoteSyncKind.any))]
+
+
 def _shape_fields(op: Op) -> int:
     rows = BLOCK_ROWS * (PAIR_SIZE if op.paired else 1)
     return int(op.acc.type.shape[1] // _N_UNIT << _N_BIT | rows // _M_UNIT << _M_BIT)
@@ -156,7 +164,7 @@ def _mma_into(thread: Thread, op: Op) -> None:
 
 
 class _Scales:
-    """Copies the scales of one `pipe.mma_into` to tensor memory: for each group, the block's, then the columns'.
+    """Copies one MMA's scales to tensor memory: for each group, the block's and then the columns'.
 
     The copies overwrite what the MMAs before them read. This relies on a thread's work running in order.
     """
