@@ -46,7 +46,9 @@ class DecoderLayer(nn.Module):  # type: ignore[misc]
 
     def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         y = self.before_attention(x)
-        q, k, v = (layer(y).unflatten(2, (-1, HEAD)).transpose(1, 2) for layer in (self.q, self.k, self.v))
+        q, k, v = (
+            layer(y).view(*x.shape[:2], -1, HEAD).transpose(1, 2) for layer in (self.q, self.k, self.v)
+        )
         q, k = rotated(q, cos, sin), rotated(k, cos, sin)
         seen = functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
         x = x + self.o(seen.transpose(1, 2).flatten(2))
@@ -55,9 +57,10 @@ class DecoderLayer(nn.Module):  # type: ignore[misc]
 
 
 def measure(batch: int, length: int, seconds: float) -> list[dict[str, Any]]:
-    layer, x = DecoderLayer().bfloat16(), torch.randn(batch, length, WIDTH).bfloat16()
+    with torch.device("cuda"):
+        layer, x = DecoderLayer().bfloat16(), torch.randn(batch, length, WIDTH).bfloat16()
     angles = torch.outer(torch.arange(length), ROPE_BASE ** -(torch.arange(0, HEAD, 2) / HEAD)).repeat(1, 2)
-    inputs = x, angles.cos().bfloat16(), angles.sin().bfloat16()
+    inputs = x, angles.cos().to(x), angles.sin().to(x)
     exact = copy.deepcopy(layer).float()(*(each.float() for each in inputs))
     functions: dict[str, Callable[..., Tensor]] = {
         "eager": layer,
@@ -87,7 +90,6 @@ def main() -> int:
     options = parser.parse_args()
     need_gpu()
     torch.manual_seed(0)
-    torch.set_default_device("cuda")
     with torch.no_grad():
         rows = measure(options.batch, options.length, options.seconds)
     print(f"{gpus()[0].name}, {options.batch} x {options.length} tokens")
