@@ -97,10 +97,10 @@ def _tiles(problem: Contraction, sizes: Sizes, target: Target, request: Schedule
             for m, n in shapes
             if m * n * _sums_per_element(problem, request) <= 128 * 128 or m == 16
         ]
-    tiles = []
+    tiles, is_promoted = [], _sums_per_element(problem, request) > problem.products
     for rows, columns in _wgmma_shapes(problem, request):
         stage = (rows + columns * problem.products) * BANK_ROW_BYTES
-        deeper = 2 if stage <= SMALL_STAGE_BYTES and sizes.k > 2 * depth and "stages" not in request else 1
+        deeper = 2 if stage <= SMALL_STAGE_BYTES and sizes.k > 2 * depth and not is_promoted and "stages" not in request else 1
         if stage * request.stages <= target.shared_bytes - _SPARE_BYTES:
             tiles.append((rows, columns, depth * deeper))
     return tiles or [(WGMMA_ROWS, WGMMA_ROWS, depth)]
@@ -161,6 +161,9 @@ def _extras(
         [request.split_k] if "split_k" in request else splits,
         [request.cluster] if "cluster" in request else clusters,
     ):
+        # A cluster needs neighbouring SMs to be free, which the kernel that adds the parts delays.
+        if parts > 1 and cluster != (1, 1) and "cluster" not in request:
+            continue
         yield Schedule(
             split_k=parts if parts > 1 else None,
             cluster=cluster if by_tma else None,

@@ -32,44 +32,46 @@ class Sizes:
 class Rates:
     """Bytes or operations in a microsecond, and fixed costs in microseconds."""
 
-    multiply: float = 6.86e6
+    multiply: float = 6.93e6
     """Operations on 16-bit operands, in one SM."""
-    shared: float = 4.63e5
+    shared: float = 3.58e5
     """Bytes that one SM's MMAs read from shared memory."""
-    feed: float = 1.74e5
+    feed: float = 1.86e5
     """Bytes into one SM."""
-    l2: float = 1.97e7
-    dram: float = 3.1e6
-    drain: float = 4.22e5
+    l2: float = 2.64e7
+    dram: float = 3.56e6
+    drain: float = 7.47e5
     """Bytes of results out of one SM."""
-    item: float = 0.102
-    launch: float = 1.93
-    second_launch: float = 1.26
-    partial: float = 1.48e6
+    item: float = 0.112
+    launch: float = 1.94
+    second_launch: float = 1.3
+    partial: float = 1.32e6
     """Bytes of partial sums that the second kernel reads."""
-    cluster: float = 0.885
-    straddle: float = 2.56
+    cluster: float = 0.225
+    straddle: float = 3.11
     """What a row costs L2 when it does not start on a line."""
-    narrow: float = 0.066
+    narrow: float = 0.012
     """Each extra panel of a result whose width is no multiple of 128 bytes."""
-    multiply_power: float = 1.16e9
+    multiply_power: float = 1.46e9
     """Like `multiply` and `shared`, for the whole card at its power limit. The two times add up."""
-    shared_power: float = 4.56e8
-    staggered: float = 1.1
+    shared_power: float = 3.61e8
+    staggered: float = 1.12
     """Stream-K's workers are at different places along K, and so share less in L2."""
-    reread: float = 0.0685
+    reread: float = 0.0698
     """What an operand costs extra when several clusters read it, from both halves of L2."""
-    crowd: float = 0.102
+    crowd: float = 0.266
     """How much DRAM slows down when all the SMs stream from it at once."""
-    swapped: float = 0.437
+    swapped: float = 0.259
     """The extra of a transposed epilogue, for 64 rows."""
-    coupling: float = 1.01
+    coupling: float = 1.02
     """A step in a cluster, where each CTA waits for the slowest."""
-    swapped: float = 0.437
+    swapped: float = 0.259
     """The extra of a transposed epilogue, for 64 rows."""
-    coupling: float = 1.01
+    coupling: float = 1.02
     """In a cluster, each CTA waits for the slowest."""
-    sharpness: float = 2.82
+    outside: float = 1.33e5
+    """Bytes of zeros that TMA fills in at an edge, in one SM."""
+    sharpness: float = 2.53
     """Limits that are close to each other hurt together: they combine as this norm, not as a maximum."""
 
 
@@ -90,7 +92,7 @@ def microseconds(sizes: Sizes, schedule: Schedule, target: Target, rates: Rates 
         )
         waves, busy = waves + 1, target.sms
 
-    step, powered = _step(sizes, schedule, busy, rates)
+    step, powered = _step(sizes, schedule, items, busy, rates)
     computing = in_sequence * step + (1 if schedule.ping_pong else waves) * _epilogue(sizes, schedule, rates)
     streaming = _dram_bytes(sizes, schedule, rates) / rates.dram * (1 + rates.crowd * busy / target.sms)
     total = rates.launch + _slowest(rates, computing, items * steps * powered, streaming)
@@ -107,7 +109,7 @@ def _slowest(rates: Rates, *times: float) -> float:
     return float(sum(time**rates.sharpness for time in times) ** (1 / rates.sharpness))
 
 
-def _step(sizes: Sizes, schedule: Schedule, busy: int, rates: Rates) -> tuple[float, float]:
+def _step(sizes: Sizes, schedule: Schedule, items: int, busy: int, rates: Rates) -> tuple[float, float]:
     """One iteration of one CTA: how long it takes, and how long the card's power budget takes to pay for it."""
     (rows, columns, depth), (down, across) = schedule.tile, schedule.cluster
     width, row_bytes = columns * sizes.products, depth * sizes.operand_bytes
@@ -117,7 +119,9 @@ def _step(sizes: Sizes, schedule: Schedule, busy: int, rates: Rates) -> tuple[fl
     fetched = (min(rows, sizes.m) / across + width / down) * row_bytes
     fetched *= rates.straddle if sizes.k * sizes.operand_bytes % LINE_BYTES else 1
     limits = operations / rates.multiply, read / rates.shared, fetched * busy / rates.l2
-    time = _slowest(rates, *limits, (rows + width) * row_bytes / rates.feed)
+    padding = (-sizes.m % rows + -sizes.n % columns * sizes.products) * row_bytes
+    edges = padding / rates.outside * min(1, busy / max(items, 1))
+    time = _slowest(rates, *limits, (rows + width) * row_bytes / rates.feed + edges)
     return time, operations / rates.multiply_power + read / rates.shared_power
 
 

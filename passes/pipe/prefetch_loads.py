@@ -10,6 +10,7 @@ The load past the end is harmless, since a load outside its memref gives the fil
 import math
 
 from mlir import ir
+from mlir.dialects import nvvm
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.passes.analysis.accesses import buffer_of, written_buffers
@@ -22,8 +23,11 @@ from mlsysc.passes.kit import (
     carry_more,
     clone,
     closure,
+    convert,
     defined_in,
     enclosing,
+    index_type,
+    int_type,
     is_pure,
     producer,
     replace,
@@ -80,5 +84,11 @@ def _from_counter(load: Op, loop: Op) -> list[Op] | None:
 def _repeat(recipe: list[Op], loop: Op, counter: ir.Value) -> ir.Value:
     mapping: ValueMap = {loop.induction_variable: counter}
     for op in recipe:
-        clone(op, mapping)
+        copy = clone(op, mapping)
+    if isinstance(copy.result.type, ir.FloatType) and copy.offsets:
+        # ptxas would move a value that all lanes share to a uniform register at once, and so wait for the
+        # load. It cannot know that this is zero, since our grids have one dimension.
+        with before(copy):
+            zero = V(nvvm.read_ptx_sreg_tid_x(int_type())) & (V(nvvm.read_ptx_sreg_nctaid_z(int_type())) - 1)
+            copy.operands[len(copy.offsets)] = convert(zero, index_type()) + list(copy.offsets)[-1]
     return mapping[recipe[-1].result]

@@ -16,9 +16,22 @@ from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.registers import kernel_warps, launch_registers, most_registers
 from mlsysc.passes.analysis.rings import cluster_shape, role_of, roles_of
 from mlsysc.passes.analysis.tensor_memory import fixed_layout
-from mlsysc.passes.kit import Op, before, body, error, if_else, int_type, schedule_of, target_of, walk, when
+from mlsysc.passes.kit import (
+    Op,
+    V,
+    before,
+    body,
+    error,
+    if_else,
+    int_type,
+    schedule_of,
+    target_of,
+    walk,
+    when,
+)
 from mlsysc.passes.manifest import to_json
 from mlsysc.passes.pipe.allocate_shared import SHARED_BYTES
+from mlsysc.passes.tensor_memory.allocate import TENSOR_COLUMNS
 from mlsysc.passes.threads.lower_rings import SHARED_MAP
 from mlsysc.passes.threads.team import Team, first_warp, thread_in_cta, warp_in_cta
 from mlsysc.passes.threads.thread import Thread
@@ -35,11 +48,8 @@ def lower_kernel(kernel: Op, host: Host, symbol: str) -> tuple[dict[str, Any], l
     end = ops.index(roles[-1])
     with ir.InsertionPoint(entry):
         thread.lower_all(op for op in ops[:end] if op not in roles)
-        if (
-            overlaps
-        ):  # All above overlaps the kernel before. Nothing may touch global memory until it has ended.
-            nvvm.griddepcontrol(nvvm.GridDepActionKind.wait)
-            nvvm.griddepcontrol(nvvm.GridDepActionKind.launch_dependents)
+        if overlaps:
+            _overlap_launches(thread.target.sms)
         _branch(thread, roles)
         thread.lower_all(ops[end + 1 :])
         llvm.ReturnOp()
@@ -61,6 +71,17 @@ def lower_kernel(kernel: Op, host: Host, symbol: str) -> tuple[dict[str, Any], l
     return launch, thread.parameters.assumptions
 
 
+def _overlap_launches(sms: int) -> None:
+    """All before this overlaps the kernel before. Nothing may touch global memory until that one has ended.
+
+    The next kernel may start early only where it is likely to fit on the idle SMs. One that fits in part is
+    placed unevenly, which was measured to cost far more than its launch.
+    """
+    nvvm.griddepcontrol(nvvm.GridDepActionKind.wait)
+    with when(V(nvvm.read_ptx_sreg_nctaid_x(int_type())) <= sms // 2):
+        nvvm.griddepcontrol(nvvm.GridDepActionKind.launch_dependents)
+
+
 def _check_kernel(kernel: Op) -> None:
     target, roles, registers = target_of(kernel), roles_of(kernel), launch_registers(kernel)
     if not roles:
@@ -74,6 +95,9 @@ def _check_kernel(kernel: Op) -> None:
             role_of(op)
     if math.prod(cluster_shape(kernel)) > 1 and not target.clusters:
         raise error(kernel, f"{target.name} has no clusters", f"they need one of {targets_with('clusters')}")
+    for op in walk(kernel, pipe.BufferOp) if TENSOR_COLUMNS not in kernel.attributes else []:
+        if pipe.in_tensor_memory(op.result.type):
+            raise error(op, "this kernel has no tensor memory", "take the buffer from a pipe.ring")
     if registers is not None and registers > most_registers(kernel_warps(kernel)):
         raise error(
             kernel,
@@ -127,6 +151,8 @@ def _describe(function: Op, kernel: Op) -> None:
         attributes["nvvm.cluster_dim"] = ir.DenseI32ArrayAttr.get([cluster, 1, 1])
     if (registers := launch_registers(kernel)) is not None:
         attributes["nvvm.maxnreg"] = ir.IntegerAttr.get(int_type(), registers)
+    elif TENSOR_COLUMNS in kernel.attributes:  # Or ptxas spills, for more CTAs than tensor memory can serve.
+        attributes["nvvm.minctasm"] = ir.IntegerAttr.get(int_type(), 1)
 
 
 def _geometry(kernel: Op, host: Host) -> dict[str, Any]:

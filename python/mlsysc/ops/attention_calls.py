@@ -33,10 +33,13 @@ def tiles_for(form: Form, target: str) -> dict[int, tuple[int, int]]:
         return {0: (128, 64) if form.width <= 128 else (64, 32)}
     if form.width > 128:
         return {0: (128, 64)}
-    if form.width > 64 or form.score or form.mask:
+    if form.width > 96 or form.score or form.mask:
         return {0: (128, 128)}
     # Narrow heads are bound by the exponentials, which a third warpgroup keeps busy. It wastes more at the edges.
-    return {0: (128, 128), (3072 if form.causal else 1536) // form.group: (192, 128)}
+    return {
+        0: (128, 128),
+        (3072 if form.causal else 1536) // form.group: (192, 128 if form.width == 64 else 96),
+    }
 
 
 def attention_job(form: Form, target: str, request: str, queries: int = 0) -> Job:
@@ -48,6 +51,9 @@ def attention_job(form: Form, target: str, request: str, queries: int = 0) -> Jo
             f"attention cannot use tile={rows}x{step}x{width}",
             f"a tile is queries x keys x {form.width}, with the first two multiples of 16",
         )
+    # Taking turns pays where the vector work is long: with a score function, or on a wide result.
+    is_busy = (form.score is not None or width > 128) and find_target(target).wgmma and rows == 128
+    turns = True if is_busy and "ping_pong" not in asked else None
     array = lang.array(form.dtype, *[None] * (2 if form.ragged else 3), form.width)
     kernel = attention_kernel.attention.specialize(
         *(array, array, array, lang.f32, lang.index, *[lang.array(lang.i32, None)] * 2 * form.ragged),
@@ -55,7 +61,7 @@ def attention_job(form: Form, target: str, request: str, queries: int = 0) -> Jo
         rows=rows,
         step=step,
         lazy=asked.get("lazy_rescale", True),
-        schedule=str(Schedule(tile=(rows, step, width), stages=asked.get("stages", 2 if width > 96 else 3))),
+        schedule=str(Schedule(tile=(rows, step, width), stages=asked.get("stages", 2 if width > 96 else 3), ping_pong=turns)),
     )
     return Source.of(kernel), Options(target, request)
 

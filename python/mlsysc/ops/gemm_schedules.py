@@ -42,7 +42,11 @@ def _with_block_scales(schedule: Schedule) -> Schedule | None:
     if rows > 3 * BLOCK // 2:
         return None
     if columns > BLOCK == rows:
-        return schedule | {"tile": (rows, 2 * BLOCK, BLOCK)} if schedule.split_k == 1 else None
+        return (
+            schedule | {"tile": (rows, 2 * BLOCK, BLOCK), "ping_pong": True}
+            if schedule.split_k == 1
+            else None
+        )
     return None if BLOCK % columns else schedule | {"tile": (rows, columns, BLOCK)}
 
 
