@@ -7,7 +7,8 @@ X, TILE = "memref<24x48xi32>", "tensor<8x16xi32>"
 LOAD = f"tile.load %x[%c0, %c0] : {X} -> {TILE}"
 CASES = {
     "a subview with steps": (
-        f"%v = memref.subview %x[1, 2] [7, 15] [3, 2] : {X} to memref<7x15xi32, strided<[144, 2], offset: 50>>",
+        f"""%v = memref.subview %x[1, 2] [7, 15] [3, 2]
+            : {X} to memref<7x15xi32, strided<[144, 2], offset: 50>>""",
         f"%r = tile.load %v[%c0, %c0] : memref<7x15xi32, strided<[144, 2], offset: 50>> -> {TILE}",
     ),
     "a subview that drops an axis": (
