@@ -123,6 +123,13 @@ def _on_tensor_cores(grid: Op) -> list[Op]:
     return [dot for dot in walk(grid, tile.DotOp) if on_tensor_cores(dot.a.type.element_type, target, tf32)]
 
 
+def _is_chained(grid: Op) -> bool:
+    """Whether the left operand of a dot is computed from the result of one."""
+    dots = walk(grid, tile.DotOp)
+    lefts = sources(dot.a for dot in dots)
+    return any(dot.result in lefts for dot in dots)
+
+
 def _instruction(grid: Op) -> str:
     """The MMA that was asked for, or the target's widest."""
     target = target_of(grid)
@@ -133,6 +140,8 @@ def _instruction(grid: Op) -> str:
     fits = target.tensor_columns and any(
         fits_tcgen05(m, n, k, element, max(m // WARP_SIZE, 1)) for m, n, k, element in shapes
     )
+    if fits and _is_chained(grid) and is_general(Host(grid).function) and not walk(grid, tile.DequantizeOp):
+        fits = False  # One role cannot hold whole rows of scores and make the copies too.
     return str(schedule_of(grid).get("mma", "tcgen05" if fits else "wgmma" if target.wgmma else "sync"))
 
 
@@ -200,7 +209,7 @@ class _Choices:
         self.choose(
             "warp_specialize", overlaps, "pays when one thread can start all of a loop's copies by TMA"
         )
-        chained = any(self._feeds_a_dot(dot) for dot in self.dots)
+        chained = _is_chained(self.grid)
         if chained and self.schedule.mma == "tcgen05" and self.schedule.consumers > 1:
             self.choose("epilogue", "direct", "five warpgroups leave too few registers for a staged panel")
         staged = target.tma and bool(self.dots) and self.schedule.copy == "tma"
@@ -229,9 +238,6 @@ class _Choices:
         self.choose(
             "pair", suits and self.schedule.cluster == (2, 1), "each CTA holds half of the right operand"
         )
-
-    def _feeds_a_dot(self, dot: Op) -> bool:
-        return any(dot.result in sources([other.a]) for other in self.dots)
 
     def _shares_both_ways(self) -> bool:
         """Whether the work items of a row share one operand, and those of a column another."""

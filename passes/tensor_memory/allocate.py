@@ -13,11 +13,12 @@ from mlir import ir
 
 from mlsysc.dialects import pipe
 from mlsysc.dialects.target import targets_with
-from mlsysc.passes.analysis.rings import RingUse, rings_of
+from mlsysc.passes.analysis.rings import RingUse, cluster_shape, is_paired, rings_of
 from mlsysc.passes.analysis.shared_map import tensor_columns
 from mlsysc.passes.analysis.tensor_memory import buffer_columns
 from mlsysc.passes.kit import Op, error, int_type, register_pass, target_of, walk
 from mlsysc.passes.pipe.allocate_shared import BUFFERS
+from mlsysc.passes.tensor_memory.pair_mmas import PAIR
 
 TENSOR_COLUMNS = "pipe.tensor_columns"
 LEAST_COLUMNS = 32
@@ -54,6 +55,9 @@ def _check(kernel: Op, uses: list[RingUse]) -> None:
             f"{target.name} has no tensor memory",
             f"it needs one of {targets_with('tensor_columns')}",
         )
+    mmas = walk(kernel, pipe.MmaIntoOp)
+    if is_paired(kernel) and (cluster_shape(kernel) != PAIR or not all(mma.paired for mma in mmas)):
+        raise error(mmas[0], "paired MMAs need a cluster of [2, 1], and no other kind of MMA beside them")
     for use in uses:
         first = use.type.buffers[0]
         if not all(pipe.in_tensor_memory(b) and b.shape[0] == first.shape[0] for b in use.type.buffers):

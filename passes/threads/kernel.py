@@ -101,7 +101,8 @@ def _check_kernel(kernel: Op) -> None:
     if registers is not None and registers > most_registers(kernel_warps(kernel)):
         raise error(
             kernel,
-            f"the roles ask for {registers} registers a thread on average; there are {most_registers(kernel_warps(kernel))}",
+            f"the roles ask for {registers} registers a thread on average; "
+            f"there are {most_registers(kernel_warps(kernel))}",
         )
     for role in roles:
         reaches_lanes = any(map(fixed_layout, walk(role, pipe.ReadOp, pipe.WriteOp)))
