@@ -129,8 +129,8 @@ def test_tensors_on_the_cpu_are_left_to_pytorch(monkeypatch):
 def test_torchrun_processes_share_one_cache(tmp_path):
     (tmp_path / "rank.py").write_text(
         "import numpy, mlsysc\n"
-        "a = numpy.ones((8, 16), 'float16')\n"
-        "assert (mlsysc.ops.matmul(a, a.T, device='sim') == 16).all()\n"
+        "a = numpy.ones((1, 16, 16), 'float16')\n"
+        "assert (mlsysc.ops.matmul(a, a[0], residual=a, device='sim') == 17).all()\n"
     )
     cache = tmp_path / "cache"
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=3"]

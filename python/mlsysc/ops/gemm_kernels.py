@@ -157,7 +157,7 @@ def matmul(*arguments: Any, form: Form, schedule: Schedule) -> Array:
     if extents and not form.is_batched:
         m, extents = math.prod(extents, start=m), []
         c = result.reshape(m, n)
-        for name in work.given.keys() & {"a", "residual"}:
+        for name in sorted(work.given.keys() & {"a", "residual"}):
             work.given[name] = work.given[name].reshape(m, work.given[name].shape[-1])
     tiles = lang.cdiv(m, work.rows), lang.cdiv(n, work.columns)
     for *batch, i, j in lang.grid(*extents, *tiles, schedule=str(schedule)):
