@@ -8,6 +8,7 @@ The first part needs a GPU and a CUDA build of PyTorch, and is left out without 
 import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -64,10 +65,11 @@ def launch_microseconds(program: Program, case: Gemm) -> dict[str, dict[str, flo
 def command_cost() -> dict[str, float]:
     """The median wall time and the peak memory of `mlsysc matmul.mlir`, each run with a cache of its own."""
     seconds, kilobytes = [], []
+    program = shutil.which("mlsysc") or str(Path(sys.executable).with_name("mlsysc"))
     for _ in range(COMMAND_RUNS):
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "matmul.mlir").write_text(str(LARGE.source()))
-            command = [str(Path(sys.executable).with_name("mlsysc")), "matmul.mlir", "--target=sm_90a"]
+            command = [program, "matmul.mlir", "--target=sm_90a"]
             environment = os.environ | {"MLSYSC_CACHE_DIR": f"{folder}/cache"}
             start = time.perf_counter()
             process = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL)

@@ -22,6 +22,7 @@ from mlsysc.passes.kit import (
     int_type,
     maximum,
     minimum,
+    postorder,
     producer,
     select,
 )
@@ -45,6 +46,8 @@ class Ranges:
 
     def of(self, value: ir.Value) -> Range | None:
         """The range of a value. None if nothing is known of a number; a mask always has one."""
+        for needed in postorder(value, self._unknown_operands)[:-1]:
+            self.of(needed)
         if value not in self._ranges:
             found = (
                 self._derive(value)
@@ -55,6 +58,15 @@ class Ranges:
                 found = constant(0, int_type(1)), constant(1, int_type(1))
             self._ranges[value] = found
         return self._ranges[value]
+
+    def _unknown_operands(self, value: ir.Value) -> list[ir.Value]:
+        op = producer(value)
+        is_open = value not in self._ranges and op is not None and not op.regions and _is_integer_tile(value)
+        return (
+            [operand for operand in op.operands if operand not in self._ranges and _is_integer_tile(operand)]
+            if is_open
+            else []
+        )
 
     def _derive(self, value: ir.Value) -> Range | None:
         op, element = producer(value), element_type(value.type)
@@ -70,6 +82,12 @@ class Ranges:
             return None
         operands = [found for found in map(self.of, op.operands) if found is not None]
         return _combine(op, element, *operands) if len(operands) == len(op.operands) else None
+
+
+def _is_integer_tile(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.RankedTensorType) and not isinstance(
+        value.type.element_type, ir.FloatType
+    )
 
 
 def _combine(op: Op, element: ir.Type, a: Range, *rest: Range) -> Range | None:

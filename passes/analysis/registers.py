@@ -49,7 +49,11 @@ def launch_registers(kernel: Op) -> int | None:
         return None
     total = sum(role.registers.value * role.warps.value for role in roles)
     average = int(-(-total // (kernel_warps(kernel) * REGISTER_STEP)) * REGISTER_STEP)
-    return max(average, min(WIDEST_MMA_REGISTERS, most_registers(kernel_warps(kernel))))
+    return max(average, min(WIDEST_MMA_REGISTERS, _most_at_launch(kernel)))
+
+
+def _most_at_launch(kernel: Op) -> int:
+    return most_registers(kernel_warps(kernel) * schedule_of(kernel).occupancy)
 
 
 def kernel_warps(kernel: Op) -> int:
@@ -70,7 +74,7 @@ def share_registers(kernel: Op) -> None:
     warps, own = kernel_warps(kernel), consumer.warps.value
     if not target_of(kernel).sets_registers or own % WARPGROUP_WARPS:
         return
-    at_launch = min(most_registers(warps), MOST_SHARED_REGISTERS)
+    at_launch = min(_most_at_launch(kernel), MOST_SHARED_REGISTERS)
     mmas = walk(consumer, pipe.MmaOp)
     is_crowded = len({op.result.type for op in mmas}) > 1 or any(not pipe.is_buffer(op.a.type) for op in mmas)
     copies = walk(kernel, pipe.CopyAsyncOp)

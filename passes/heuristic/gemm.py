@@ -100,7 +100,14 @@ def _tiles(problem: Contraction, sizes: Sizes, target: Target, request: Schedule
     tiles, is_promoted = [], _sums_per_element(problem, request) > problem.products
     for rows, columns in _wgmma_shapes(problem, request):
         stage = (rows + columns * problem.products) * BANK_ROW_BYTES
-        deeper = 2 if stage <= SMALL_STAGE_BYTES and sizes.k > 2 * depth and not is_promoted and "stages" not in request else 1
+        deeper = (
+            2
+            if stage <= SMALL_STAGE_BYTES
+            and sizes.k > 2 * depth
+            and not is_promoted
+            and "stages" not in request
+            else 1
+        )
         if stage * request.stages <= target.shared_bytes - _SPARE_BYTES:
             tiles.append((rows, columns, depth * deeper))
     return tiles or [(WGMMA_ROWS, WGMMA_ROWS, depth)]

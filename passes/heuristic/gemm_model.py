@@ -13,6 +13,7 @@ from mlsysc.passes.analysis.mma import WGMMA_ROWS
 
 SUM_BYTES = 4
 LINE_BYTES = 128
+L2_BYTES = 50 * 2**20
 
 
 @dataclass(frozen=True)
@@ -32,46 +33,44 @@ class Sizes:
 class Rates:
     """Bytes or operations in a microsecond, and fixed costs in microseconds."""
 
-    multiply: float = 6.93e6
+    multiply: float = 6.81e6
     """Operations on 16-bit operands, in one SM."""
-    shared: float = 3.58e5
+    shared: float = 3.5e5
     """Bytes that one SM's MMAs read from shared memory."""
-    feed: float = 1.86e5
+    feed: float = 1.76e5
     """Bytes into one SM."""
-    l2: float = 2.64e7
-    dram: float = 3.56e6
-    drain: float = 7.47e5
+    l2: float = 2.52e7
+    dram: float = 3.41e6
+    drain: float = 7.1e5
     """Bytes of results out of one SM."""
-    item: float = 0.112
-    launch: float = 1.94
-    second_launch: float = 1.3
-    partial: float = 1.32e6
+    item: float = 0.0918
+    launch: float = 1.97
+    second_launch: float = 1.32
+    partial: float = 1.33e6
     """Bytes of partial sums that the second kernel reads."""
-    cluster: float = 0.225
-    straddle: float = 3.11
+    cluster: float = 0.232
+    straddle: float = 3.08
     """What a row costs L2 when it does not start on a line."""
     narrow: float = 0.012
     """Each extra panel of a result whose width is no multiple of 128 bytes."""
-    multiply_power: float = 1.46e9
+    multiply_power: float = 1.33e9
     """Like `multiply` and `shared`, for the whole card at its power limit. The two times add up."""
-    shared_power: float = 3.61e8
+    shared_power: float = 3.28e8
     staggered: float = 1.12
     """Stream-K's workers are at different places along K, and so share less in L2."""
     reread: float = 0.0698
     """What an operand costs extra when several clusters read it, from both halves of L2."""
-    crowd: float = 0.266
+    crowd: float = 0.224
     """How much DRAM slows down when all the SMs stream from it at once."""
-    swapped: float = 0.259
-    """The extra of a transposed epilogue, for 64 rows."""
-    coupling: float = 1.02
-    """A step in a cluster, where each CTA waits for the slowest."""
-    swapped: float = 0.259
+    swapped: float = 0.265
     """The extra of a transposed epilogue, for 64 rows."""
     coupling: float = 1.02
     """In a cluster, each CTA waits for the slowest."""
-    outside: float = 1.33e5
+    outside: float = 1.31e5
     """Bytes of zeros that TMA fills in at an edge, in one SM."""
-    sharpness: float = 2.53
+    drifting: float = 8.5e6
+    """Bytes from L2 when there are several waves and the operands do not fit in it."""
+    sharpness: float = 2.73
     """Limits that are close to each other hurt together: they combine as this norm, not as a maximum."""
 
 
@@ -96,6 +95,11 @@ def microseconds(sizes: Sizes, schedule: Schedule, target: Target, rates: Rates 
     computing = in_sequence * step + (1 if schedule.ping_pong else waves) * _epilogue(sizes, schedule, rates)
     streaming = _dram_bytes(sizes, schedule, rates) / rates.dram * (1 + rates.crowd * busy / target.sms)
     total = rates.launch + _slowest(rates, computing, items * steps * powered, streaming)
+    row_bytes = sizes.k * sizes.operand_bytes
+    if waves > 1 and sizes.batch * (sizes.m + sizes.n * sizes.products) * row_bytes > L2_BYTES:
+        total = max(
+            total, tiles * (rows / across + columns * sizes.products / down) * row_bytes / rates.drifting
+        )
     if down * across > 1:
         total = total * rates.coupling + rates.cluster
     if partial_tiles:

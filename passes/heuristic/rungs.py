@@ -13,14 +13,14 @@ _STEPS = {
     "TMA loads and stores": "copy=tma,epilogue=tma",
     "A two-stage pipeline": "stages=2",
     "Persistent CTAs in an L2-friendly order": "persistent=1,raster=8",
-    "Warp specialisation": "warp_specialize=1",
-    "Clusters with multicast, four stages": "cluster=2x1,stages=4",
+    "Warp specialisation": "warp_specialize=1,occupancy=2",
+    "Clusters with multicast, four stages": "cluster=2x1,stages=4,occupancy=1",
     "Two consumers on a wider tile": "tile=128x256x64,consumers=2",
 }
 # With tensor memory the last three are the book's own: roles for loads, MMAs and write-back around a single
 # accumulator; a pair of CTAs on 256x256; and two consumers, each with an MMA warp, on 512x256.
 _WITH_TENSOR_MEMORY = {
-    7: "accumulators=1",
+    7: "accumulators=1,occupancy=1",
     8: "accumulators=1,tile=128x256x64,pair=1",
     9: "accumulators=1,tile=256x256x64,pair=1",
 }

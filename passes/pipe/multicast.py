@@ -38,7 +38,9 @@ class Multicast:
 def varying_axes(values: list[ir.Value]) -> set[int]:
     """The axes of the cluster along which the values may differ."""
     makers = [op for op in map(producer, sources(values)) if op is not None]
-    if any(isinstance(op, tile.AtomicOp) for op in makers):
+    if any(
+        isinstance(op, tile.AtomicOp) or op.operation.name.startswith(("nvvm.", "llvm.")) for op in makers
+    ):
         return {0, 1}
     return {op.axis.value for op in makers if isinstance(op, pipe.ClusterIdOp)}
 

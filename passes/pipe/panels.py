@@ -11,6 +11,8 @@ from mlsysc.passes.analysis.rings import role_of
 from mlsysc.passes.kit import Op, V, before, clone, constant, constant_value, is_elementwise, producer
 
 Corner = tuple[int, ...]
+MOST_DEPTH = 100
+"""Ops further than this from the store are computed whole, which keeps the recursion shallow."""
 
 
 def shifted(offsets: list[ir.Value], corner: Corner) -> list[V]:
@@ -26,6 +28,7 @@ class Panels:
         self.block, self.written = user.operation.block, written_buffers(role_of(user))
         self.made: dict[tuple[ir.Value, Layout, Corner], ir.Value] = {}
         self.starts: list[Op] = []
+        self.depth = 0
 
     def next(self, value: ir.Value, panel: Layout, corner: Corner) -> ir.Value:
         """Build a panel. Its loads go before the panel that was built last, which hides their latency."""
@@ -34,7 +37,9 @@ class Panels:
 
     def _cut(self, value: ir.Value, panel: Layout, corner: Corner) -> ir.Value:
         if (value, panel, corner) not in self.made:
+            self.depth += 1
             self.made[value, panel, corner] = self._build(value, panel, corner)
+            self.depth -= 1
         return self.made[value, panel, corner]
 
     def _build(self, value: ir.Value, panel: Layout, corner: Corner) -> ir.Value:
@@ -42,6 +47,7 @@ class Panels:
         if isinstance(op, arith.ConstantOp):
             return constant(constant_value(value), type)
         is_near = op is not None and len(op.results) == 1 and op.operation.block == self.block
+        is_near = is_near and self.depth < MOST_DEPTH
         if is_near and isinstance(op, tile.LoadOp) and buffer_of(op) not in self.written:
             with before(self.starts[-2:][0]), op.location:
                 return V(

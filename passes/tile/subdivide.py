@@ -28,6 +28,8 @@ from mlsysc.passes.kit import (
 
 BAND_ELEMENTS = 1024
 """Eight for each thread of one warpgroup."""
+MOST_TILES = 150
+"""A longer epilogue is left whole, which keeps the recursion shallow."""
 _CUT = (
     arith.ConstantOp,
     tensor.SplatOp,
@@ -46,7 +48,8 @@ def subdivide(grid: Op) -> None:
         return
     if len(written) != len(stores) or any(buffer_of(op) in written for op in walk(grid, *READS)):
         return
-    if not all(map(_can_cut, filter(_is_tile, sources(op.value for op in stores)))):
+    tiles = list(filter(_is_tile, sources(op.value for op in stores)))
+    if len(tiles) > MOST_TILES or not all(map(_can_cut, tiles)):
         return
     rows = math.gcd(*(op.value.type.shape[0] for op in stores))
     wanted = max(math.prod(op.value.type.shape) for op in stores) // BAND_ELEMENTS

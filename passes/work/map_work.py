@@ -30,6 +30,7 @@ from mlsysc.passes.kit import (
     int_type,
     maximum,
     move,
+    postorder,
     producer,
     register_pass,
     schedule_of,
@@ -77,17 +78,12 @@ def _make_kernel(grid: Op) -> None:
 def _sink_tiles(role: Op) -> None:
     """A tile belongs to the warps of one role, so a role gets its own copy of those made outside it."""
     mapping: ValueMap = {}
-    copies: list[Op] = []
 
-    def sink(value: ir.Value) -> None:
-        if isinstance(value.type, ir.RankedTensorType) and value not in mapping:
-            for operand in producer(value).operands:
-                sink(operand)
-            with before(role):
-                copies.append(clone(producer(value), mapping))
+    def tile_makers(op: Op) -> list[Op]:
+        return [producer(value) for value in inputs(op) if isinstance(value.type, ir.RankedTensorType)]
 
-    for value in inputs(role):
-        sink(value)
+    with before(role):
+        copies = [clone(op, mapping) for op in postorder(role, tile_makers)[:-1]]
     for op in walk(role) if mapping else []:
         for position, operand in enumerate(op.operands):
             op.operands[position] = mapping.get(operand, operand)

@@ -26,7 +26,8 @@ def schedules(form: Form, size: int, target: str, request: str) -> list[Schedule
     with context(), ir.Location.unknown():
         ranked = ranked_schedules(_contraction(form, size), find_target(target), asked)
     if form.has_block_scales and "tile" not in asked:
-        ranked = list(dict.fromkeys(filter(None, map(_with_block_scales, ranked))))
+        can_pair = not form.groups and any(each.cluster == (2, 1) for each in ranked if each.tile[0] == BLOCK)
+        ranked = list(dict.fromkeys(filter(None, (_with_block_scales(each, can_pair) for each in ranked))))
         ranked = ranked or [Schedule(tile=(64, 64, BLOCK))]
     if form.groups or form.is_batched:  # The number of tiles is a guess, and workspace would grow with it.
         ranked = [each for each in ranked if each.split_k == 1] or ranked
@@ -36,15 +37,17 @@ def schedules(form: Form, size: int, target: str, request: str) -> list[Schedule
     return [each | asked for each in ranked]
 
 
-def _with_block_scales(schedule: Schedule) -> Schedule | None:
+def _with_block_scales(schedule: Schedule, can_pair: bool) -> Schedule | None:
     """A tile has one or two blocks of columns. Two share one product's registers, by taking turns."""
     rows, columns, _ = schedule.tile
     if rows > 3 * BLOCK // 2:
         return None
     if columns > BLOCK == rows:
+        # A stage is held through both products, so it pays to halve the copies of the larger operand.
+        wide = {"tile": (rows, 2 * BLOCK, BLOCK), "ping_pong": True}
         return (
-            schedule | {"tile": (rows, 2 * BLOCK, BLOCK), "ping_pong": True}
-            if schedule.split_k == 1
+            schedule | wide
+            if schedule.split_k == 1 and (schedule.cluster == (2, 1) or not can_pair)
             else None
         )
     return None if BLOCK % columns else schedule | {"tile": (rows, columns, BLOCK)}
