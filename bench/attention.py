@@ -263,9 +263,8 @@ def main() -> int:
     for group, name in dict.fromkeys((row["group"], row["name"]) for row in rows):
         ratios = [row.get("ratio") for row in rows if (row["group"], row["name"]) == (group, name)]
         if None not in ratios:
-            print(
-                f"{group}: geometric mean {statistics.geometric_mean(ratios):.3f}, least {min(ratios):.3f}  {name}"
-            )
+            mean = statistics.geometric_mean(ratios)
+            print(f"{group}: geometric mean {mean:.3f}, least {min(ratios):.3f}  {name}")
     if options.json:
         options.json.write_text(json.dumps({"gpu": gpus()[0].name, "rows": rows}, indent=1) + "\n")
     return int(any("failed" in row for row in rows))

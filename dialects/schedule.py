@@ -129,7 +129,7 @@ for _key in (
     (
         "lazy_rescale",
         switch,
-        False,
+        True,
         "In `ops.attention`, rescale only when a row's maximum has grown by 2^8.",
     ),
     (

@@ -1,4 +1,4 @@
-"""Score and mask functions for `mlsysc.ops.attention`. Make each once: a new function compiles a new kernel."""
+"""Score and mask functions for `mlsysc.ops.attention`. Make each once: a new one is traced again."""
 
 from mlsysc import lang
 

@@ -114,7 +114,7 @@ def _slowest(rates: Rates, *times: float) -> float:
 
 
 def _step(sizes: Sizes, schedule: Schedule, items: int, busy: int, rates: Rates) -> tuple[float, float]:
-    """One iteration of one CTA: how long it takes, and how long the card's power budget takes to pay for it."""
+    """One iteration of one CTA: how long it takes, and its time at the card's power limit."""
     (rows, columns, depth), (down, across) = schedule.tile, schedule.cluster
     width, row_bytes = columns * sizes.products, depth * sizes.operand_bytes
     long, short = (width, rows) if rows % WGMMA_ROWS else (rows, width)  # As after `swap-operands`.

@@ -32,6 +32,7 @@ from mlsysc.passes.kit import (
     replace,
     request_of,
     schedule_of,
+    shape_of,
     target_of,
     walk,
 )
@@ -53,7 +54,7 @@ class AsyncMma:
                 if "mma" in request_of(kernel):
                     raise error(
                         dots[0],
-                        "mma=wgmma needs 64 rows for each consumer, and a multiple of 8 columns and of 32 bytes of K",
+                        "mma=wgmma needs multiples of 64 rows, 8 columns and 32 bytes of K",
                         "change the tile, or leave the key out",
                     )
                 record(kernel, mma="sync")
@@ -73,7 +74,7 @@ def _in_place(dot: Op, operand: ir.Value, k_major_when_transposed: bool) -> tupl
     read = producer(source, pipe.ReadOp)
     if read is None or pipe.panel_width(read.buffer.type) <= CHUNK_BYTES or is_released_between(read, dot):
         return None
-    if read.buffer.type.shape[-1] != source.type.shape[-1]:
+    if read.buffer.type.shape[-1] != shape_of(source)[-1]:
         return None
     # Only 16-bit operands can be read with M or N as their contiguous axis.
     if transposed != k_major_when_transposed and element_bytes(operand.type) != 2:

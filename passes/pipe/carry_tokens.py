@@ -43,7 +43,7 @@ def carry_tokens(loop: Op, rings: list[ir.Value]) -> None:
 
 def _chain(loop: Op, position: int) -> list[Op]:
     """The MMAs that a carried tile goes through, if nothing else looks at it on the way."""
-    chain, value = [], loop.inner_iter_args[position]
+    chain, value = list[Op](), loop.inner_iter_args[position]
     while len(uses := users(value)) == 1 and parent(uses[0]) == loop:
         mma = uses[0]
         if mma == terminator(loop.body):

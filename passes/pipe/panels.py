@@ -8,7 +8,17 @@ from mlsysc.dialects.layout import Layout
 from mlsysc.passes.analysis.accesses import buffer_of, written_buffers
 from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.analysis.rings import role_of
-from mlsysc.passes.kit import Op, V, before, clone, constant, constant_value, is_elementwise, producer
+from mlsysc.passes.kit import (
+    Op,
+    V,
+    before,
+    clone,
+    constant,
+    constant_value,
+    element_type,
+    is_elementwise,
+    producer,
+)
 
 Corner = tuple[int, ...]
 MOST_DEPTH = 100
@@ -43,7 +53,7 @@ class Panels:
         return self.made[value, panel, corner]
 
     def _build(self, value: ir.Value, panel: Layout, corner: Corner) -> ir.Value:
-        op, type = producer(value), panel.tensor(value.type.element_type)
+        op, type = producer(value), panel.tensor(element_type(value.type))
         if isinstance(op, arith.ConstantOp):
             return constant(constant_value(value), type)
         is_near = op is not None and len(op.results) == 1 and op.operation.block == self.block

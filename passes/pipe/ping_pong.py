@@ -1,4 +1,4 @@
-"""Makes consumer warpgroups take turns at the tensor cores, so that one's vector work hides under another's MMAs.
+"""Makes consumers take turns at the tensor cores, so that one's vector work hides under another's MMAs.
 
 Where the vector work is inside a loop, the warpgroups of a role take turns in each iteration:
 
@@ -125,7 +125,7 @@ def _take_every_other(work: Op, player: int) -> None:
     ops.insert(ops.index(last) + 1, passing)
     with ir.InsertionPoint(body(work)), work.location:
         is_mine = (V(pipe.item_number(index_type())) % PLAYERS).equals(player)
-        branch = scf.IfOp(is_mine, [], has_else=True)
+        branch = scf.IfOp(is_mine, [], has_else=True)  # type: ignore[call-arg]
         with ir.InsertionPoint(branch.then_block):
             move(ops)
             scf.YieldOp([])

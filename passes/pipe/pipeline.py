@@ -85,7 +85,7 @@ def _single_slot_fills(loop: Op) -> list[Fill]:
 
 
 def _prefetch_next_item(kernel: Op) -> None:
-    """A second slot for what a work item copies once lets the producer go on into the next item, if it fits."""
+    """If it fits, a second slot for what an item copies once lets the producer go on into the next item."""
     for fill in fills_in(kernel):
         ring = fill.acquire.ring
         if (

@@ -116,14 +116,14 @@ def _follows_counter(fill: Fill, loop: Op) -> bool:
 
 
 def _delay_releases(plan: Plan, loop: Op) -> None:
-    """A release that waits for an MMA goes one iteration later, behind the next MMA, so that one is always running."""
+    """A release that waits for an MMA goes behind the next iteration's MMA, so that one is always running."""
     delayed = [op for op in plan.order if isinstance(op, pipe.ReleaseOp) and op.after]
     plan.order = [op for op in plan.order if op not in delayed] + delayed
     plan.stages |= dict.fromkeys(delayed, 1)
 
 
 def _reuse_accumulators(plan: Plan) -> None:
-    """An MMA from zero starts once the one before is used up. Any sooner, and it needs registers of its own."""
+    """An MMA from zero starts once the one before is used up. Any sooner, and it needs more registers."""
     fresh = [op for op in plan.order if isinstance(op, pipe.MmaOp) and constant_value(op.acc) == 0]
     for op in fresh[1:]:
         op.attributes[AFTER_WORK] = ir.UnitAttr.get()

@@ -45,7 +45,7 @@ class _Slice:
         elif isinstance(op, scf.IfOp):
             kept = [n for n, result in enumerate(op.results) if result in self.values]
             results = if_else(
-                *self.new([op.condition]),
+                self.new([op.condition])[0],
                 [op.results[n].type for n in kept],
                 lambda: self.copy(op.then_block, kept),
                 lambda: self.copy(op.else_block, kept) if op.regions[1].blocks else [],

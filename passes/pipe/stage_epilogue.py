@@ -5,8 +5,9 @@ becomes, for each 128-byte panel of columns,
     pipe.write (pipe.slice %result) to (pipe.acquire %staging); pipe.commit %staging
     pipe.store_async (pipe.wait %staging) to %C[%i, %j + panel]; pipe.release %staging
 
-The loads and elementwise ops before the store are cut into the same panels, so that one panel is computed while
-the one before it is on its way. Where a warp holds whole rows, it stores them without waiting for others.
+The loads and elementwise ops before the store are cut into the same panels, so that one panel is computed
+while the one before it is on its way. Where a warp holds whole rows, it stores them without waiting for
+the others.
 """
 
 import itertools

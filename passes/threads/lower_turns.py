@@ -35,7 +35,7 @@ class LowerTurns:
             if first + sum(counts) > NAMED_BARRIERS:
                 raise error(
                     kernel,
-                    f"the roles and turns need {first + sum(counts)} named barriers; there are {NAMED_BARRIERS}",
+                    f"the turns need {first + sum(counts)} named barriers; there are {NAMED_BARRIERS}",
                 )
             for position, role in enumerate(players):
                 _lower(role, range(first, first + sum(counts)), sum(counts[:position]))

@@ -21,6 +21,7 @@ from mlsysc.passes.kit import (
     constant_value,
     minimum,
     parent,
+    shape_of,
     terminator,
     users,
     walk,
@@ -89,7 +90,7 @@ class Sum:
 
     def store(self, parts: Sequence[ir.Value], workspace: Sequence[ir.Value], slot: Sequence[V]) -> None:
         for part, memory in zip(parts, workspace, strict=True):
-            tile.store(part, memory, [*slot, *[constant(0)] * part.type.rank], [])
+            tile.store(part, memory, [*slot, *[constant(0)] * len(shape_of(part))], [])
 
     def load(self, workspace: Sequence[ir.Value], slot: Sequence[V | int]) -> list[V]:
         offsets = [as_value(index) for index in slot]

@@ -54,7 +54,9 @@ class SplitMasks:
 
 def _guard(select: Op) -> None:
     with before(select):
-        all_true = (Ranges().of(select.condition) or (False,))[0]
+        found = Ranges().of(select.condition)
+        assert found is not None  # A mask always has a range.
+        all_true = found[0]
         if constant_value(all_true) == 0:
             return
 

@@ -17,11 +17,13 @@ from mlsysc.passes.kit import (
     constant,
     constant_value,
     convert,
+    element_type,
     erase,
     erase_dead_ops,
     is_elementwise,
     parent,
     producer,
+    shape_of,
     terminator,
     walk,
 )
@@ -70,7 +72,7 @@ def _is_tile(value: ir.Value) -> bool:
 
 
 def _can_cut(value: ir.Value) -> bool:
-    op = producer(value) or value.owner.owner
+    op = producer(value) or ir.BlockArgument(value).owner.owner
     return isinstance(op, _CUT) or (
         len(op.results) == 1 and (is_elementwise(op) or isinstance(op, scf.ForOp))
     )
@@ -83,15 +85,16 @@ class _Bands:
 
     def offsets(self, access: Op, band: ir.Value, axis: int) -> list[ir.Value]:
         offsets = list(access.offsets)
-        offsets[axis - band.type.rank] = self.number * band.type.shape[axis] + offsets[axis - band.type.rank]
+        position = axis - len(shape_of(band))
+        offsets[position] = self.number * shape_of(band)[axis] + offsets[position]
         return offsets
 
     def cut(self, value: ir.Value, axis: int) -> ir.Value:
         """Build this work item's band of a tile."""
         if (value, axis) not in self.made:
-            shape = [size // self.count if dim == axis else size for dim, size in enumerate(value.type.shape)]
+            shape = [size // self.count if dim == axis else size for dim, size in enumerate(shape_of(value))]
             self.made[value, axis] = self._build(
-                producer(value), ir.RankedTensorType.get(shape, value.type.element_type), axis
+                producer(value), ir.RankedTensorType.get(shape, element_type(value.type)), axis
             )
         return self.made[value, axis]
 

@@ -22,11 +22,13 @@ from mlsysc.passes.kit import (
     before,
     constant,
     constant_value,
+    element_type,
     erase_dead_ops,
     producer,
     register_pass,
     replace,
     schedule_of,
+    shape_of,
     target_of,
     terminator,
     users,
@@ -69,7 +71,7 @@ def _gains(dot: Op) -> bool:
 
 
 def _transposed(value: ir.Value) -> ir.Value:
-    type = ir.RankedTensorType.get(value.type.shape[::-1], value.type.element_type)
+    type = ir.RankedTensorType.get(shape_of(value)[::-1], element_type(value.type))
     if (number := constant_value(value)) is not None:
         return constant(number, type)
     inverse = producer(value, tile.TransposeOp)

@@ -44,8 +44,9 @@ _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
 def _descriptors(
     thread: Thread, op: Op, buffer: ir.Value, k_major: bool, first: V | int
 ) -> Callable[[int, int], V]:
-    """A function from an offset along M or N, after this warpgroup's `first`, and one along K to a descriptor."""
-    memory, width = buffer_layout(buffer.type), pipe.panel_width(buffer.type)
+    """Gives a descriptor for an offset along M or N, after this warpgroup's `first`, and one along K."""
+    type = ir.MemRefType(buffer.type)
+    memory, width = buffer_layout(type), pipe.panel_width(type)
     rows, columns = memory.shape
     if width not in _SWIZZLE_CODES or rows % ATOM_ROWS or not (k_major or element_bytes(buffer.type) == 2):
         raise error(
@@ -71,7 +72,7 @@ def _starts_from_zero(acc: ir.Value) -> bool:
 
 
 def _pinned(scalars: Fragment) -> Fragment:
-    return fragment(map(ptx.pin, scalars.flat), scalars.shape)
+    return fragment(map(ptx.pin, scalars.ravel().tolist()), scalars.shape)
 
 
 @lowers(pipe.ReadyOp)
@@ -144,7 +145,9 @@ class _Instruction:
             a,
             b,
             ir.Attribute.parse("#nvvm.shape<m = {}, n = {}, k = {}>".format(*self.shape)),
-            *(nvvm.WGMMATypes[name] for name in (*self.operand_types, self.sum_type)),
+            nvvm.WGMMATypes[self.operand_types[0]],
+            nvvm.WGMMATypes[self.operand_types[1]],
+            nvvm.WGMMATypes[self.sum_type],
             nvvm.WGMMAScaleOut.one if accumulate else nvvm.WGMMAScaleOut.zero,
             nvvm.WGMMAScaleIn.one,
             nvvm.WGMMAScaleIn.one,

@@ -43,7 +43,8 @@ def attention(
     `mask(batch, head, query, key)` says which are visible; both are written with `mlsysc.lang`.
     With `query_starts`, the sequences lie end to end in arrays of [tokens, heads, dim].
     """
-    from mlsysc.ops.attention_calls import Form, program_for
+    from mlsysc.ops.attention_calls import program_for
+    from mlsysc.ops.attention_kernel import Form
 
     if not isinstance(causal, bool) and causal not in ("top_left", "bottom_right"):
         raise mistake(f"causal is {causal!r}", 'it can be False, True, "bottom_right" or "top_left"')

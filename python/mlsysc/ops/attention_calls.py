@@ -35,7 +35,7 @@ def tiles_for(form: Form, target: str) -> dict[int, tuple[int, int]]:
         return {0: (128, 64)}
     if form.width > 96 or form.score or form.mask:
         return {0: (128, 128)}
-    # Narrow heads are bound by the exponentials, which a third warpgroup keeps busy. It wastes more at the edges.
+    # Narrow heads are bound by the exponentials, which a third warpgroup keeps busy. Its edges waste more.
     return {
         0: (128, 128),
         (3072 if form.causal else 1536) // form.group: (192, 128 if form.width == 64 else 96),
@@ -55,13 +55,16 @@ def attention_job(form: Form, target: str, request: str, queries: int = 0) -> Jo
     is_busy = (form.score is not None or width > 128) and find_target(target).wgmma and rows == 128
     turns = True if is_busy and "ping_pong" not in asked else None
     array = lang.array(form.dtype, *[None] * (2 if form.ragged else 3), form.width)
+    types: list[lang.ArrayType | lang.DType] = [array, array, array, lang.f32, lang.index]
+    stages = asked.get("stages", 2 if width > 96 else 3)
     kernel = attention_kernel.attention.specialize(
-        *(array, array, array, lang.f32, lang.index, *[lang.array(lang.i32, None)] * 2 * form.ragged),
+        *types,
+        *[lang.array(lang.i32, None)] * 2 * form.ragged,
         form=form,
         rows=rows,
         step=step,
-        lazy=asked.get("lazy_rescale", True),
-        schedule=str(Schedule(tile=(rows, step, width), stages=asked.get("stages", 2 if width > 96 else 3), ping_pong=turns)),
+        lazy=asked.lazy_rescale,
+        schedule=str(Schedule(tile=(rows, step, width), stages=stages, ping_pong=turns)),
     )
     return Source.of(kernel), Options(target, request)
 
@@ -79,7 +82,7 @@ class PagedForm:
 
 
 def paged_job(form: PagedForm, target: str, request: str) -> Job:
-    """Decoding is bound by memory, so several small CTAs share an SM and each keeps its own copies in flight."""
+    """Decoding is bound by memory, so several small CTAs share an SM, each with its own copies in flight."""
     step = 32 if form.page_size % 32 == 0 and form.width <= 128 else 16
     stages = max(_DECODING_BYTES // (2 * step * form.width * 2), 2)
     schedule = Schedule(
@@ -127,7 +130,7 @@ def _thresholds(form: Form | PagedForm, target: str, request: str) -> list[int]:
 def program_for(
     form: Form | PagedForm, target: str, request: str, queries: int = 0, gpu: int | None = None
 ) -> Program:
-    """Every size but the head dimension is dynamic. On a GPU, the first call readies the tiles for all lengths."""
+    """Only the head dimension is static. On a GPU, the first call readies the tiles for all lengths."""
     if gpu is None:
         return _program(
             form, target, request, max(n for n in _thresholds(form, target, request) if n <= queries)

@@ -58,7 +58,7 @@ def _attend(
     step: int,
     lazy: bool,
 ) -> tuple[Value, Value]:
-    """A tile of queries, whose positions lie in `span`, against all their keys. Gives the results and log-sums."""
+    """The results and log-sums of a tile of queries, whose positions lie in `span`."""
     stop = lang.minimum(at.keys, span[1] + 1) if form.causal else at.keys
     blocks = VisibleBlocks(form.mask, at.batch, head, span, stop, step)
     is_prescaled = form.score is not None or not form.positive_scale
@@ -104,7 +104,7 @@ def _find_sequence(
 
 
 def _by_head(x: Array, heads: Index, packed: int, ragged: bool) -> Array:
-    """A view of [batch, heads, length, dim], with an axis for the packed heads before the last if there are any."""
+    """A view of [batch, heads, length, dim], with an axis for any packed heads before the last."""
     if ragged:
         members = [packed] * (packed > 1)
         return x.reshape(1, x.shape[0], heads, *members, x.shape[2]).transpose(
@@ -157,7 +157,7 @@ def attention(
         )
         end = (None, None, at.first_query + at.queries, *[None] * (len(tile) - 1)) if form.ragged else None
         out.store(corner, values.to(out.dtype).reshape(*tile), end)
-        if form.with_lse:
+        if lse is not None:
             position = first + row // packed
             lse.scatter(
                 (b, h * packed + row % packed, at.first_query + position), sums, position < at.queries

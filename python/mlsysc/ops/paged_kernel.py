@@ -1,4 +1,4 @@
-"""Decoding from a paged cache as a tile program: the keys are split among CTAs, and a second grid merges. Internal."""
+"""Decoding from a paged cache as a tile program: CTAs share the keys, and a second grid merges. Internal."""
 
 import math
 from typing import Any

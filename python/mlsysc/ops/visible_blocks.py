@@ -28,7 +28,7 @@ class VisibleBlocks:
         batch: Any,
         head: Any,
         span: tuple[Value, Value],
-        stop: Value,
+        stop: Value | int,
         step: int,
     ) -> None:
         self._mask, self._batch, self._head, self._span, self._step = mask, batch, head, span, step
