@@ -10,7 +10,6 @@ The load past the end is harmless, since a load outside its memref gives the fil
 import math
 
 from mlir import ir
-from mlir.dialects import nvvm
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.passes.analysis.accesses import buffer_of, written_buffers
@@ -23,11 +22,8 @@ from mlsysc.passes.kit import (
     carry_more,
     clone,
     closure,
-    convert,
     defined_in,
     enclosing,
-    index_type,
-    int_type,
     is_pure,
     producer,
     replace,
@@ -55,8 +51,10 @@ def prefetch_loads(loop: Op, fills: list[Fill]) -> Op:
             with before(loop):
                 first = _repeat(recipe, loop, loop.lowerBound)
             loop = carry_more(loop, [first])
-            # A thread has nothing else to do while it waits for an MMA.
-            with before(next((op for op in loop_ops(loop) if isinstance(op, pipe.MmaWaitOp)), load)):
+            # A thread is idle while it waits for the last MMA, and has used the values before by then.
+            with before(
+                next((op for op in reversed(loop_ops(loop)) if isinstance(op, pipe.MmaWaitOp)), load)
+            ):
                 following = _repeat(recipe, loop, V(loop.induction_variable) + loop.step)
             terminator(loop.body).operands[len(loop.results) - 1] = following
             replace(load, list(loop.inner_iter_args)[-1:])
@@ -84,11 +82,5 @@ def _from_counter(load: Op, loop: Op) -> list[Op] | None:
 def _repeat(recipe: list[Op], loop: Op, counter: ir.Value) -> ir.Value:
     mapping: ValueMap = {loop.induction_variable: counter}
     for op in recipe:
-        copy = clone(op, mapping)
-    if isinstance(copy.result.type, ir.FloatType) and copy.offsets:
-        # ptxas would move a value that all lanes share to a uniform register at once, and so wait for the
-        # load. It cannot know that this is zero, since our grids have one dimension.
-        with before(copy):
-            zero = V(nvvm.read_ptx_sreg_tid_x(int_type())) & (V(nvvm.read_ptx_sreg_nctaid_z(int_type())) - 1)
-            copy.operands[len(copy.offsets)] = convert(zero, index_type()) + list(copy.offsets)[-1]
+        clone(op, mapping)
     return mapping[recipe[-1].result]

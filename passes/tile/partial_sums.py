@@ -28,7 +28,7 @@ from mlsysc.passes.kit import (
 )
 
 WHOLE = Schedule(split_k=1, stream_k=False)
-FINISHING = WHOLE | Schedule.parse("consumers=1,cluster=1x1,persistent=0,warp_specialize=0,epilogue=direct")
+FINISHING = WHOLE | Schedule.parse("cluster=1x1,persistent=0,warp_specialize=0,epilogue=direct")
 """The schedule of the kernel that adds the parts."""
 DONE = "mlsysc.partial_sums"
 

@@ -38,13 +38,13 @@ def schedules(form: Form, size: int, target: str, request: str) -> list[Schedule
 
 
 def _with_block_scales(schedule: Schedule, can_pair: bool) -> Schedule | None:
-    """A tile has one or two blocks of columns. Two share one product's registers, by taking turns."""
+    """A tile has one or two blocks of columns. Two use one product's registers in turn."""
     rows, columns, _ = schedule.tile
     if rows > 3 * BLOCK // 2:
         return None
     if columns > BLOCK == rows:
         # A stage is held through both products, so it pays to halve the copies of the larger operand.
-        wide = {"tile": (rows, 2 * BLOCK, BLOCK), "ping_pong": True}
+        wide = {"tile": (rows, 2 * BLOCK, BLOCK)}
         return (
             schedule | wide
             if schedule.split_k == 1 and (schedule.cluster == (2, 1) or not can_pair)
