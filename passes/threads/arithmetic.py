@@ -66,7 +66,7 @@ def _erf(x: V) -> V:
     size = _intrinsic(
         "fma", _polynomial(t, _ERF_TERMS) * -t, _exp2(x * -math.log2(math.e) * x), constant(1, _f32())
     )
-    return _intrinsic("copysign", size, x)
+    return _unit("copysign")(x, size)  # LLVM's own takes three instructions where x was 16 bits wide.
 
 
 def _near_zero(x: V, series: V, elsewhere: V) -> V:

@@ -171,6 +171,30 @@ def test_paged(device, page_size, heads, width, dtype):
         assert_close(result[n], expected[0][0, :, 0])
 
 
+@pytest.mark.gpu
+def test_lengths_may_change_between_replays_of_a_graph():
+    torch = pytest.importorskip("torch")
+    q, k, v = (torch.from_numpy(x).cuda() for x in (draw((2, 4, 64)), *draw((2, 64, 16, 2, 64))))
+    table = torch.arange(64, dtype=torch.int32, device="cuda").view(2, 32)
+    lengths, graph = torch.zeros(2, dtype=torch.int32, device="cuda"), torch.cuda.CUDAGraph()
+    ops.paged_attention(q, k, v, table, lengths)
+    with torch.cuda.graph(graph):
+        result = ops.paged_attention(q, k, v, table, lengths)
+    for new in ([500, 3], [0, 512]):
+        lengths.copy_(torch.tensor(new))
+        graph.replay()
+        for n, length in enumerate(new):
+            keys = (x.cpu().numpy().reshape(2, 1, 512, 2, 64)[n, :, :length].swapaxes(1, 2) for x in (k, v))
+            assert_close(
+                result[n].cpu().numpy(), reference(q[n, None, :, None].cpu().numpy(), *keys)[0][0, :, 0]
+            )
+
+
+def test_memory_is_linear_in_the_length():
+    values = program_for(Form("f16", 64, causal=True, with_lse=True), "sm_90a", "").manifest["values"]
+    assert [value["kind"] for value in values if "shape" in value] == ["argument"] * 3 + ["result"] * 2
+
+
 def test_a_new_length_compiles_nothing():
     ops.attention(*operands(1, 1, 1, 3, 4, 64), device="sim")
     compiled = _program.cache_info().misses

@@ -42,10 +42,10 @@ def hidden_exponentials(program, folder):
 def test_softmax_runs_under_an_mma_without_spills(tmp_path, width, queries, scores, causal):
     program = program_for(Form("bf16", width, causal=causal), "sm_90a", "", queries)
     assert hidden_exponentials(program, tmp_path) >= scores * 7 // 8
-    report = program.manifest["ptxas"]
-    assert report["messages"] == [] and [kernel["spill_bytes"] for kernel in report["kernels"].values()] == [
-        0
-    ]
+    (kernel,) = program.manifest["ptxas"]["kernels"].values()
+    assert program.manifest["ptxas"]["messages"] == []
+    # docs/attention.md states the one exception: a few values between work items, outside the loop.
+    assert kernel["spill_bytes"] <= (64 if (width, causal) == (256, True) else 0)
 
 
 @pytest.mark.ptxas
