@@ -229,3 +229,9 @@ A, B = np.ones((4, 8), np.float16), np.ones((8, 8), np.float16)
 def test_mistakes(arguments, settings, message):
     with pytest.raises(mlsysc.Error, match=message):
         ops.matmul(*arguments, **settings)
+
+
+def test_errors_at_launch_name_the_operand():
+    a, b = np.ones((2, 64, 64), np.float16)
+    with pytest.raises(mlsysc.LaunchError, match="out is written, but it overlaps b"):
+        ops.matmul(a, b, out=b, device="sim")

@@ -1,6 +1,7 @@
 """From a product's arguments to a program, by one dictionary lookup once the same shapes have been seen."""
 
 import contextlib
+import re
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mlsysc._api import schedule_text
+from mlsysc.errors import LaunchError
 from mlsysc.ops.family import Family
 from mlsysc.ops.gemm_plans import Planner, describe
 from mlsysc.ops.places import gpu_for
@@ -65,7 +67,12 @@ def call(
     if program is None:
         program, operands = _prepare(arrays, out, settings)
     arguments = [arrays[name].swapaxes(-1, -2) if flipped else arrays[name] for name, flipped in operands]
-    return program(*arguments, out=out, device=device)
+    try:
+        return program(*arguments, out=out, device=device)
+    except LaunchError as error:  # The program numbers its arguments, but the caller knows them by name.
+        names = {f"arg{position}": name for position, (name, _) in enumerate(operands)}
+        error.args = (re.sub(r"\barg\d+\b", lambda found: names.get(found[0], found[0]), str(error)),)
+        raise
 
 
 def _prepare(
