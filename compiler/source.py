@@ -29,6 +29,7 @@ _STRING_OR_COMMENT = r'"(?:[^"\\\n]|\\.)*+"?|//[^\n]*'
 _ODD_SPACE = "\f\v\xa0\u2000-\u200a\u202f\u3000"
 _INVISIBLE = "\ufeff\u200b-\u200f\u2060\x1a"
 _PASTED = re.compile(f"({_STRING_OR_COMMENT})|([{_ODD_SPACE}])|[{_INVISIBLE}]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*+[mK]")  # In text that was saved from a terminal.
 _TOKEN = re.compile(
     rf"{_STRING_OR_COMMENT}|->|[<>]=|(?P<rank><(?:\s*+[0-9?]++\s*+x){{{MAX_RANK + 1}}})"
     rf"|(?P<signs>(?:-\s*+){{{MAX_NESTING + 1}}})"
@@ -74,7 +75,8 @@ class Source:
         if isinstance(source, str):
             source = source.encode(errors="replace")
         if not isinstance(source, bytes | bytearray):
-            raise refusal(f"cannot compile a {type(source).__name__}", "give a path, MLIR text or a module")
+            note = "give a path, MLIR text, a module or a kernel of mlsysc.lang"
+            raise refusal(f"cannot compile an object of type {type(source).__name__}", note)
         return Source.decode("<source>", bytes(source))
 
     @staticmethod
@@ -89,6 +91,7 @@ class Source:
         text = re.sub(r"\r\r?\n|\r", "\n", _text_of(data)).rstrip("\0")
         if "\0" in text:
             raise refusal("this is a binary file, not MLIR text or bytecode", at=name)
+        text = _COLOUR.sub("", text)
         return Source(name, _PASTED.sub(lambda found: found[1] or (" " if found[2] else ""), text))
 
 

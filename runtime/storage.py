@@ -119,6 +119,10 @@ def read(path: Path) -> tuple[Path, bytes, bytes]:
     """The manifest's path, its bytes and the cubin, given the path of either."""
     if path.suffix == ".json":
         return path, _read(path), _read(path.with_suffix(".cubin"))
+    if path.suffix in (".mlir", ".mlirbc"):
+        raise LaunchError(
+            f"{path}: error: this names MLIR, not a saved cubin.\nnote: mlsysc.compile takes MLIR"
+        )
     cubin, beside = _read(path), path.with_suffix(".json")
     if not beside.exists():
         raise LaunchError(

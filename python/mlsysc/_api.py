@@ -14,16 +14,24 @@ from mlsysc.runtime import Program
 if TYPE_CHECKING:
     from mlsysc.compiler.tuner.search import Tuning
 
-Names = str | Iterable[str]
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Names = str | Iterable[str] | None
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
 
 
-def _listed(items: Any) -> list[str]:
-    return [os.fspath(item) for item in ([items] if isinstance(items, str | os.PathLike) else items)]
+def _listed(keyword: str, given: Any) -> tuple[str, ...]:
+    """A keyword that takes one string or path, several, or `None`."""
+    if given is None:
+        return ()
+    items = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    if not all(isinstance(item, str | os.PathLike) for item in items):
+        raise refusal(f"{keyword} must be a string or several, not {given!r}")
+    return tuple(map(os.fspath, items))
 
 
 def schedule_text(schedule: str | Mapping[str, Any] | None) -> str:
     """A schedule as `KEY=VALUE,...`."""
+    if isinstance(schedule, list | tuple):  # As if the flag were repeated.
+        return ",".join(_listed("schedule", schedule))
     if not isinstance(schedule, Mapping):
         return "" if schedule is None else str(schedule)
     return ",".join(
@@ -67,9 +75,11 @@ def compile(
         "replace": replace,
         "skip": skip,
     }
-    edits = tuple(Edit(kind, text) for kind, texts in changes.items() for text in _listed(texts))
+    edits = tuple(
+        Edit(kind, text) for kind, texts in changes.items() for text in _listed(kind.replace("-", "_"), texts)
+    )
     options = Options(
-        target, schedule_text(schedule), rung, function, line_info, cache, tuple(_listed(load)), edits, tuned
+        target, schedule_text(schedule), rung, function, line_info, cache, _listed("load", load), edits, tuned
     )
     program = driver.build(Source.of(source), options)
     for concern in ptxas.concerns(program.manifest.get("ptxas", {})):

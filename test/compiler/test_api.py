@@ -56,7 +56,10 @@ def test_compile_call_save_and_load(samples, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"source": 3}, "cannot compile a int"),
+        ({"source": 3}, "cannot compile an object of type int"),
+        ({"load": 3}, "load must be a string or several, not 3"),
+        ({"insert_after": [("cse", "cse")]}, "insert_after must be a string or several"),
+        ({"skip": b"cse"}, "skip must be a string or several"),
         ({"source": "missing.mlir"}, "missing.mlir: error: cannot read"),
         ({"target": "sm_91"}, "unknown target 'sm_91'\nnote: did you mean"),
         ({"target": 90}, "target must be a string"),
@@ -78,3 +81,14 @@ def test_check_fails_on_a_wrong_kernel(samples):
 
 def test_run_passes(samples):
     assert "tile.dot" in run_passes(samples / "small.mlir", "normalize-linalg,tile-linalg,cse")
+
+
+def test_keywords_take_none_and_lists(samples):
+    plain = mlsysc.compile(samples / "small.mlir", schedule="stages=2,copy=async")
+    listed = mlsysc.compile(samples / "small.mlir", schedule=["stages=2", "copy=async"], load=None, skip=None)
+    assert listed.ptx == plain.ptx
+
+
+def test_loading_mlir_points_to_compile(samples):
+    with pytest.raises(mlsysc.LaunchError, match=r"not a saved cubin.\nnote: mlsysc.compile"):
+        mlsysc.load(samples / "small.mlir")

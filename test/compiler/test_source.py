@@ -39,6 +39,7 @@ FORMS = {
     "non-ASCII comment": lambda text: f"// größe × 行列 ((((\u2028 \x85 x\n{text}".encode(),  # noqa: RUF001
     "Windows-1252 comment": lambda text: f"// größe \u2013 x\n{text}".encode("cp1252"),
     "pasted from a page": lambda text: ("\u200b" + text.replace("  ", "\xa0 ")).encode(),
+    "colour codes": lambda text: re.sub(r"%\w+", "\x1b[1;32m\\g<0>\x1b[0m", text).encode(),
     "module": lambda text: f"module @outer {{\n{text}}}".encode(),
     "nested modules": lambda text: f"module {{ module {{\n{text}}} }}".encode(),
     "locations": lambda text: reprinted(text, locations=True),
