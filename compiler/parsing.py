@@ -27,6 +27,11 @@ def parse(source: Source) -> ir.Module:
         if text is not None and _PTX.search(text):
             note = "`mlsysc.runtime.sim.launch` runs PTX; the stages up to nvvm compile further"
             raise refusal("this is PTX, not MLIR", note, at=source.name) from None
+        if source.name.endswith(".py"):
+            note = (
+                "pass a kernel of mlsysc.lang to mlsysc.compile, or save its .mlir(); --load takes a plugin"
+            )
+            raise refusal("this is Python, not MLIR", note, at=source.name) from None
         raise _reworded(as_error(failure, source.name), text or "") from None
     if text is None:
         printed = to_text(module)

@@ -25,7 +25,16 @@ COMMANDS = {
 """Each is a module of this package with `add_arguments(parser)` and `main(args)`."""
 
 
+def _refuse_late_command(file: str | None) -> None:
+    """A command that follows a flag would be taken for FILE."""
+    if file in COMMANDS and not os.path.isfile(file):
+        note = f"write `mlsysc {file} ...`, with the flags after it"
+        raise UsageError(f"mlsysc: {refusal(f'the command {file} must come first', note)}")
+
+
 def _dispatch(argv: Sequence[str]) -> int:
+    if argv and argv[0] == "help" and not os.path.exists("help"):
+        argv = [*argv[1:2], "--help"]
     first = argv[0] if argv else ""
     if first in COMMANDS:
         command = import_module(f"mlsysc.tools.{first}")
@@ -46,6 +55,8 @@ def _dispatch(argv: Sequence[str]) -> int:
         )
         parser.add_argument("--version", action="version", version=f"mlsysc {mlsysc.__version__}")
     command.add_arguments(parser)
+    if first not in COMMANDS:
+        _refuse_late_command(parser.parse_known_args(argv)[0].file)
     return int(command.main(parser.parse_args(argv)))
 
 

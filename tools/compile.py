@@ -24,7 +24,10 @@ KIB = 1024
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_compile_flags(parser, needs_file=False)
     parser.add_argument(
-        "-o", dest="output", metavar="PATH", help="the output; text goes to standard output without"
+        "-o",
+        dest="output",
+        metavar="PATH",
+        help="the output (default NAME.cubin, or standard output for text)",
     )
     ends = parser.add_mutually_exclusive_group()
     ends.add_argument("--emit", choices=(*TEXT_STAGES, "ptx", "cubin"), help="the stage to stop at")

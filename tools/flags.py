@@ -37,6 +37,9 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         unknown = re.match(r"unrecognized arguments: (--[\w-]+)", message)
         guess = nearest(unknown[1], self._option_string_actions) if unknown else None
+        lists = [action.option_strings[0] for action in self._actions if action.nargs == "+"]
+        if lists and message.endswith("required: FILE"):
+            guess = f"FILE goes before {' and '.join(lists)}, or it is taken for one more array"
         raise UsageError(f"{self.prog}: {refusal(message, guess, f'`{self.prog} --help` lists the flags')}")
 
 

@@ -29,8 +29,8 @@ def _not_negative(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a number that is not negative, not {text!r}")
 
 
-def add_run_flags(parser: argparse.ArgumentParser, device: str) -> Any:
-    """Gives their group."""
+def add_run_flags(parser: argparse.ArgumentParser, device: str, compares: bool = True) -> Any:
+    """Gives their group. A command that `compares` results also gets the reference and the tolerances."""
     group = parser.add_argument_group("running")
     group.add_argument(
         "--device",
@@ -43,22 +43,23 @@ def add_run_flags(parser: argparse.ArgumentParser, device: str) -> Any:
         nargs="+",
         action="extend",
         metavar="A.npy",
-        help="a file for each array and a number for each scalar; random without",
+        help="a file for each array and a number for each scalar (default: random)",
     )
     flags.add_size_flags(group)
-    group.add_argument(
-        "--reference", metavar="FILE", help="linalg or tile IR that says what the results must be"
-    )
-    group.add_argument(
-        "--rtol", type=_not_negative, help="relative tolerance; follows from the types without"
-    )
-    group.add_argument("--atol", type=_not_negative, help="absolute tolerance; likewise")
+    if compares:
+        group.add_argument(
+            "--reference", metavar="FILE", help="linalg or tile IR that says what the results must be"
+        )
+        group.add_argument("--rtol", type=_not_negative, help="relative tolerance (default: from the types)")
+        group.add_argument(
+            "--atol", type=_not_negative, help="absolute tolerance (default: from the types and the sums)"
+        )
     group.add_argument(
         "--timeout",
         type=_not_negative,
         default=DEFAULT_TIMEOUT,
         metavar="SECONDS",
-        help=f"how long to wait for a GPU (default {DEFAULT_TIMEOUT:g})",
+        help=f"how long to wait for a GPU; 0 is no limit (default {DEFAULT_TIMEOUT:g})",
     )
     return group
 

@@ -24,11 +24,9 @@ def _count(text: str) -> int:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_compile_flags(parser)
-    inputs.add_run_flags(parser, device="auto")
+    inputs.add_run_flags(parser, device="auto", compares=False)
     group = parser.add_argument_group("profiling")
-    group.add_argument(
-        "--output", "-o", metavar="PATH", help="the trace; FILE's name with .trace.json without"
-    )
+    group.add_argument("--output", "-o", metavar="PATH", help="the trace (default NAME.trace.json)")
     group.add_argument(
         "--ctas",
         type=_count,
@@ -52,8 +50,6 @@ def with_profiler(options: Options, ctas: int = DEFAULT_CTAS, spans: int = DEFAU
 def main(args: argparse.Namespace) -> int:
     if flags.is_saved(args.file):
         raise refusal("a cubin cannot be profiled", "give its source: the profiler is a pass", at=args.file)
-    if args.reference or args.rtol is not None or args.atol is not None:
-        raise flags.UsageError("error: mlsysc profile compares no results\nnote: `mlsysc run --check` does")
     from mlsysc.compiler import check
     from mlsysc.compiler.driver import build
     from mlsysc.passes.profile import trace

@@ -21,14 +21,21 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--target", help="the default is that of the GPU that is present")
-    parser.add_argument("--device", choices=("auto", "gpu", "sim"), default="auto")
+    parser.add_argument(
+        "--device",
+        choices=("auto", "gpu", "sim"),
+        default="auto",
+        help="auto simulates when no card can run the target (default auto)",
+    )
     parser.add_argument(
         "--only", action="append", metavar="TEXT", help="run the trials whose names have this"
     )
     parser.add_argument(
         "--seconds", type=flags.seconds, default=1.0, help="GPU time for each timing (default 1)"
     )
-    parser.add_argument("--output", "-o", default="report.md", metavar="FILE", help="(default report.md)")
+    parser.add_argument(
+        "--output", "-o", default="report.md", metavar="FILE", help="the report (default report.md)"
+    )
 
 
 def _apart(trial: "Trial", target: str, seconds: float) -> "Outcome":

@@ -1,11 +1,14 @@
 import json
 import os
 import subprocess
+import sys
+from importlib import import_module
 
 import pytest
 
 import mlsysc
 from mlsysc.tools.cli import COMMANDS
+from mlsysc.tools.flags import Parser
 
 pytestmark = pytest.mark.ptxas
 
@@ -101,3 +104,30 @@ def test_doctor_sees_a_driver_that_is_older_than_ptxas(cli, monkeypatch):
     assert finished.status == 1
     assert "CUDA 11.8 cannot load the cubins of ptxas" in finished.out
     assert "cu12" in finished.out
+
+
+@pytest.mark.parametrize(
+    ("argv", "status", "advice"),
+    [
+        (["--target=sm_80", "run", "x.mlir"], 2, "the command run must come first"),
+        (["--json", "doctor"], 2, "the command doctor must come first"),
+        (["run", "--input", "a.npy", "x.mlir"], 2, "FILE goes before --input and --output"),
+        (["kernel.py"], 1, "kernel.py: error: this is Python, not MLIR"),
+    ],
+)
+def test_slips_get_advice(cli, tmp_path, argv, status, advice):
+    (tmp_path / "kernel.py").write_text("import mlsysc\n")
+    done = cli(*argv)
+    assert done.status == status and advice in done.err
+
+
+def test_help_as_a_word_and_the_package_as_a_command():
+    shown = subprocess.check_output([sys.executable, "-m", "mlsysc", "help", "run"], text=True)
+    assert shown.startswith("usage: mlsysc run")
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_is_in_the_manual_and_explains_its_flags(command, examples):
+    assert f"| `mlsysc {command}" in (examples.parent / "docs" / "cli.md").read_text()
+    import_module(f"mlsysc.tools.{command}").add_arguments(parser := Parser())
+    assert [action.dest for action in parser._actions if not action.help] == []
