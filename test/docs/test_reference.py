@@ -19,3 +19,8 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!\w+:)([^)#\s]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_each_benchmark_is_listed():
+    scripts = {path.name for path in (ROOT / "bench").glob("*.py") if "__main__" in path.read_text()}
+    assert set(re.findall(r"\| `bench/(\w+\.py)`", (ROOT / "docs" / "bench.md").read_text())) == scripts
