@@ -9,6 +9,7 @@ from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.target import MAX_REGISTERS_PER_THREAD, REGISTERS_PER_SM, WARP_SIZE, WARPGROUP_WARPS
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
 from mlsysc.passes.analysis.rings import engine_of, roles_of
+from mlsysc.passes.analysis.tensor_memory import RUN
 from mlsysc.passes.kit import (
     Op,
     element_bytes,
@@ -38,8 +39,12 @@ COPY_REGISTERS = 72
 """For threads that compute an address for each of their vectors."""
 PANEL_REGISTERS = 80
 """For threads that update and store an accumulator 32 columns at a time."""
+HALF_PANEL_REGISTERS = 48
+"""For 16 at a time, which they make do with when the last role is short."""
 ISSUE_REGISTERS = 48
 """For a warpgroup in which a thread follows the rings of several MMAs."""
+ROW_SPARE_REGISTERS = 48
+"""What a thread needs beside a whole row of tensor memory."""
 
 
 def launch_registers(kernel: Op) -> int | None:
@@ -90,11 +95,28 @@ def share_registers(kernel: Op) -> None:
             return ISSUE_REGISTERS
         return LEAN_TMA_REGISTERS if is_crowded else TMA_REGISTERS
 
+    def rest(shares: dict[Op, int]) -> int:
+        left = at_launch * warps - sum(share * role.warps.value for role, share in shares.items())
+        return int(min(left // own, MOST_SHARED_REGISTERS) // REGISTER_STEP * REGISTER_STEP)
+
     shares = {role: min(needs(role), at_launch) for role in helpers}
-    left = at_launch * warps - sum(share * role.warps.value for role, share in shares.items())
-    shares[consumer] = min(left // own, MOST_SHARED_REGISTERS) // REGISTER_STEP * REGISTER_STEP
+    if rest(shares) < _row_registers(consumer):
+        shares |= {role: HALF_PANEL_REGISTERS for role in helpers if shares[role] == PANEL_REGISTERS}
+    shares[consumer] = rest(shares)
     for role, share in shares.items():
         role.attributes["registers"] = ir.IntegerAttr.get(int_type(64), share)
+
+
+def _row_registers(role: Op) -> int:
+    """What a role needs for the widest tile that it reads from tensor memory."""
+    tiles = [op.result.type for op in walk(role, pipe.ReadOp) if pipe.in_tensor_memory(op.buffer.type)]
+    held = [math.prod(type.shape) // (role.warps.value * WARP_SIZE) for type in tiles]
+    return int(max(held) + ROW_SPARE_REGISTERS) if held else 0
+
+
+def panel_words(role: Op) -> int:
+    """How many words of tensor memory a role's threads move at a time. They need registers side by side."""
+    return RUN if available_registers(role) >= PANEL_REGISTERS else RUN // 2
 
 
 def _panels(buffer: ir.MemRefType) -> int:

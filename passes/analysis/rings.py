@@ -22,6 +22,7 @@ from mlsysc.passes.kit import (
     element_bytes,
     enclosing,
     error,
+    parent,
     producer,
     users,
     walk,
@@ -29,6 +30,12 @@ from mlsysc.passes.kit import (
 
 SCRATCH = "pipe.scratch"
 """Marks a ring that is drained as soon as it is filled, so that it can share memory with its like."""
+OVERWRITES = "pipe.overwrites"
+"""On a ring in tensor memory: the label of the ring of accumulators, its host, whose columns it uses.
+
+The two go round in step. A slot is written once the host's has been read, and the host's is acquired again
+only when both have been released.
+"""
 _WRITERS = (pipe.CopyAsyncOp, pipe.WriteOp, pipe.StealOp)
 _FOR_ALL_THREADS = (
     pipe.SyncOp,
@@ -91,6 +98,18 @@ def wait(ring: ir.Value) -> list[ir.Value]:
 
 def rings_of(kernel: Op) -> list[Op]:
     return [op for op in body(kernel).operations if isinstance(op, pipe.RingOp)]
+
+
+def host_of(ring: Op) -> Op | None:
+    """The ring whose columns this one uses, if it has none of its own."""
+    others = rings_of(parent(ring)) if OVERWRITES in ring.attributes else []
+    return next((other for other in others if other.label == ring.attributes[OVERWRITES]), None)
+
+
+def guest_of(ring: Op) -> Op | None:
+    """The ring that uses this one's columns."""
+    guests = [other for other in rings_of(parent(ring)) if OVERWRITES in other.attributes]
+    return next((guest for guest in guests if guest.attributes[OVERWRITES] == ring.label), None)
 
 
 def roles_of(kernel: Op) -> list[Op]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from mlsysc.dialects import pipe
-from mlsysc.passes.analysis.rings import SCRATCH, RingUse, buffer_alignment, padded_bytes, rings_of
+from mlsysc.passes.analysis.rings import SCRATCH, RingUse, buffer_alignment, host_of, padded_bytes, rings_of
 from mlsysc.passes.analysis.tensor_memory import buffer_columns
 from mlsysc.passes.kit import Op
 
@@ -56,5 +56,5 @@ def place_rings(kernel: Op) -> SharedMap:
 
 def tensor_columns(kernel: Op) -> int:
     """What a kernel's rings take of tensor memory."""
-    types = [pipe.RingType.of(ring.result) for ring in rings_of(kernel)]
+    types = [pipe.RingType.of(ring.result) for ring in rings_of(kernel) if host_of(ring) is None]
     return sum(t.depth * buffer_columns(b) for t in types for b in t.buffers if pipe.in_tensor_memory(b))

@@ -32,6 +32,13 @@ def buffer_columns(buffer: ir.ShapedType) -> int:
     return -(-blocks_of(buffer) * block_columns(buffer) // _COLUMN_ALIGNMENT) * _COLUMN_ALIGNMENT
 
 
+def can_overwrite(sums: ir.ShapedType, operand: ir.ShapedType, warps: int) -> bool:
+    """Whether an operand fits in an accumulator's columns, with each thread writing only what it has read."""
+    return sums.shape[0] == operand.shape[0] == warps * WARP_SIZE and block_columns(operand) <= block_columns(
+        sums
+    )
+
+
 def row_layout(rows: int, columns: int, warps: int) -> Layout | None:
     """A thread holds one row, since a warp reaches only its 32 lanes. Spare warpgroups share columns."""
     down = rows // WARP_SIZE

@@ -21,15 +21,17 @@ from mlsysc.dialects.target import KIB, WARP_SIZE, WARPGROUP_WARPS, targets_with
 from mlsysc.passes.analysis.alignment import is_general
 from mlsysc.passes.analysis.dependence import sources
 from mlsysc.passes.analysis.host import Host
+from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.analysis.mma import WGMMA_ROWS, fits_tcgen05, on_tensor_cores
 from mlsysc.passes.analysis.operands import best_engine, operand_loads, origin
 from mlsysc.passes.analysis.rings import buffer_bytes, buffer_for
-from mlsysc.passes.analysis.tensor_memory import BLOCK_ROWS, buffer_columns, row_layout
+from mlsysc.passes.analysis.tensor_memory import BLOCK_ROWS, buffer_columns, can_overwrite, row_layout
 from mlsysc.passes.heuristic.reasons import add_reasons
 from mlsysc.passes.kit import (
     Op,
     Schedule,
     body,
+    constant_value,
     enclosing,
     error,
     producer,
@@ -163,6 +165,10 @@ def count_consumers(grid: Op) -> tuple[int, str]:
         return count, f"a warpgroup reads {BLOCK_ROWS} rows of the {rows}x{columns} accumulator"
     if instruction == "sync" and _on_tensor_cores(grid):
         held = sum(math.prod(dot.result.type.shape) for dot in dots)
+        # What the loop loads beside its operands, such as a bias, takes the registers that were left.
+        operands = operand_loads(grid)
+        others = [op for op in walk(grid, tile.LoadOp) if op not in operands and enclosing(op, scf.ForOp)]
+        held += sum(math.prod(op.result.type.shape) for op in others if is_tile(op.result))
         count = next(
             n for n in (1, 2, 4) if n == 4 or held <= n * WARPGROUP_THREADS * MAX_ACCUMULATORS_PER_THREAD
         )
@@ -245,6 +251,17 @@ class _Choices:
         used = {tuple(item in sources(load.offsets) for item in last_two) for load in self.streamed}
         return {(True, False), (False, True)} <= used
 
+    def _has_a_host(self, dot: Op) -> bool:
+        """Whether the left operand can overwrite a product that it is computed from."""
+        warps, needed = self.schedule.consumers * WARPGROUP_WARPS, sources([dot.a])
+        return any(
+            other.result in needed
+            and other.operation.block == dot.operation.block
+            and constant_value(other.acc) == 0
+            and can_overwrite(other.result.type, dot.a.type, warps)
+            for other in self.dots
+        )
+
     def _choose_stages(self) -> None:
         stage = sum(buffer_bytes(load.result.type) for load in self.streamed)
         if not stage:
@@ -256,7 +273,9 @@ class _Choices:
         if self.schedule.pair:
             stage -= sum(buffer_bytes(right.type) // 2 for right in {_stored(dot.b) for dot in self.dots})
         if self.schedule.mma == "tcgen05":
-            computed = [dot.a.type for dot in self.dots if _stored(dot.a) not in loaded]
+            computed = [
+                dot.a.type for dot in self.dots if _stored(dot.a) not in loaded and not self._has_a_host(dot)
+            ]
             columns = sum(map(buffer_columns, [*computed, *(dot.result.type for dot in self.dots)]))
             held += sum(map(buffer_bytes, computed)) if columns > self.target.tensor_columns else 0
         room = self.target.shared_bytes - held - RESERVED_BYTES

@@ -4,7 +4,8 @@
 becomes
     %sums = pipe.ring "sums" {pipe.buffers = array<i64: 0>} : ...
 
-and the kernel gets `pipe.tensor_columns = 512`, which each of its CTAs allocates when it starts.
+and the kernel gets `pipe.tensor_columns = 512`, which each of its CTAs allocates when it starts. A ring that
+overwrites another lies in the last columns of each of that one's blocks.
 """
 
 from dataclasses import dataclass
@@ -13,9 +14,17 @@ from mlir import ir
 
 from mlsysc.dialects import pipe
 from mlsysc.dialects.target import targets_with
-from mlsysc.passes.analysis.rings import RingUse, cluster_shape, is_paired, rings_of
+from mlsysc.passes.analysis.rings import (
+    OVERWRITES,
+    RingUse,
+    cluster_shape,
+    guest_of,
+    host_of,
+    is_paired,
+    rings_of,
+)
 from mlsysc.passes.analysis.shared_map import tensor_columns
-from mlsysc.passes.analysis.tensor_memory import buffer_columns
+from mlsysc.passes.analysis.tensor_memory import block_columns, buffer_columns, can_overwrite
 from mlsysc.passes.kit import Op, error, int_type, register_pass, target_of, walk
 from mlsysc.passes.pipe.allocate_shared import BUFFERS
 from mlsysc.passes.tensor_memory.pair_mmas import PAIR
@@ -37,14 +46,31 @@ class AllocateTensorMemory:
                 continue
             _check(kernel, uses)
             used = 0
-            for use in uses:
+            for use in [use for use in uses if host_of(use.ring) is None]:
                 starts = []
                 for buffer in use.type.buffers:
                     starts.append(used)
                     used += use.type.depth * buffer_columns(buffer)
                 use.ring.attributes[BUFFERS] = ir.DenseI64ArrayAttr.get(starts)
+                if (guest := guest_of(use.ring)) is not None:
+                    (operand,) = pipe.RingType.of(guest.result).buffers
+                    last = starts[0] + block_columns(use.type.buffers[0]) - block_columns(operand)
+                    guest.attributes[BUFFERS] = ir.DenseI64ArrayAttr.get([last])
             allocated = max(1 << (used - 1).bit_length(), LEAST_COLUMNS)
             kernel.attributes[TENSOR_COLUMNS] = ir.IntegerAttr.get(int_type(64), allocated)
+
+
+def _suits_its_host(use: RingUse) -> bool:
+    ring = host_of(use.ring)
+    if ring is None or guest_of(ring) != use.ring or use.is_accumulator or len(use.type.buffers) != 1:
+        return False
+    host = RingUse.of(ring)
+    return (
+        host.is_accumulator
+        and not host.is_updated
+        and (host.type.depth, host.consumers) == (use.type.depth, (use.producer,))
+        and can_overwrite(host.type.buffers[0], use.type.buffers[0], use.producer.warps.value)
+    )
 
 
 def _check(kernel: Op, uses: list[RingUse]) -> None:
@@ -63,6 +89,13 @@ def _check(kernel: Op, uses: list[RingUse]) -> None:
         if not all(pipe.in_tensor_memory(b) and b.shape[0] == first.shape[0] for b in use.type.buffers):
             raise error(
                 use.ring, "the buffers of a ring in tensor memory must all be there, with the same rows"
+            )
+        if OVERWRITES in use.ring.attributes and not _suits_its_host(use):
+            raise error(
+                use.ring,
+                f"this ring cannot overwrite {use.ring.attributes[OVERWRITES]}",
+                "it needs a ring of accumulators to itself, with the same depth and rows and no fewer bytes, "
+                "that only its producer reads",
             )
     if needed > target.tensor_columns:
         deepest = max(uses, key=lambda use: use.type.depth)

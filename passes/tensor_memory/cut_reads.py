@@ -16,7 +16,9 @@ from mlir.dialects import scf
 from mlsysc.dialects import pipe, tile
 from mlsysc.passes.analysis.accesses import written_buffers
 from mlsysc.passes.analysis.layouts import layout_of
-from mlsysc.passes.analysis.tensor_memory import RUN, fixed_layout
+from mlsysc.passes.analysis.registers import panel_words
+from mlsysc.passes.analysis.rings import guest_of, role_of
+from mlsysc.passes.analysis.tensor_memory import fixed_layout
 from mlsysc.passes.kit import (
     Op,
     ancestor_in,
@@ -69,6 +71,8 @@ def _sinks(read: Op) -> list[Op]:
     sinks = [op for op in reached if not keeps_columns(op)]
     if not sinks or not producer(read.buffer, pipe.WaitOp) or not all(map(_takes_panels, sinks)):
         return []
+    if guest_of(producer(producer(read.buffer).ring)) is not None:  # It would overwrite the later panels.
+        return []
     spanned = [inner for op in _following(read, sinks) for inner in (op, *walk(op))]
     overwrites = [op for op in spanned if isinstance(op, pipe.WriteOp) and op.buffer == read.buffer]
     if overwrites and overwrites != sinks:
@@ -105,7 +109,7 @@ def _cut_sink(sink: Op, parts: Parts) -> None:
         return
     whole = layout_of(sink.value)
     *rows, columns = whole.shape
-    panel = whole.sliced([*rows, RUN * columns // whole.local_shape[-1]]) or whole
+    panel = whole.sliced([*rows, panel_words(role_of(sink)) * columns // whole.local_shape[-1]]) or whole
     if panel.shape == whole.shape:
         return
     for column in range(0, columns, panel.shape[-1]):

@@ -5,18 +5,21 @@ from mlir.dialects import scf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES
+from mlsysc.passes.analysis.dependence import sources
 from mlsysc.passes.analysis.operands import origin
 from mlsysc.passes.analysis.rings import (
+    OVERWRITES,
     acquire,
     buffer_for,
     declare_ring,
+    guest_of,
     is_released_between,
     role_of,
     wait,
 )
 from mlsysc.passes.analysis.scales import scaled_operands
 from mlsysc.passes.analysis.shared_map import tensor_columns
-from mlsysc.passes.analysis.tensor_memory import buffer_columns, row_layout
+from mlsysc.passes.analysis.tensor_memory import buffer_columns, can_overwrite, row_layout
 from mlsysc.passes.kit import (
     Op,
     after,
@@ -27,6 +30,7 @@ from mlsysc.passes.kit import (
     enclosing,
     producer,
     target_of,
+    users,
 )
 
 
@@ -41,10 +45,7 @@ def start_mma(dot: Op, slot: list[ir.Value], accumulate: ir.Value) -> None:
             [*(_as_it_is(dot, op.scales) for op in operands), *room],
         )
     else:
-        a, transpose_a = _in_shared_memory(dot, dot.a, False) or (
-            _staged(dot, dot.a, _left_buffer(dot)),
-            False,
-        )
+        a, transpose_a = _in_shared_memory(dot, dot.a, False) or (_computed_left(dot), False)
         b, transpose_b = _in_shared_memory(dot, dot.b, True) or (_staged(dot, dot.b, None), True)
     with before(dot):
         pipe.mma_into(sums, accumulate, a, b, scales, transpose_a=transpose_a, transpose_b=transpose_b)
@@ -71,19 +72,34 @@ def _in_shared_memory(dot: Op, operand: ir.Value, is_right: bool) -> tuple[ir.Va
     )
 
 
-def _left_buffer(dot: Op) -> ir.MemRefType:
-    """Tensor memory spares a left operand the way through shared memory, if the accumulators leave room."""
+def _computed_left(dot: Op) -> ir.Value:
+    """Tensor memory spares a left operand the way through shared memory, if there are columns for it."""
     type = dot.a.type
     buffer = pipe.tensor_buffer_type(type.shape, type.element_type)
     fits = (
         tensor_columns(enclosing(dot, pipe.KernelOp)) + buffer_columns(buffer)
         <= target_of(dot).tensor_columns
     )
-    return (
-        buffer
-        if fits and row_layout(type.shape[0], type.shape[1], role_of(dot).warps.value)
-        else buffer_for(type)
-    )
+    if fits and row_layout(type.shape[0], type.shape[1], role_of(dot).warps.value):
+        return _staged(dot, dot.a, buffer)
+    if (host := _spent_accumulator(dot)) is None:
+        return _staged(dot, dot.a, buffer_for(type))
+    full = _staged(dot, dot.a, buffer)
+    producer(producer(full).ring).attributes[OVERWRITES] = host.label
+    return full
+
+
+def _spent_accumulator(dot: Op) -> Op | None:
+    """The ring of a product that the left operand is computed from, and that is in registers by then."""
+    for read in filter(None, (producer(value, pipe.ReadOp) for value in sources([dot.a]))):
+        slot = producer(read.buffer, pipe.WaitOp)
+        if slot is None or not pipe.in_tensor_memory(read.buffer.type) or guest_of(producer(slot.ring)):
+            continue
+        ops = users(slot.ring)
+        is_over = all(op.operation.block == dot.operation.block and op.is_before_in_block(dot) for op in ops)
+        if is_over and can_overwrite(read.buffer.type, dot.a.type, role_of(dot).warps.value):
+            return producer(slot.ring)
+    return None
 
 
 def _staged(dot: Op, operand: ir.Value, buffer: ir.MemRefType | None) -> ir.Value:

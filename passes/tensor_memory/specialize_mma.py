@@ -21,6 +21,7 @@ from mlsysc.passes.analysis.dependence import controls, merged_from, sources
 from mlsysc.passes.analysis.registers import share_registers
 from mlsysc.passes.analysis.rings import (
     RingUse,
+    host_of,
     is_repeatable,
     only_issues,
     ops_on,
@@ -128,6 +129,8 @@ def _add_slots(kernel: Op) -> None:
         )
         if tensor_columns(kernel) > target_of(kernel).tensor_columns and not (asked and use.is_accumulator):
             set_depth(use.ring.result, 1)
+        if (host := host_of(use.ring)) is not None:
+            set_depth(use.ring.result, pipe.RingType.of(host.result).depth)
         depths += [use.type.depth] if use.is_accumulator else []
     record(kernel, accumulators=max(depths, default=1))
 
@@ -147,6 +150,7 @@ def _start_late(loop: Op) -> None:
         return
     early, late = ({ring for mma in part for ring in _rings_of(mma)} for part in (mmas[:first], mmas[first:]))
     held = [ring for ring in early & late if any(op in ops for op in ops_on(ring, pipe.ReleaseOp))]
+    held += [ring for ring in late if host_of(producer(ring)) is not None]
     if any(pipe.RingType.of(ring).depth == 1 for ring in held) or {m.acc for m in mmas[:first]} & {
         m.acc for m in mmas[first:]
     }:

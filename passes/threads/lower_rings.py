@@ -201,13 +201,13 @@ def _issue(mma: Op, team: Team) -> None:
 def _lower_op(op: Op, protocol: Protocol, team: Team, fill: Fill | None) -> list[ir.Value]:
     if isinstance(op, pipe.AcquireOp):
         protocol.acquire(team, op)
-        return protocol.buffers(protocol.producing)
+        return protocol.buffers(protocol.producing, team)
     if fill is not None:
         protocol.commit(team, fill)
         protocol.producing.advance()
     elif isinstance(op, pipe.WaitOp):
         protocol.wait(team, op)
-        buffers = protocol.buffers(protocol.waiting)
+        buffers = protocol.buffers(protocol.waiting, team)
         protocol.waiting.advance()
         return buffers
     elif isinstance(op, pipe.ReleaseOp):

@@ -81,7 +81,7 @@ class Protocol(ABC):
             getattr(op, "warp_rows", None) is not None for op in use.readers
         )
 
-    def buffers(self, cursor: Cursor) -> list[ir.Value]:
+    def buffers(self, cursor: Cursor, team: Team) -> list[ir.Value]:
         slot = convert(cursor.slot(), index_type())
         places = zip(self.use.type.buffers, self.use.ring.attributes[BUFFERS], strict=True)
         return [pipe.buffer(type, slot * padded_bytes(type) + start) for type, start in places]

@@ -13,10 +13,11 @@ from mlir.dialects import llvm, nvgpu, nvvm
 
 from mlsysc.dialects import pipe
 from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
-from mlsysc.passes.analysis.rings import Fill, RingUse, is_paired, issuers, role_of
-from mlsysc.passes.analysis.tensor_memory import buffer_columns
+from mlsysc.passes.analysis.rings import Fill, RingUse, guest_of, host_of, is_paired, issuers, role_of
+from mlsysc.passes.analysis.shared_map import BARRIER_BYTES
+from mlsysc.passes.analysis.tensor_memory import block_columns, buffer_columns
 from mlsysc.passes.kit import Op, V, constant, convert, index_type, int_type, parent, when
-from mlsysc.passes.pipe.allocate_shared import BUFFERS, TENSOR_ADDRESS
+from mlsysc.passes.pipe.allocate_shared import BARRIERS, BUFFERS, TENSOR_ADDRESS
 from mlsysc.passes.tensor_memory.allocate import TENSOR_COLUMNS
 from mlsysc.passes.threads.protocols import BarrierProtocol, Cursor, barrier_group, barrier_pointer
 from mlsysc.passes.threads.ptx import CLUSTER_SPACE, TENSOR_SPACE, pointer_type
@@ -94,6 +95,10 @@ class TensorProtocol(BarrierProtocol):
         others = {role_of(op) for op in use.readers if not isinstance(op, pipe.MmaIntoOp)}
         self.reading = {role for role in use.consumers if role in others or role not in self.multiplying}
         """The roles whose own threads read the slots."""
+        self.guest_empty = None
+        if (guest := guest_of(use.ring)) is not None:
+            start = guest.attributes[BARRIERS].value + self.count * BARRIER_BYTES
+            self.guest_empty = barrier_group(start, self.count)
 
     def arrivals(self) -> tuple[int, int]:
         filled = 1 if self.is_accumulator else super().arrivals()[0] // self.blocks
@@ -103,15 +108,23 @@ class TensorProtocol(BarrierProtocol):
     def must_drain(self, ends_together: bool) -> bool:
         return bool(self.multiplying)
 
-    def buffers(self, cursor: Cursor) -> list[ir.Value]:
+    def buffers(self, cursor: Cursor, team: Team) -> list[ir.Value]:
         if not self.in_tensor_memory:
-            return super().buffers(cursor)
+            return super().buffers(cursor, team)
         places = zip(self.use.type.buffers, self.use.ring.attributes[BUFFERS], strict=True)
         addresses = [
-            (type, self.allocation.address + start + cursor.slot() * buffer_columns(type))
+            (type, self.allocation.address + start + self._offset(type, cursor, team))
             for type, start in places
         ]
         return [pipe.buffer(type, convert(address, index_type())) for type, address in addresses]
+
+    def _offset(self, buffer: ir.MemRefType, cursor: Cursor, team: Team) -> V:
+        if (host := host_of(self.use.ring)) is None:
+            return cursor.slot() * buffer_columns(buffer)
+        # A thread reaches only its own block, so the gaps before that can be part of the buffer's address.
+        sums = pipe.RingType.of(host.result).buffers[0]
+        gap = block_columns(sums) - block_columns(buffer)
+        return cursor.slot() * buffer_columns(sums) + team.block(self.blocks) * gap
 
     def barrier(self, cursor: Cursor, team: Team) -> V:
         slot = super().barrier(cursor, team)
@@ -130,6 +143,8 @@ class TensorProtocol(BarrierProtocol):
         if self.is_accumulator:
             with issuing(team, self.paired, whole_warp=True):
                 super().acquire(team, op)
+                if self.guest_empty is not None:  # MMAs into different accumulators may overtake each other.
+                    self._await(self.guest_empty, self.producing, team, self.producing.parity() ^ 1)
                 fence_after_wait()
             return
         super().acquire(team, op)

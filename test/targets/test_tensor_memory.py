@@ -1,5 +1,6 @@
 """sm_100a on the simulator. Where ptxas is installed, each program is also assembled."""
 
+import re
 import runpy
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import mlsysc
 from mlsysc import lang
+from mlsysc.passes.threads import tensor_protocol
 from mlsysc.testing import check
 
 TARGET = "sm_100a"
@@ -119,6 +121,7 @@ def test_an_accumulator_that_is_updated_in_place(mixes, schedule, whole):
             "ctas=1",
             {"producer": 2, "mma": 2, "correction": 8, "consumer": 8},
         ),
+        ({"rows": 256}, "ctas=1", {"producer": 2, "mma": 2, "correction": 8, "consumer": 8}),
         ({"step": 32, "causal": True}, "warp_specialize=0", {"main": 4}),
     ],
 )
@@ -214,3 +217,51 @@ def test_a_sum_with_a_narrow_tile(whole):
         return out
 
     assert ".f32.f16 " in exactly(kernel, [whole(128, 32)]).ptx
+
+
+@lang.kernel
+def _two_products(q: lang.array(lang.f16, 256, 128), k: lang.array(lang.f16, 384, 128)):
+    """The two accumulators take all 512 columns, and only elementwise work lies between them."""
+    out = lang.empty((256, 128), lang.f32)
+    for _ in lang.grid(1):
+        rows, total = q.load((0, 0), (256, 128)), lang.zeros((256, 128))
+        for at in range(0, 384, 128):
+            weights = abs(rows @ k.load((at, 0), (128, 128)).T)
+            total += weights.to(lang.f16) @ k.load((256 - at, 0), (128, 128))
+        out.store((0, 0), total)
+    return out
+
+
+@pytest.mark.parametrize("schedule", ["", "warp_specialize=0"])
+@pytest.mark.filterwarnings("ignore:.*spills")
+def test_an_operand_overwrites_the_product_that_it_comes_from(schedule, whole):
+    exactly(_two_products, [whole(256, 128), whole(384, 128)], seed=1, schedule=schedule)
+
+
+@pytest.mark.filterwarnings("ignore:.*spills")
+def test_the_next_product_waits_for_the_operands_release(monkeypatch):
+    """The simulator runs a thread's MMAs in order, so it would not miss this wait."""
+
+    def waits():
+        return mlsysc.compile(_two_products, target=TARGET, cache=False).ptx.count("mbarrier.try_wait")
+
+    safe = waits()
+    monkeypatch.setattr(tensor_protocol, "guest_of", lambda ring: None)
+    assert waits() < safe
+
+
+def test_two_query_tiles_have_flash_attention_4s_columns(attention, cli, tmp_path):
+    array = lang.array(lang.f16, 1, 1, 512, 128)
+    (tmp_path / "a.mlir").write_text(attention.specialize(array, array, array, lang.f32, rows=256).mlir())
+    text = cli("a.mlir", f"--target={TARGET}", "--emit=pipe").out
+    starts = dict(re.findall(r'pipe.ring "(\w+)".*array<i64: (\d+)>', text))
+    assert [starts[name] for name in ("sums", "computed", "sums1")] == ["0", "64", "256"]
+    assert "stages=2" in text
+    for wrong in ("sums1", "operands", "computed", "nothing"):
+        with pytest.raises(mlsysc.CompileError, match=f'cannot overwrite "{wrong}"'):
+            mlsysc.compile(text.replace('overwrites = "sums"', f'overwrites = "{wrong}"'))
+
+
+def test_a_large_product_has_the_books_tile(product, cli, tmp_path):
+    (tmp_path / "product.mlir").write_text(product(8192, 8192, 8192, result="f16"))
+    assert "tile=128x256x64" in cli("product.mlir", f"--target={TARGET}", "--emit=tile").out

@@ -15,6 +15,7 @@ from mlsysc.dialects.layout import ATOM_ROWS, CHUNK_BYTES
 from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
 from mlsysc.passes.analysis.layouts import layout_of
 from mlsysc.passes.analysis.mma import DEPTH_BYTES, fits_tcgen05, ptx_type
+from mlsysc.passes.analysis.registers import panel_words
 from mlsysc.passes.analysis.scales import ATOM_BYTES, GROUP, ScaleFormat
 from mlsysc.passes.analysis.tensor_memory import (
     BLOCK_ROWS,
@@ -35,8 +36,6 @@ from mlsysc.passes.threads.words import elements_of, pack, scalar_type, unpack, 
 
 _LANE_BIT = 16
 """An address in tensor memory is a lane above a column."""
-_MOST_WORDS = 32
-"""Of one load or store. Longer ones need too many registers side by side."""
 _DESCRIPTOR_VERSION = 1 << 46
 """All that a matrix descriptor has beside wgmma's fields."""
 _ADDRESS_MASK = 0x3FFFF
@@ -77,7 +76,7 @@ def _runs(thread: Thread, op: Op, tile: ir.Value) -> Iterator[tuple[V, slice]]:
         + team.block(blocks_of(buffer)) * block_columns(buffer)
         + column
     )
-    count = min(layout.run_length & -layout.run_length, _MOST_WORDS * packed)
+    count = min(layout.run_length & -layout.run_length, panel_words(team.role) * packed)
     for position, offset in list(enumerate(layout.register_offsets(1)))[::count]:
         yield _pointer(start + offset // packed), slice(position, position + count)
 
