@@ -84,7 +84,7 @@ def main(args: argparse.Namespace) -> int:
     known = trials_for(target)
     trials = [trial for trial in known if any(text in trial.name for text in args.only or [""])]
     if not trials:
-        names = ", ".join(trial.name for trial in known)
+        names = "; ".join(trial.name for trial in known)  # The names have commas.
         raise flags.UsageError(
             refusal(f"no trial is named like {quoted(args.only[0])}", f"the trials are {names}")
         )

@@ -66,5 +66,5 @@ def test_a_failed_trial_is_reported_and_the_rest_go_on(cli, tmp_path, monkeypatc
 def test_an_unknown_trial(cli, tmp_path):
     finished = cli("report", "--target=sm_80", "--only=convolution")
     assert finished.status == 2
-    assert "the trials are GEMM" in finished.err
+    assert "the trials are GEMM; GEMM, split K;" in finished.err
     assert not (tmp_path / "report.md").exists()
