@@ -52,6 +52,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
         Step("coalesce-stores", optional=True),
         Step("lower-conversions"),
         Step("stage-epilogue", optional=True),
+        Step("cut-stores", optional=True),
         Step("skip-updates", optional=True),
         Step("cut-reads", optional=True),
         Step("sink-reads", optional=True),

@@ -1,10 +1,13 @@
 """Computes a tile one panel at a time, so that only a panel of each intermediate value is in registers."""
 
+import itertools
+import math
+
 from mlir import ir
 from mlir.dialects import arith
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.dialects.layout import Layout
+from mlsysc.dialects.layout import BANK_ROW_BYTES, REG, WARP, Layout
 from mlsysc.passes.analysis.accesses import buffer_of, written_buffers
 from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.analysis.rings import role_of
@@ -21,8 +24,29 @@ from mlsysc.passes.kit import (
 )
 
 Corner = tuple[int, ...]
+PANEL_BYTES = 12 * 1024
 MOST_DEPTH = 100
 """Ops further than this from the store are computed whole, which keeps the recursion shallow."""
+
+
+def panel_layout(layout: Layout, element_size: int) -> Layout:
+    """A part that is still in all the threads: as narrow as 128 bytes, and as tall as `PANEL_BYTES` allow."""
+    *rows, columns = layout.shape
+    narrow = math.gcd(columns, BANK_ROW_BYTES // element_size)
+    strip = layout.sliced([*rows, narrow]) or layout
+    if len(rows) > 1 or not layout.dims[0] or layout.dims[0][0].axis != REG:
+        return strip
+    count, least = layout.dims[0][0].extent, rows[0] // layout.dims[0][0].extent
+    heights = [least * n for n in range(1, count + 1) if count % n == 0]
+    if layout.dims[0][1:2] and layout.dims[0][1].axis == WARP:
+        heights = heights[:1]  # Any taller, and a warp's rows would not be together.
+    height = max((n for n in heights if n * strip.shape[1] * element_size <= PANEL_BYTES), default=least)
+    return strip.sliced([height, strip.shape[1]]) or strip
+
+
+def corners_of(layout: Layout, panel: Layout) -> list[Corner]:
+    """Where each panel starts in its tile."""
+    return list(itertools.product(*map(range, [0] * len(layout.shape), layout.shape, panel.shape)))
 
 
 def shifted(offsets: list[ir.Value], corner: Corner) -> list[V]:

@@ -10,15 +10,13 @@ while the one before it is on its way. Where a warp holds whole rows, it stores 
 the others.
 """
 
-import itertools
-import math
 from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import arith, scf
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.dialects.layout import ATOM_ROWS, BANK_ROW_BYTES, REG, WARP, Digit, Layout
+from mlsysc.dialects.layout import ATOM_ROWS, WARP, Digit, Layout
 from mlsysc.dialects.schedule import record
 from mlsysc.passes.analysis.accesses import ORDERED, READS, WRITES, buffer_of
 from mlsysc.passes.analysis.alignment import may_assume, tma_conditions
@@ -51,10 +49,9 @@ from mlsysc.passes.kit import (
     target_of,
     walk,
 )
-from mlsysc.passes.pipe.panels import Panels, shifted
+from mlsysc.passes.pipe.panels import Panels, corners_of, panel_layout, shifted
 
 MOST_SLOTS = 4
-PANEL_BYTES = 12 * 1024
 
 
 @register_pass("stage-epilogue")
@@ -112,21 +109,6 @@ def _base_and_shift(offset: ir.Value) -> tuple[ir.Value, int]:
     return (offset, 0) if shift is None else (addition.lhs, shift)
 
 
-def _panel_layout(layout: Layout, element_size: int) -> Layout:
-    """A part that is still in all the threads: as narrow as 128 bytes, and as tall as `PANEL_BYTES` allow."""
-    *rows, columns = layout.shape
-    narrow = math.gcd(columns, BANK_ROW_BYTES // element_size)
-    strip = layout.sliced([*rows, narrow]) or layout
-    if len(rows) > 1 or not layout.dims[0] or layout.dims[0][0].axis != REG:
-        return strip
-    count, least = layout.dims[0][0].extent, rows[0] // layout.dims[0][0].extent
-    heights = [least * n for n in range(1, count + 1) if count % n == 0]
-    if layout.dims[0][1:2] and layout.dims[0][1].axis == WARP:
-        heights = heights[:1]  # Any taller, and a warp's rows would not be together.
-    height = max((n for n in heights if n * strip.shape[1] * element_size <= PANEL_BYTES), default=least)
-    return strip.sliced([height, strip.shape[1]]) or strip
-
-
 def _rows_of_each_warp(panel: Layout, warps: int) -> int | None:
     rows = panel.shape[0] // warps
     return (
@@ -145,9 +127,9 @@ class _Stager:
 
     def stage(self, store: Op) -> None:
         layout, element = layout_of(store.value), store.value.type.element_type
-        panel = _panel_layout(layout, element_bytes(element))
+        panel = panel_layout(layout, element_bytes(element))
         buffer = buffer_for(panel.tensor(element))
-        corners = list(itertools.product(*map(range, [0] * len(layout.shape), layout.shape, panel.shape)))
+        corners = corners_of(layout, panel)
         key = buffer, _rows_of_each_warp(panel, role_of(store).warps.value)
         room = target_of(store).shared_bytes - place_rings(self.kernel).size - buffer_alignment(buffer)
         slots = min(room // self.sharers // padded_bytes(buffer), len(corners), MOST_SLOTS)

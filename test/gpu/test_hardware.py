@@ -71,3 +71,15 @@ def test_nsight_compute_shows_source_lines(examples):
         pytest.skip("this user may not read the GPU's performance counters")
     assert status == 0, output
     assert re.search(r"%next_xg = tile\.dot.*?HGMMA", output, re.DOTALL), output[-3000:]
+
+
+@pytest.mark.ptxas
+@pytest.mark.parametrize("rung", [2, 7, None])
+def test_an_f32_addend_does_not_spill(rung):
+    types = "tensor<?x?xbf16>", "tensor<?x?xf32>"
+    text = """func.func @add(%a: {0}, %b: {0}, %c: {1}) -> {1} {{
+      %sum = linalg.matmul ins(%a, %b : {0}, {0}) outs(%c : {1}) -> {1}
+      return %sum : {1}
+    }}""".format(*types)
+    kernels = build(text, rung=rung).manifest["ptxas"]["kernels"]
+    assert {kernel["spill_bytes"] for kernel in kernels.values()} == {0}
