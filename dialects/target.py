@@ -1,6 +1,7 @@
 """What each GPU can do. Passes ask for a capability or a limit, never for a name."""
 
 import difflib
+import re
 from dataclasses import dataclass
 
 from mlir import ir
@@ -79,6 +80,8 @@ def find_target(name: str) -> Target:
             return target
     nearest = difflib.get_close_matches(name.lower(), TARGETS, n=1)
     guess = f"did you mean {nearest[0]}? " if nearest else ""
+    if re.fullmatch(r"sm_[1-7]\d", name):
+        guess = "cards older than sm_80 are not supported. "
     raise CompileError(f"error: unknown target {name!r}\nnote: {guess}The targets are {', '.join(TARGETS)}")
 
 

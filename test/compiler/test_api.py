@@ -61,6 +61,7 @@ def test_compile_call_save_and_load(samples, tmp_path):
         ({"insert_after": [("cse", "cse")]}, "insert_after must be a string or several"),
         ({"skip": b"cse"}, "skip must be a string or several"),
         ({"source": "missing.mlir"}, "missing.mlir: error: cannot read"),
+        ({"target": "sm_75"}, "cards older than sm_80 are not supported"),
         ({"target": "sm_91"}, "unknown target 'sm_91'\nnote: did you mean"),
         ({"target": 90}, "target must be a string"),
         ({"schedule": "stage=3"}, "did you mean stages"),
