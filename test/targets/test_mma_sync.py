@@ -7,6 +7,7 @@ import pytest
 import mlsysc
 from mlsysc import lang
 from mlsysc.dialects.target import TARGETS
+from mlsysc.ops.attention_calls import Form, program_for
 from mlsysc.testing import check
 
 
@@ -37,6 +38,13 @@ def test_attention(target, attention):
     array = lang.array(lang.f16, 1, 1, 200, 128)
     kernel = attention.specialize(array, array, array, lang.f32, causal=True, rows=64, step=32)
     assert_lean(check(kernel, target=target, schedule="stages=2"))
+
+
+@pytest.mark.ptxas
+@pytest.mark.parametrize("target", ["sm_86", "sm_120"])
+def test_the_attention_op_does_not_spill_on_small_cards(target):
+    kernels = program_for(Form("f16", 128, causal=True), target, "").manifest["ptxas"]["kernels"]
+    assert {kernel["spill_bytes"] for kernel in kernels.values()} == {0}
 
 
 @pytest.mark.parametrize("stages", [1, 2, 3, 5])

@@ -19,6 +19,7 @@ MOST_PROGRAMS = 256
 _DECODING_CTAS_PER_SM = 4
 _DECODING_BYTES = 48 * KIB
 """The shared memory of one decoding CTA, so that four fit on an SM of a data-centre card."""
+_SMALL_CARD_BYTES = 128 * KIB
 
 
 def tiles_for(form: Form, target: str) -> dict[int, tuple[int, int]]:
@@ -57,6 +58,9 @@ def attention_job(form: Form, target: str, request: str, queries: int = 0) -> Jo
     array = lang.array(form.dtype, *[None] * (2 if form.ragged else 3), form.width)
     types: list[lang.ArrayType | lang.DType] = [array, array, array, lang.f32, lang.index]
     stages = asked.get("stages", 2 if width > 96 else 3)
+    # One warpgroup spills on wide heads. With little shared memory, it would also be alone on its SM.
+    is_alone = find_target(target).shared_bytes < _SMALL_CARD_BYTES and rows == 128 and width >= 64
+    consumers = 2 if is_alone and "consumers" not in asked else None
     kernel = attention_kernel.attention.specialize(
         *types,
         *[lang.array(lang.i32, None)] * 2 * form.ragged,
@@ -64,7 +68,7 @@ def attention_job(form: Form, target: str, request: str, queries: int = 0) -> Jo
         rows=rows,
         step=step,
         lazy=asked.lazy_rescale,
-        schedule=str(Schedule(tile=(rows, step, width), stages=stages, ping_pong=turns)),
+        schedule=str(Schedule(tile=(rows, step, width), stages=stages, ping_pong=turns, consumers=consumers)),
     )
     return Source.of(kernel), Options(target, request)
 

@@ -1,0 +1,53 @@
+"""The examples are right on the simulator, and spill no more than the manual says.
+
+Each runs on one target, in turn. With MLSYSC_EVERY_TARGET=1, each runs on all of them.
+"""
+
+import os
+import runpy
+
+import pytest
+
+from mlsysc.dialects.target import TARGETS
+from mlsysc.testing import check
+
+SOURCES = [
+    "matmul.mlir",
+    "matmul_mma_sync.mlir",
+    "dual_gemm.mlir",
+    "dot_reduce_dot.mlir",
+    "block_sparse.mlir",
+    "c/matmul.mlir",
+    "plugin/linear_silu.mlir",
+    "lang/two_dots.py:mlp",
+    "lang/two_dots.py:sigmoid_attention",
+    "lang/gemm.py:gemm",
+    "lang/attention.py:attention",
+    "lang/attention.py:attention:causal",
+    "lang/rms_norm.py:rms_norm",
+    "lang/softmax.py:softmax",
+]
+KNOWN_SPILLS = {
+    "lang/attention.py:attention:causal": {"sm_80": 84, "sm_86": 8, "sm_89": 8, "sm_120": 36},
+    "lang/two_dots.py:sigmoid_attention": {"sm_86": 20, "sm_89": 20, "sm_100a": 8, "sm_120": 8},
+    "lang/two_dots.py:mlp": {"sm_120": 12},
+}
+"""The most bytes, for the examples that still spill. docs/targets.md lists them."""
+CASES = [
+    (name, target)
+    for n, name in enumerate(SOURCES)
+    for turn, target in enumerate(TARGETS)
+    if turn == n % len(TARGETS) or os.environ.get("MLSYSC_EVERY_TARGET") == "1"
+]
+
+
+@pytest.mark.parametrize(("name", "target"), CASES)
+@pytest.mark.filterwarnings("ignore:.*spills")
+def test_an_example(name, target, examples):
+    path, *words = name.split(":")
+    source = examples / path
+    if words:
+        source = runpy.run_path(str(source))[words[0]].specialize(**dict.fromkeys(words[1:], True))
+    program = check(source, (1, 2, 136, 200) if path == "lang/attention.py" else None, target=target)
+    for kernel in program.manifest.get("ptxas", {"kernels": {}})["kernels"].values():
+        assert kernel["spill_bytes"] <= KNOWN_SPILLS.get(name, {}).get(target, 0)
