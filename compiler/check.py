@@ -21,6 +21,7 @@ DEFAULT_SIZES = (264, 72, 24, 8)
 _DEFAULT_ELEMENTS = 2**19
 # Integers often say where to read or how long to loop, so they are small and not negative.
 _INTEGER_LIMIT = 16
+_E8M0_ONE, _SCALE_POWERS = 127, 4
 GIB = 2**30
 
 
@@ -52,10 +53,34 @@ def random_arguments(program: Program, size: Size = None, seed: int = 0) -> list
         )
         raise refusal(message, "use smaller sizes")
     random = np.random.default_rng(seed)
-    return [
+    arguments = [
         _draw(random, (), value.dtype).item() if shape is None else _draw(random, shape, value.dtype)
         for value, shape in values
     ]
+    for position in _block_scales(program):
+        drawn = arguments[position]
+        arguments[position] = _E8M0_ONE - drawn % _SCALE_POWERS if drawn.dtype == np.int8 else abs(drawn)
+    return arguments
+
+
+def _block_scales(program: Program) -> set[int]:
+    """The arguments that `tile.dequantize` takes its scales from. Those are moderate, and not negative."""
+    if "tile.dequantize" not in str(program.manifest.get("source")) or not (source := reference_of(program)):
+        return set()
+    from mlir import ir
+
+    from mlsysc.compiler.diagnostics import session
+    from mlsysc.compiler.parsing import parse
+    from mlsysc.compiler.request import keep_function
+    from mlsysc.dialects import tile
+    from mlsysc.passes.kit import producer, walk
+
+    with session():
+        module = parse(source)
+        keep_function(module, None, source.name)
+        loads = [producer(op.scales, tile.LoadOp) for op in walk(module, tile.DequantizeOp)]
+        arrays = [load.source for load in loads if load is not None and producer(load.source) is None]
+        return {ir.BlockArgument(array).arg_number for array in arrays}
 
 
 @dataclass(frozen=True)

@@ -51,3 +51,11 @@ def test_an_example(name, target, examples):
     program = check(source, (1, 2, 136, 200) if path == "lang/attention.py" else None, target=target)
     for kernel in program.manifest.get("ptxas", {"kernels": {}})["kernels"].values():
         assert kernel["spill_bytes"] <= KNOWN_SPILLS.get(name, {}).get(target, 0)
+
+
+@pytest.mark.parametrize("format", ["mxfp8", "nvfp4"])
+def test_a_check_draws_valid_block_scales(format, examples):
+    """Random bits are NaN or huge as E8M0, and NVFP4's scales must not be negative."""
+    kernel = runpy.run_path(str(examples / "block_scaled.py"))[format]
+    program = check(kernel, target="sm_100a")
+    assert "block_scale" in program.ptx
