@@ -10,14 +10,14 @@ A ratio is the peer's time over ours: above 1, ours is faster. It needs a GPU an
 import argparse
 import json
 import multiprocessing
-import statistics
 import sys
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from products import summarize
 
 import mlsysc
 from mlsysc.runtime import Program, gpus, present_target, timing
@@ -198,23 +198,6 @@ def format_row(row: Mapping[str, Any]) -> str:
         **row
     )
     return f"{case}{figures}  {row['name']}" + (f" ({row['schedule']})" if row["name"] == "default" else "")
-
-
-def summarize(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """A group that has a failed row gets no mean, which would flatter it."""
-    groups: dict[tuple[str, str], list[Any]] = defaultdict(list)
-    for row in rows:
-        groups[row["group"], row["name"]].append(row.get("ratio"))
-    return [
-        {
-            "group": group,
-            "name": name,
-            "geometric_mean": statistics.geometric_mean(ratios),
-            "least": min(ratios),
-        }
-        for (group, name), ratios in groups.items()
-        if None not in ratios
-    ]
 
 
 def machine() -> dict[str, str]:

@@ -150,7 +150,7 @@ def _line(row: Mapping[str, Any]) -> str:
     )
 
 
-def _summarize(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+def summarize(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """A group that has a failed row gets no mean, which would flatter it."""
     ratios: dict[tuple[str, str], list[Any]] = defaultdict(list)
     for row in rows:
@@ -174,7 +174,7 @@ def run(cases: Sequence[Case], options: argparse.Namespace) -> int:
         measured = _measure(case, compiled, options.seconds)
         print(*map(_line, measured), sep="\n", flush=True)
         rows += measured
-    summary = _summarize(rows)
+    summary = summarize(rows)
     for line in summary:
         print("{group}: geometric mean {geometric_mean:.3f}, least {least:.3f}  {name}".format(**line))
     if options.json:

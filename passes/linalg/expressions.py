@@ -27,6 +27,7 @@ from typing import Any
 
 from mlir import ir
 
+from mlsysc.passes import kit
 from mlsysc.passes.kit import index_type, int_type
 
 FOLDED_OPERANDS = {"reduce": 1, "dot": 2, "softmax_dot": 2}
@@ -256,18 +257,8 @@ def postorder(
     roots: Iterable[Expr], children: Callable[[Expr], Iterable[Expr]] = lambda expr: expr.operands
 ) -> list[Expr]:
     """Each expression under `roots` once, after its children. Chains may be too long for recursion."""
-    order: dict[Expr, None] = {}
-    seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        expr, finished = stack.pop()
-        if finished:
-            order[expr] = None
-        elif expr not in seen:
-            seen.add(expr)
-            stack.append((expr, True))
-            stack.extend((child, False) for child in reversed(list(children(expr))))
-    return list(order)
+    top: Any = object()
+    return kit.postorder(top, lambda expr: roots if expr is top else children(expr))[:-1]
 
 
 def find(root: Expr, *ops: str) -> list[Expr]:

@@ -72,10 +72,10 @@ def _store_by_bands(kernel: Op, store: Op) -> None:
     layout, element = layout_of(store.value), store.value.type.element_type
     (rows, columns), slowest = layout.shape, layout.dims[0][0]
     band = layout.sliced([rows // slowest.extent if slowest.axis == REG else rows, columns]) or layout
-    by_rows = _by_rows(kernel, store, band)
+    by_rows, written = _by_rows(kernel, store, band), written_buffers(kernel)
     with before(store):
         for row in range(0, rows, band.shape[0]):
-            part = Parts(written_buffers(kernel)).cut(store.value, band, [row, 0])
+            part = Parts(written).cut(store.value, band, [row, 0])
             if by_rows is not None:
                 part = tile.convert_layout(by_rows.tensor(element), part)
             shift(clone(store, {store.value: part}), [row, 0])

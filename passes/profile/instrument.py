@@ -42,9 +42,9 @@ from mlsysc.passes.kit.errors import place
 from mlsysc.passes.manifest import LAUNCH_NOTES, to_attribute
 from mlsysc.passes.profile.records import FIELDS, HEADER_ROWS, LAUNCH_KEY
 from mlsysc.passes.threads import ptx
+from mlsysc.passes.threads.ptx import pointer_type
 from mlsysc.passes.threads.team import elected, first_warp, i32, thread_in_cta
 from mlsysc.passes.threads.thread import offset_by
-from mlsysc.passes.threads.words import pointer_type
 
 ROW_BYTES = FIELDS * 4
 MAX_BYTES = 2**31

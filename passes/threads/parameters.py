@@ -8,8 +8,7 @@ from mlir import ir
 from mlsysc.passes.analysis.expr import Expr
 from mlsysc.passes.analysis.host import Host, View
 from mlsysc.passes.kit import V, constant, int_type
-from mlsysc.passes.threads.ptx import GLOBAL_SPACE
-from mlsysc.passes.threads.words import pointer_type
+from mlsysc.passes.threads.ptx import GLOBAL_SPACE, pointer_type
 
 TENSOR_MAP_BYTES, TENSOR_MAP_ALIGNMENT = 128, 64
 

@@ -23,6 +23,7 @@ _CONSTRAINTS = {
 
 
 def pointer_type(space: int = 0) -> ir.Type:
+    """A pointer into an address space; a generic one by default."""
     return ir.Type.parse(f"!llvm.ptr<{space}>")
 
 

@@ -31,9 +31,9 @@ from mlsysc.passes.kit import (
     target_of,
 )
 from mlsysc.passes.threads.parameters import Parameters
-from mlsysc.passes.threads.ptx import SHARED_SPACE
+from mlsysc.passes.threads.ptx import SHARED_SPACE, pointer_type
 from mlsysc.passes.threads.team import Team
-from mlsysc.passes.threads.words import pointer_type, scalar_type
+from mlsysc.passes.threads.words import scalar_type
 
 Fragment = NDArray[np.object_]
 Rule = Callable[["Thread", Op], Sequence[Any] | None]

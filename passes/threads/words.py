@@ -21,11 +21,6 @@ def scalar_type(type: ir.Type) -> ir.Type:
     return int_type() if isinstance(element, ir.IndexType) else int_type(8) if is_fp8(element) else element
 
 
-def pointer_type(space: int | None = None) -> ir.Type:
-    """A pointer into an address space; a generic one without."""
-    return ir.Type.parse("!llvm.ptr" if space is None else f"!llvm.ptr<{space}>")
-
-
 def bitcast(value: ir.Value, type: ir.Type) -> V:
     return V(value if value.type == type else llvm.bitcast(type, value))
 

@@ -8,6 +8,7 @@ from mlir.dialects import arith, scf, tensor
 from mlsysc.dialects import tile
 from mlsysc.passes.analysis.accesses import READS, WRITES, buffer_of, written_buffers
 from mlsysc.passes.analysis.dependence import sources
+from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.kit import (
     Op,
     V,
@@ -46,11 +47,11 @@ _CUT = (
 def subdivide(grid: Op) -> None:
     """Use the grid's last coordinate, whose extent is 1 so far, to number the bands, if its ops allow."""
     stores, written = walk(grid, *WRITES), written_buffers(grid)
-    if not all(isinstance(op, tile.StoreOp) and _is_tile(op.value) and parent(op) == grid for op in stores):
+    if not all(isinstance(op, tile.StoreOp) and is_tile(op.value) and parent(op) == grid for op in stores):
         return
     if len(written) != len(stores) or any(buffer_of(op) in written for op in walk(grid, *READS)):
         return
-    tiles = list(filter(_is_tile, sources(op.value for op in stores)))
+    tiles = list(filter(is_tile, sources(op.value for op in stores)))
     if len(tiles) > MOST_TILES or not all(map(_can_cut, tiles)):
         return
     rows = math.gcd(*(op.value.type.shape[0] for op in stores))
@@ -65,10 +66,6 @@ def subdivide(grid: Op) -> None:
             tile.store(band, store.dest, bands.offsets(store, band, 0), store.bounds)
         erase(store)
     erase_dead_ops(grid)
-
-
-def _is_tile(value: ir.Value) -> bool:
-    return isinstance(value.type, ir.RankedTensorType)
 
 
 def _can_cut(value: ir.Value) -> bool:
@@ -106,7 +103,7 @@ class _Bands:
         inner: int | None = 1 - axis if isinstance(op, tile.TransposeOp) else axis
         if isinstance(op, tile.BroadcastOp):
             inner = None if axis in list(op.axes) else axis - sum(added < axis for added in op.axes)
-        copy = clone(op, {} if inner is None else {v: self.cut(v, inner) for v in op.operands if _is_tile(v)})
+        copy = clone(op, {} if inner is None else {v: self.cut(v, inner) for v in op.operands if is_tile(v)})
         copy.result.set_type(type)
         if isinstance(op, tile.LoadOp):
             with before(copy):
