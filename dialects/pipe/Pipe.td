@@ -376,6 +376,7 @@ def Pipe_CopyAsyncOp : Pipe_Op<"copy_async", [AttrSizedOperandSegments]> {
     (cp.async) or `sync` (plain loads and stores); `tma` takes no bounds. With the attribute
     `multicast = AXIS`, the CTAs along that axis of the cluster copy a share each and all receive the
     whole. `lower-rings` adds `barrier`, the byte offset of the mbarrier that counts a TMA copy's bytes.
+    With the attribute `pipe.by_element`, the other engines move single elements and assume no alignment.
 
     ```mlir
     pipe.copy_async tma %a[%i, %j] to %buffer : memref<?x?xf16>, memref<128x64xf16, #pipe.shared<128>>

@@ -9,6 +9,8 @@ from mlsysc.passes.kit import Op, body, enclosing, producer, walk
 
 READS = (tile.LoadOp, tile.GatherOp, pipe.CopyAsyncOp)
 WRITES = (tile.StoreOp, tile.ScatterOp, tile.AtomicOp, pipe.StoreAsyncOp)
+BY_ELEMENT = "pipe.by_element"
+"""On a copy: it moves one element at a time, and so assumes no alignment."""
 ORDERED = "pipe.ordered"
 """Marks an atomic that also releases and acquires."""
 MAY_ALIAS = "mlsysc.may_alias"

@@ -7,6 +7,7 @@ from mlir.dialects import scf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.target import MAX_REGISTERS_PER_THREAD, REGISTERS_PER_SM, WARP_SIZE, WARPGROUP_WARPS
+from mlsysc.passes.analysis.accesses import BY_ELEMENT
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
 from mlsysc.passes.analysis.rings import engine_of, roles_of
 from mlsysc.passes.analysis.tensor_memory import RUN
@@ -89,8 +90,9 @@ def share_registers(kernel: Op) -> None:
     def needs(role: Op) -> int:
         if walk(role, pipe.ReadOp):
             return PANEL_REGISTERS if schedule_of(kernel).epilogue == "direct" else at_launch
-        if any(engine_of(copy) != pipe.Engine.TMA for copy in walk(role, pipe.CopyAsyncOp)):
-            return COPY_REGISTERS
+        by_threads = [copy for copy in walk(role, pipe.CopyAsyncOp) if engine_of(copy) != pipe.Engine.TMA]
+        if by_threads:
+            return TMA_REGISTERS if all(BY_ELEMENT in op.attributes for op in by_threads) else COPY_REGISTERS
         if len(walk(kernel, pipe.MmaIntoOp)) > 1:
             return ISSUE_REGISTERS
         return LEAN_TMA_REGISTERS if is_crowded else TMA_REGISTERS

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.dialects.layout import ATOM_ROWS, BANK_ROW_BYTES, Layout, panels, widest_panel
+from mlsysc.dialects.layout import ATOM_ROWS, BANK_ROW_BYTES, CHUNK_BYTES, Layout, panels, widest_panel
 from mlsysc.dialects.library import is_pure
 from mlsysc.passes.analysis.accesses import buffer_of, written_buffers
 from mlsysc.passes.analysis.dependence import controls, merged_into, sources
@@ -63,8 +63,9 @@ def buffer_bytes(buffer: ir.ShapedType) -> int:
 
 
 def buffer_alignment(buffer: ir.MemRefType) -> int:
-    """A swizzle pattern follows the address, and TMA needs 128 bytes in any case."""
-    return max(ATOM_ROWS * pipe.panel_width(buffer), BANK_ROW_BYTES)
+    """A swizzle pattern follows the address, and TMA needs 128 bytes for any panel."""
+    width = pipe.panel_width(buffer)
+    return max(ATOM_ROWS * width, BANK_ROW_BYTES) if width else CHUNK_BYTES
 
 
 def padded_bytes(buffer: ir.MemRefType) -> int:
@@ -328,6 +329,19 @@ class RingUse:
     def is_multicast(self) -> bool:
         writers = [writer for fill in self.fills for writer in fill.writers]
         return any("multicast" in op.attributes or isinstance(op, pipe.StealOp) for op in writers)
+
+    @property
+    def needs_proxy_fence(self) -> bool:
+        """Whether something that cp.async brings is read otherwise than by threads."""
+        copied = {
+            ir.OpResult(op.buffer).result_number
+            for fill in self.fills
+            for op in fill.writers
+            if engine_of(op) == pipe.Engine.ASYNC
+        }
+        buffers = [slot.results[n] for slot in ops_on(self.ring.result, pipe.WaitOp) for n in copied]
+        readers = [user for buffer in closure(buffers, merged_into) for user in users(buffer)]
+        return not all(isinstance(reader, pipe.ReadOp) for reader in readers)
 
     def is_read_by(self, *kinds: builtins.type) -> bool:
         return any(isinstance(reader, kinds) for reader in self.readers)

@@ -27,23 +27,25 @@ class SharedMap:
 
 
 def place_rings(kernel: Op) -> SharedMap:
-    """Buffers first, since they need the most alignment, then each role's scratch space, then barriers."""
+    """Buffers first, the most aligned at the front so that there are no gaps, and then barriers."""
     placed = SharedMap()
     uses = [RingUse.of(ring) for ring in rings_of(kernel)]
-    scratch: dict[Op, list[RingUse]] = {}
+    spaces: dict[object, list[tuple[RingUse, int]]] = {}
     for use in [use for use in uses if not use.in_tensor_memory]:
-        if SCRATCH in use.ring.attributes and use.is_local and use.type.depth == len(use.type.buffers) == 1:
-            scratch.setdefault(use.producer, []).append(use)
-        else:
-            sizes = [
-                (use.type.depth * padded_bytes(buffer), buffer_alignment(buffer))
-                for buffer in use.type.buffers
-            ]
-            placed.buffers[use.ring] = [placed.take(*size) for size in sizes]
-    for sharing in scratch.values():
-        buffers = [use.type.buffers[0] for use in sharing]
-        start = placed.take(max(map(padded_bytes, buffers)), max(map(buffer_alignment, buffers)))
-        placed.buffers |= {use.ring: [start] for use in sharing}
+        placed.buffers[use.ring] = [0] * len(use.type.buffers)
+        for position in range(len(use.type.buffers)):
+            spaces.setdefault(use.producer if _is_scratch(use) else (use.ring, position), []).append(
+                (use, position)
+            )
+
+    def alignment(sharing: list[tuple[RingUse, int]]) -> int:
+        return max(buffer_alignment(use.type.buffers[position]) for use, position in sharing)
+
+    for sharing in sorted(spaces.values(), key=alignment, reverse=True):
+        size = max(use.type.depth * padded_bytes(use.type.buffers[position]) for use, position in sharing)
+        start = placed.take(size, alignment(sharing))
+        for use, position in sharing:
+            placed.buffers[use.ring][position] = start
     for use in uses:
         if use.has_barriers:
             placed.barriers[use.ring] = placed.take(
@@ -52,6 +54,11 @@ def place_rings(kernel: Op) -> SharedMap:
     if any(use.in_tensor_memory for use in uses):
         placed.tensor_address = placed.take(BARRIER_BYTES, BARRIER_BYTES)
     return placed
+
+
+def _is_scratch(use: RingUse) -> bool:
+    """A role's scratch rings share one space."""
+    return SCRATCH in use.ring.attributes and use.is_local and use.type.depth == len(use.type.buffers) == 1
 
 
 def tensor_columns(kernel: Op) -> int:

@@ -12,8 +12,10 @@ becomes
     pipe.release %ring
 
 Loads that meet in a dot share a ring, and so its barriers. Each ring has one slot until `pipeline` runs.
+Small loads in the same loop, such as block scales, may share it too: see `riders.py`.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mlir import ir
@@ -39,8 +41,10 @@ from mlsysc.passes.kit import (
     request_of,
     schedule_of,
     target_of,
+    users,
     walk,
 )
+from mlsysc.passes.pipe.riders import Rider, riders_beside
 from mlsysc.passes.work.map_work import MapWork
 
 
@@ -99,26 +103,43 @@ def _sharing_a_ring(loads: list[Op]) -> list[Op]:
     nearby = [load for load in loads if load.operation.block == block]
     dots = {load: set(dots_fed_by(load.result)) for load in nearby}
     meeting = closure(nearby[:1], lambda load: [other for other in nearby if dots[load] & dots[other]])
-    return [load for load in nearby if load in meeting and _hoist_operands(load, loads[0])]
+    return [load for load in nearby if load in meeting and _hoist(load.operands, loads[0])]
 
 
-def _hoist_operands(op: Op, above: Op) -> bool:
-    """Move the arithmetic that `op` needs to before `above`, if there is nothing else between them."""
+def _hoist(values: Iterable[ir.Value], above: Op) -> bool:
+    """Move the arithmetic that makes `values` to before `above`, if there is nothing else between them."""
 
-    def late(user: Op) -> list[Op]:
-        makers = filter(None, map(producer, user.operands))
+    def late(operands: Iterable[ir.Value]) -> list[Op]:
+        makers = filter(None, map(producer, operands))
         return [
             m
             for m in makers
             if m.operation.block == above.operation.block and not m.is_before_in_block(above)
         ]
 
-    needed = closure(late(op), late)
+    needed = closure(late(values), lambda maker: late(maker.operands))
     if not all(is_pure(maker) and not maker.regions for maker in needed):
         return False
     for maker in [other for other in above.operation.block.operations if other in needed]:
         maker.move_before(above)
     return True
+
+
+def _riders(first: Op) -> list[Rider]:
+    """They need a producer warpgroup, whose other threads would idle while one starts the TMA copies."""
+    schedule = schedule_of(first)
+    if not (schedule.warp_specialize and schedule.mma == "wgmma" and target_of(first).wgmma):
+        return []
+    return [
+        rider
+        for rider in riders_beside(first)
+        if _is_used_after(rider.load, first) and _hoist(rider.offsets, first)
+    ]
+
+
+def _is_used_after(load: Op, first: Op) -> bool:
+    block = first.operation.block
+    return all(first.is_before_in_block(ancestor_in(block, user)) for user in users(load.result))
 
 
 def _copy_through_ring(loads: list[Op], host: Host, wanted: pipe.Engine) -> list[pipe.Engine]:
@@ -130,15 +151,22 @@ def _copy_through_ring(loads: list[Op], host: Host, wanted: pipe.Engine) -> list
     engines = [
         best_engine(host, target, load, type, wanted) for load, type in zip(loads, buffers, strict=True)
     ]
-    ring = declare_ring(first, "operands", buffers)
+    riders = _riders(first) if set(engines) == {pipe.Engine.TMA} else []
+    ring = declare_ring(first, "operands", [*buffers, *(rider.buffer for rider in riders)])
     with before(first):
-        for load, engine, buffer in zip(loads, engines, acquire(ring), strict=True):
+        empty = acquire(ring)
+        for load, engine, buffer in zip(loads, engines, empty, strict=False):
             pipe.copy_async(engine, load.source, load.offsets, load.bounds, buffer, loc=load.location)
+        for rider, buffer in zip(riders, empty[len(loads) :], strict=True):
+            rider.copy_to(buffer)
         pipe.commit(ring)
         full = wait(ring)
+    for rider, buffer in zip(riders, full[len(loads) :], strict=True):
+        with before(first), rider.load.location:
+            rider.read_from(buffer)
     with after(last):
         pipe.release(ring, [])
-    for load, buffer in zip(loads, full, strict=True):
+    for load, buffer in zip(loads, full, strict=False):
         with before(load):
             read = pipe.read(load.result.type, buffer)
         replace(load, [read])

@@ -2,13 +2,12 @@
 
     tile.store %x, %scratch[...]
     %y = tile.load %scratch[...]
-gets a `pipe.sync` before each of the two.
+gets a `pipe.sync` before each of the two. Stores that cannot touch the same elements need none.
 
 An atomic on a scalar becomes one on a tile of one element, between two syncs: one thread then releases
 and acquires for the whole role.
 """
 
-from collections import Counter
 from dataclasses import dataclass
 
 from mlir import ir
@@ -16,7 +15,17 @@ from mlir.dialects import scf, tensor
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.passes.analysis.accesses import ORDERED, READS, WRITES, buffer_of, written_buffers
-from mlsysc.passes.kit import Op, before, enclosing, erase_dead_ops, previous, register_pass, replace, walk
+from mlsysc.passes.analysis.overlap import may_meet
+from mlsysc.passes.kit import (
+    Op,
+    before,
+    enclosing,
+    erase_dead_ops,
+    previous,
+    register_pass,
+    replace,
+    walk,
+)
 
 
 @register_pass("order-memory")
@@ -32,10 +41,11 @@ class OrderMemory:
                     erase_dead_ops(role)
             written = written_buffers(role)
             accesses = [op for op in walk(role, *READS, *WRITES) if buffer_of(op) in written]
-            counts = Counter(map(buffer_of, accesses))
             for op in accesses:
                 repeats = enclosing(op, scf.ForOp) is not None and not isinstance(op, tile.AtomicOp)
-                if (counts[buffer_of(op)] > 1 or repeats) and not isinstance(op, pipe.StoreAsyncOp):
+                others = (other for other in accesses if other != op and buffer_of(other) == buffer_of(op))
+                is_racing = repeats or any(may_meet(op, other) for other in others)
+                if is_racing and not isinstance(op, pipe.StoreAsyncOp):
                     _sync_before(op)
 
 

@@ -4,7 +4,8 @@
 becomes
     for k iter_args(%s = tile.load %scales[0]): %next = tile.load %scales[k + 1]; ... %s ...; yield %next
 
-The load past the end is harmless, since a load outside its memref gives the fill.
+The load past the end is harmless, since a load outside its memref gives the fill. In a
+warp-specialised loop, most such loads have joined the ring by now (`riders.py`).
 """
 
 import math

@@ -13,7 +13,7 @@ the others.
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import arith, scf
+from mlir.dialects import scf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import ATOM_ROWS, WARP, Digit, Layout
@@ -23,9 +23,9 @@ from mlsysc.passes.analysis.alignment import may_assume, tma_conditions
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
 from mlsysc.passes.analysis.operands import fits_tma
+from mlsysc.passes.analysis.overlap import may_meet
 from mlsysc.passes.analysis.rings import (
     acquire,
-    buffer_alignment,
     buffer_for,
     declare_ring,
     padded_bytes,
@@ -35,15 +35,11 @@ from mlsysc.passes.analysis.rings import (
 from mlsysc.passes.analysis.shared_map import place_rings
 from mlsysc.passes.kit import (
     Op,
-    ancestor_in,
-    ancestors,
     before,
-    constant_value,
     element_bytes,
     enclosing,
     erase,
     erase_dead_ops,
-    producer,
     register_pass,
     schedule_of,
     target_of,
@@ -80,33 +76,10 @@ def _may_be_asynchronous(host: Host, store: Op) -> bool:
         return False
     for op in walk(role_of(store), *READS, *WRITES):
         if ORDERED in op.attributes or (
-            op != store and buffer_of(op) == buffer_of(store) and _may_meet(store, op)
+            op != store and buffer_of(op) == buffer_of(store) and may_meet(store, op)
         ):
             return False
     return may_assume(host, tma_conditions(host, store, store.dest, store.offsets))
-
-
-def _may_meet(store: Op, other: Op) -> bool:
-    for branch in (op for op in ancestors(store) if isinstance(op, scf.IfOp) and op in ancestors(other)):
-        if (ancestor_in(branch.then_block, store) is None) != (ancestor_in(branch.then_block, other) is None):
-            return False
-    if (
-        not isinstance(other, tile.StoreOp)
-        or other.dest != store.dest
-        or other.value.type != store.value.type
-    ):
-        return True
-    places = zip(
-        reversed(store.offsets), reversed(other.offsets), reversed(store.value.type.shape), strict=False
-    )
-    splits = [(*_base_and_shift(mine), *_base_and_shift(theirs), size) for mine, theirs, size in places]
-    return not any(base == same and abs(shift - apart) >= size for base, shift, same, apart, size in splits)
-
-
-def _base_and_shift(offset: ir.Value) -> tuple[ir.Value, int]:
-    addition = producer(offset, arith.AddIOp)
-    shift = None if addition is None else constant_value(addition.rhs)
-    return (offset, 0) if shift is None else (addition.lhs, shift)
 
 
 def _rows_of_each_warp(panel: Layout, warps: int) -> int | None:
@@ -131,7 +104,7 @@ class _Stager:
         buffer = buffer_for(panel.tensor(element))
         corners = corners_of(layout, panel)
         key = buffer, _rows_of_each_warp(panel, role_of(store).warps.value)
-        room = target_of(store).shared_bytes - place_rings(self.kernel).size - buffer_alignment(buffer)
+        room = target_of(store).shared_bytes - place_rings(self.kernel).size
         slots = min(room // self.sharers // padded_bytes(buffer), len(corners), MOST_SLOTS)
         if key not in self.rings and slots >= 1 and fits_tma(buffer):
             self.rings[key] = declare_ring(store, "staging", [buffer], slots)

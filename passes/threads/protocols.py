@@ -136,7 +136,7 @@ class BarrierProtocol(Protocol):
         super().__init__(use)
         self.solo = solo
         """How many single threads run each of the roles that need no more."""
-        self.blocks = use.blocks
+        self.blocks, self.fences_copies = use.blocks, use.needs_proxy_fence
         self.count = self.depth * self.blocks
         """How many `full` barriers there are, and how many `empty` ones."""
         self.cluster = cluster_shape(parent(use.ring))
@@ -227,7 +227,7 @@ class BarrierProtocol(Protocol):
 
     def wait(self, team: Team, op: Op) -> None:
         self._await(self.full, self.waiting, team, self.waiting.parity())
-        if pipe.Engine.ASYNC in self.engines:
+        if self.fences_copies:
             self.fence_writes()
 
     def release(self, team: Team) -> None:

@@ -6,6 +6,8 @@ from numpy.testing import assert_array_equal
 
 import mlsysc
 from mlsysc import ops
+from mlsysc.compiler import driver
+from mlsysc.ops.gemm_plans import describe
 
 M, N, K = 70, 272, 304
 
@@ -38,6 +40,24 @@ def test_scales(small, device, a_shape, b_shape, schedule):
     )
     result = ops.scaled_matmul(a, b, a_scale, b_scale, dtype="f32", schedule=schedule, device=device)
     assert_array_equal(result, scaled(a, a_scale) @ scaled(b, b_scale))
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    "schedule", ["tile=128x256x128,cluster=2x1,ctas=2", "tile=24x128x128", "warp_specialize=0"]
+)
+def test_block_scales_of_an_odd_batch_keep_the_fast_variant(small, device, order, schedule):
+    a, b = small(133, 768, dtype="e4m3"), small(256, 768, dtype="e4m3").T
+    a_scale, b_scale = (
+        np.array(2 ** small(*shape, dtype="f32"), order=order) for shape in ((133, 6), (6, 2))
+    )
+    arrays = {"a": a, "b": b, "a_scale": a_scale, "b_scale": b_scale}
+    product = describe(arrays, dtype="f32", target="sm_90a", schedule=schedule)
+    program = driver.build(*product.job())
+    result = program(*product.arguments(arrays), device=device)
+    assert_array_equal(result, scaled(a, a_scale) @ scaled(b, b_scale))
+    assert "copy=tma" in program.last_run.schedule
+    assert ("cp.async.ca" in program.ptx) == (schedule != "warp_specialize=0")
 
 
 def test_scales_kept_by_column_need_no_new_program_for_one_row(small, compiled):

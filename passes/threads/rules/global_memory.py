@@ -11,7 +11,14 @@ from mlir.dialects import llvm
 
 from mlsysc.dialects import tile
 from mlsysc.dialects.layout import Layout, coalesced
-from mlsysc.passes.analysis.accesses import MAY_ALIAS, ORDERED, buffer_of, changing_reads, memory_of
+from mlsysc.passes.analysis.accesses import (
+    BY_ELEMENT,
+    MAY_ALIAS,
+    ORDERED,
+    buffer_of,
+    changing_reads,
+    memory_of,
+)
 from mlsysc.passes.analysis.alignment import vector_conditions, widest_run
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
 from mlsysc.passes.analysis.rings import role_of
@@ -65,7 +72,9 @@ class Memory:
     def choose_run(self, most: int) -> int:
         """How many neighbours to access at once, with what that assumes added to the guard."""
         op, host = self.op, self.thread.host
-        run = widest_run(host, memory_of(op), op.offsets, op.bounds, most)
+        run = widest_run(
+            host, memory_of(op), op.offsets, op.bounds, 1 if BY_ELEMENT in op.attributes else most
+        )
         if run > 1:
             self.thread.parameters.assume(vector_conditions(host, memory_of(op), op.offsets, op.bounds, run))
         return run

@@ -25,3 +25,28 @@ func.func @a_scalar_atomic_orders_the_whole_role(%counter: memref<1xi32>, %one: 
   }
   return
 }
+
+// CHECK-LABEL: @stores_side_by_side_need_no_order
+func.func @stores_side_by_side_need_no_order(%out: memref<256xf32>, %i: index) {
+  %c64 = arith.constant 64 : index
+  tile.grid () in () {
+    %ones = arith.constant dense<1.0> : tensor<64xf32>
+    %j = arith.addi %i, %c64 : index
+    tile.store %ones, %out[%i] : tensor<64xf32>, memref<256xf32>
+    tile.store %ones, %out[%j] : tensor<64xf32>, memref<256xf32>
+  }
+  return
+}
+
+// CHECK-LABEL: @stores_that_overlap_do
+// CHECK-COUNT-2: pipe.sync
+func.func @stores_that_overlap_do(%out: memref<256xf32>, %i: index) {
+  %c63 = arith.constant 63 : index
+  tile.grid () in () {
+    %ones = arith.constant dense<1.0> : tensor<64xf32>
+    %j = arith.addi %i, %c63 : index
+    tile.store %ones, %out[%i] : tensor<64xf32>, memref<256xf32>
+    tile.store %ones, %out[%j] : tensor<64xf32>, memref<256xf32>
+  }
+  return
+}
