@@ -8,7 +8,10 @@ from mlir.dialects import scf
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.target import MAX_REGISTERS_PER_THREAD, REGISTERS_PER_SM, WARP_SIZE, WARPGROUP_WARPS
 from mlsysc.passes.analysis.accesses import BY_ELEMENT
+from mlsysc.passes.analysis.alignment import is_general
+from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
+from mlsysc.passes.analysis.operands import origin
 from mlsysc.passes.analysis.rings import engine_of, roles_of
 from mlsysc.passes.analysis.tensor_memory import RUN
 from mlsysc.passes.kit import (
@@ -18,6 +21,7 @@ from mlsysc.passes.kit import (
     error,
     int_type,
     parent,
+    producer,
     schedule_of,
     target_of,
     walk,
@@ -27,6 +31,8 @@ REGISTER_STEP = 8
 """Registers are handed out in multiples of this."""
 SPARE_REGISTERS = 16
 """The least that addresses, counters and descriptors need beside the tiles."""
+WORKING_REGISTERS = 104
+"""What a loop of dots likes to have beside the tiles that it holds: for fragments, addresses and counters."""
 _REGISTER_BYTES = 4
 WIDEST_MMA_REGISTERS = 168
 """ptxas refuses an instruction that needs more registers than a thread starts with."""
@@ -82,10 +88,10 @@ def share_registers(kernel: Op) -> None:
         return
     at_launch = min(_most_at_launch(kernel), MOST_SHARED_REGISTERS)
     mmas = walk(consumer, pipe.MmaOp)
-    is_crowded = len({op.result.type for op in mmas}) > 1 or any(not pipe.is_buffer(op.a.type) for op in mmas)
+    is_busy = len({op.result.type for op in mmas}) > 1 or any(not pipe.is_buffer(op.a.type) for op in mmas)
     copies = walk(kernel, pipe.CopyAsyncOp)
     if own <= 2 * WARPGROUP_WARPS and any(_panels(copy.buffer.type) > LEAN_PANELS for copy in copies):
-        is_crowded = False
+        is_busy = False
 
     def needs(role: Op) -> int:
         if walk(role, pipe.ReadOp):
@@ -95,7 +101,7 @@ def share_registers(kernel: Op) -> None:
             return TMA_REGISTERS if all(BY_ELEMENT in op.attributes for op in by_threads) else COPY_REGISTERS
         if len(walk(kernel, pipe.MmaIntoOp)) > 1:
             return ISSUE_REGISTERS
-        return LEAN_TMA_REGISTERS if is_crowded else TMA_REGISTERS
+        return LEAN_TMA_REGISTERS if is_busy else TMA_REGISTERS
 
     def rest(shares: dict[Op, int]) -> int:
         left = at_launch * warps - sum(share * role.warps.value for role, share in shares.items())
@@ -129,6 +135,28 @@ def _panels(buffer: ir.MemRefType) -> int:
 def available_registers(role: Op) -> int:
     """What each thread of a role may use."""
     return most_registers(kernel_warps(parent(role))) if role.registers is None else int(role.registers.value)
+
+
+def is_crowded(role: Op) -> bool:
+    """Whether the tiles around a role's dots leave so few registers that it must be sparing with the rest.
+
+    TMA and wgmma need no addresses in registers, so with them only the variant for any sizes can be.
+    """
+    if target_of(role).wgmma and not is_general(Host(role).function):
+        return False
+    dots = walk(role, tile.DotOp, pipe.MmaOp)
+    held = [dot.result for dot in dots] + [dot.a for dot in dots if is_tile(dot.a) and not _is_streamed(dot)]
+    for loop in {parent(dot) for dot in dots if isinstance(parent(dot), scf.ForOp)}:
+        held += [
+            op.result for op in loop.body.operations if isinstance(op, tile.LoadOp) and is_tile(op.result)
+        ]
+    return bool(dots) and sum(map(registers_of, held)) + WORKING_REGISTERS > available_registers(role)
+
+
+def _is_streamed(dot: Op) -> bool:
+    """Whether the left operand is read from shared memory as the dot goes."""
+    read = producer(origin(dot.a)[0], pipe.ReadOp)
+    return read is not None and parent(read) == parent(dot)
 
 
 def check_accumulators_fit(role: Op) -> None:

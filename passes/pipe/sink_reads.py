@@ -15,12 +15,9 @@ from mlir.dialects import scf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.passes.analysis.operands import origin
-from mlsysc.passes.analysis.registers import available_registers, registers_of
+from mlsysc.passes.analysis.registers import WORKING_REGISTERS, available_registers, registers_of
 from mlsysc.passes.analysis.rings import is_released_between
 from mlsysc.passes.kit import Op, ancestor_in, before, closure, move, producer, register_pass, users, walk
-
-WORKING_REGISTERS = 104
-"""For the streamed operand's fragments, a computed operand, addresses and counters."""
 
 
 @register_pass("sink-reads")

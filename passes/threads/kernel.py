@@ -8,12 +8,12 @@ from mlir import ir
 from mlir.dialects import llvm, nvvm
 
 import mlsysc.passes.threads.rules  # noqa: F401  (fills the table of rules)
-from mlsysc.dialects import pipe
+from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.schedule import recorded_on
 from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS, targets_with
 from mlsysc.passes.analysis.expr import Expr, apply, substitute
 from mlsysc.passes.analysis.host import Host
-from mlsysc.passes.analysis.registers import kernel_warps, launch_registers, most_registers
+from mlsysc.passes.analysis.registers import is_crowded, kernel_warps, launch_registers, most_registers
 from mlsysc.passes.analysis.rings import cluster_shape, role_of, roles_of
 from mlsysc.passes.analysis.tensor_memory import fixed_layout
 from mlsysc.passes.kit import (
@@ -139,7 +139,7 @@ def _branch(thread: Thread, roles: list[Op], has_registers: bool = False) -> lis
             )
         if len(roles) > 1:
             return _branch(thread, roles, has_registers=True)
-        thread.team = Team.of(role)
+        thread.team, thread.is_crowded = Team.of(role), is_crowded(role)
     thread.lower_all(body(role).operations)
     return []
 
@@ -152,7 +152,8 @@ def _describe(function: Op, kernel: Op) -> None:
         attributes["nvvm.cluster_dim"] = ir.DenseI32ArrayAttr.get([cluster, 1, 1])
     if (registers := launch_registers(kernel)) is not None:
         attributes["nvvm.maxnreg"] = ir.IntegerAttr.get(int_type(), registers)
-    elif TENSOR_COLUMNS in kernel.attributes:  # Or ptxas spills, for more CTAs than tensor memory can serve.
+    elif TENSOR_COLUMNS in kernel.attributes or (walk(kernel, tile.DotOp) and not target_of(kernel).wgmma):
+        # Or ptxas spills to make room for more CTAs, which shared or tensor memory could seldom serve.
         attributes["nvvm.minctasm"] = ir.IntegerAttr.get(int_type(), 1)
 
 

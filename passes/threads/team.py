@@ -1,12 +1,13 @@
 """The threads of one role: who am I, and how do we wait for each other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mlir.dialects import nvvm
 
 from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
 from mlsysc.passes.analysis.rings import roles_of
 from mlsysc.passes.kit import Op, V, constant, int_type, parent
+from mlsysc.passes.threads import ptx
 
 ALL_LANES = -1
 
@@ -65,6 +66,10 @@ class Team:
         if blocks == 1:
             return i32(0)
         return self.warp if self.is_solo else self.warp // WARPGROUP_WARPS % blocks
+
+    def afresh(self) -> "Team":
+        """The same place, as a new value. Addresses are then derived again, and not kept from earlier."""
+        return replace(self, lane=ptx.pin(self.lane) % WARP_SIZE)
 
     @property
     def threads(self) -> int:

@@ -76,6 +76,8 @@ class Thread:
 
     team: Team
     """The role that is being lowered."""
+    is_crowded = False
+    """Whether that role is short of registers, and so computes again what others would keep."""
 
     def __init__(self, kernel: Op, host: Host, entry: ir.Block) -> None:
         self.kernel, self.host, self.target = kernel, host, target_of(kernel)
@@ -143,8 +145,11 @@ class Thread:
             self.bind(op.results, rule(self, op) or [])
 
     def lower_all(self, ops: Iterable[Op]) -> None:
+        team = self.team if self.is_crowded else None
         for op in ops:
             self.lower(op)
+        if team is not None:  # A place that was found afresh among these ops is not visible after them.
+            self.team = team
 
     def flatten(self, values: Iterable[ir.Value]) -> list[V]:
         """All the scalars of some values, to pass through a loop or a condition."""

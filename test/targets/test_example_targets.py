@@ -1,4 +1,4 @@
-"""The examples are right on the simulator, and spill no more than the manual says.
+"""The examples are right on the simulator, and do not spill.
 
 Each runs on one target, in turn. With MLSYSC_EVERY_TARGET=1, each runs on all of them.
 """
@@ -27,12 +27,6 @@ SOURCES = [
     "lang/rms_norm.py:rms_norm",
     "lang/softmax.py:softmax",
 ]
-KNOWN_SPILLS = {
-    "lang/attention.py:attention:causal": {"sm_80": 84, "sm_86": 8, "sm_89": 8, "sm_120": 36},
-    "lang/two_dots.py:sigmoid_attention": {"sm_86": 20, "sm_89": 20, "sm_100a": 8, "sm_120": 8},
-    "lang/two_dots.py:mlp": {"sm_120": 12},
-}
-"""The most bytes, for the examples that still spill. docs/targets.md lists them."""
 CASES = [
     (name, target)
     for n, name in enumerate(SOURCES)
@@ -42,7 +36,6 @@ CASES = [
 
 
 @pytest.mark.parametrize(("name", "target"), CASES)
-@pytest.mark.filterwarnings("ignore:.*spills")
 def test_an_example(name, target, examples):
     path, *words = name.split(":")
     source = examples / path
@@ -50,7 +43,7 @@ def test_an_example(name, target, examples):
         source = runpy.run_path(str(source))[words[0]].specialize(**dict.fromkeys(words[1:], True))
     program = check(source, (1, 2, 136, 200) if path == "lang/attention.py" else None, target=target)
     for kernel in program.manifest.get("ptxas", {"kernels": {}})["kernels"].values():
-        assert kernel["spill_bytes"] <= KNOWN_SPILLS.get(name, {}).get(target, 0)
+        assert kernel["spill_bytes"] == 0
 
 
 @pytest.mark.parametrize("format", ["mxfp8", "nvfp4"])

@@ -41,8 +41,8 @@ def test_attention(target, attention):
 
 
 @pytest.mark.ptxas
-@pytest.mark.parametrize("target", ["sm_86", "sm_120"])
-def test_the_attention_op_does_not_spill_on_small_cards(target):
+@pytest.mark.parametrize("target", ["sm_80", "sm_86", "sm_120"])
+def test_the_attention_op_does_not_spill(target):
     kernels = program_for(Form("f16", 128, causal=True), target, "").manifest["ptxas"]["kernels"]
     assert {kernel["spill_bytes"] for kernel in kernels.values()} == {0}
 

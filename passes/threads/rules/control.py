@@ -5,7 +5,8 @@ from typing import Any
 from mlir import ir
 from mlir.dialects import arith, builtin, memref, scf
 
-from mlsysc.dialects import pipe
+from mlsysc.dialects import pipe, tile
+from mlsysc.passes.analysis.alignment import is_general
 from mlsysc.passes.analysis.dependence import branches
 from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.kit import (
@@ -29,15 +30,32 @@ def _lower_block(thread: Thread, block: ir.Block) -> list[V]:
     return thread.flatten(terminator(block).operands)
 
 
+def _multiplies(loop: Op) -> bool:
+    return bool(walk(loop, tile.DotOp, pipe.MmaOp))
+
+
 @lowers(scf.ForOp)
 def _for(thread: Thread, op: Op) -> list[Any]:
+    """LLVM keeps in registers, throughout a loop, whatever the code before and after it has in common.
+
+    So around its loops of dots a crowded role derives its addresses afresh. Only the innermost keeps its own,
+    and not even that in the variant for any sizes, which has more of them.
+    """
+    team = thread.team if thread.is_crowded and _multiplies(op) else None
+
     def inside(counter: V, carried: list[V]) -> list[V]:
+        if team is not None:
+            counter = ptx.pin(counter)  # Or each value that grows with it gets a counter of its own.
+            if any(map(_multiplies, walk(op, scf.ForOp))) or is_general(thread.host.function):
+                thread.team = team.afresh()
         thread.bind(op.body.arguments, [counter, *thread.regroup(op.inner_iter_args, carried)])
         return _lower_block(thread, op.body)
 
     start, stop, step = thread.all([op.lowerBound, op.upperBound, op.step])
     # Unrolling a loop over tiles gains little, and costs registers and compile time.
     results = for_loop(start, stop, step, thread.flatten(op.initArgs), inside, rolled=True)
+    if team is not None:
+        thread.team = team.afresh()
     return thread.regroup(op.results, results)
 
 

@@ -18,7 +18,7 @@ from mlsysc.passes.pipe.cache_hints import EVICT_FIRST
 from mlsysc.passes.tensor_memory.pair_mmas import PAIRED
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.arithmetic import scalar_constant
-from mlsysc.passes.threads.ptx import CLUSTER_SPACE, pointer_type
+from mlsysc.passes.threads.ptx import CLUSTER_SPACE, SHARED_SPACE, pointer_type
 from mlsysc.passes.threads.rules.global_memory import Memory, load_run, only_first_copy
 from mlsysc.passes.threads.rules.shared_memory import run_pointers, store_run
 from mlsysc.passes.threads.team import i32
@@ -27,6 +27,8 @@ from mlsysc.passes.work.lower_work import cluster_mask, cluster_position
 
 RUNS_IN_FLIGHT = 8
 """How many runs a thread copies in one step. All at once would take more registers than there are."""
+CROWDED_RUNS_IN_FLIGHT = 2
+"""For a copy through the registers of a role that has few to spare."""
 
 
 def _boxes(thread: Thread, op: Op, first_row: V | int, rows: int) -> Iterator[tuple[V, V, list[V]]]:
@@ -80,8 +82,10 @@ def _copy_by_tma(thread: Thread, op: Op) -> None:
             nvvm.CTAGroupKind.CTA_2,
         )
     policy = ptx.evict_first_policy() if EVICT_FIRST in op.attributes else None
+    # Without clusters, ptxas makes a copy to a cluster's address a call, and spills around it.
+    space = CLUSTER_SPACE if thread.target.clusters else SHARED_SPACE
     for tensor_map, offset, coordinates in _boxes(thread, op, first_row, rows):
-        destination = llvm.inttoptr(pointer_type(CLUSTER_SPACE), thread.shared_address + offset)
+        destination = llvm.inttoptr(pointer_type(space), thread.shared_address + offset)
         nvvm.cp_async_bulk_tensor_shared_cluster_global(
             destination,
             tensor_map,
@@ -91,6 +95,7 @@ def _copy_by_tma(thread: Thread, op: Op) -> None:
             multicast_mask=mask,
             l2_cache_hint=policy,
             group=group,
+            is_cta_only=not thread.target.clusters,
         )
 
 
@@ -117,7 +122,10 @@ def _copy_async(thread: Thread, op: Op) -> None:
         raise error(
             op, f"cp.async needs rows and offsets that are aligned to {MIN_ASYNC_BYTES} bytes", "copy by sync"
         )
-    height = _slab_height(buffer, run * thread.team.threads * RUNS_IN_FLIGHT)
+    runs = (
+        CROWDED_RUNS_IN_FLIGHT if thread.is_crowded and engine_of(op) == pipe.Engine.SYNC else RUNS_IN_FLIGHT
+    )
+    height = _slab_height(buffer, run * thread.team.threads * runs)
     if height is None:
         _copy_slab(thread, op, memory, buffer.shape, offsets, thread[op.buffer], run)
         return

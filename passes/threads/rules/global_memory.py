@@ -20,6 +20,7 @@ from mlsysc.passes.analysis.accesses import (
     memory_of,
 )
 from mlsysc.passes.analysis.alignment import vector_conditions, widest_run
+from mlsysc.passes.analysis.expr import apply
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
 from mlsysc.passes.analysis.rings import role_of
 from mlsysc.passes.kit import (
@@ -55,9 +56,14 @@ class Memory:
 
     def distance(self, axis: int, index: V) -> V:
         """In bytes, and 64 bits wide, so that a tensor can have more than 2^31 elements."""
-        return convert(index, int_type(64)) * (
-            self.thread.parameters.integer(self.view.strides[axis], 64) * self.size
+        wide, stride, parameters = (
+            convert(index, int_type(64)),
+            self.view.strides[axis],
+            self.thread.parameters,
         )
+        if self.thread.is_crowded:  # A parameter takes no register, but a product with it does.
+            return wide * parameters.integer(apply("mul", stride, self.size), 64)
+        return wide * (parameters.integer(stride, 64) * self.size)
 
     def element(self, indices: Sequence[V]) -> tuple[V, V]:
         """Whether an element is in bounds, and its address."""

@@ -89,7 +89,7 @@ class _Matrices:
     transposed: bool
 
     @staticmethod
-    def of(layout: Layout, buffer: ir.MemRefType) -> "_Matrices | None":
+    def of(layout: Layout, buffer: ir.MemRefType, square: bool = False) -> "_Matrices | None":
         size = element_bytes(buffer)
         if (
             len(layout.dims) != 2
@@ -107,23 +107,28 @@ class _Matrices:
                 continue
             if across[-1:] == [_ACROSS_LANES] and within[-1:] == [_WITHIN_QUAD]:
                 outer = [within[:-1], across[:-1]] if transposed else [across[:-1], within[:-1]]
-                return _Matrices._group(layout, outer, packed, transposed)
+                return _Matrices._group(layout, outer, packed, transposed, square)
         return None
 
     @staticmethod
-    def _group(layout: Layout, outer: list[list[Digit]], packed: int, transposed: bool) -> "_Matrices":
-        """Hand the two fastest factors of 2 among the matrices' register digits to the upper lanes."""
-        lanes = MATRIX_ROWS
+    def _group(
+        layout: Layout, outer: list[list[Digit]], packed: int, transposed: bool, square: bool
+    ) -> "_Matrices":
+        """Hand the two fastest factors of 2 among the matrices' register digits to the upper lanes.
+
+        With `square`, one from each dimension, so that no register waits for a later step of K.
+        """
+        lanes, dim = MATRIX_ROWS, -1
         while lanes < MATRIX_ROWS * MOST_MATRICES:
             even = [
-                (d.stride, dim, n)
-                for dim in (0, 1)
-                for n, d in enumerate(outer[dim])
+                (square and along == dim, d.stride, along, n)
+                for along in (0, 1)
+                for n, d in enumerate(outer[along])
                 if d.axis == REG and d.extent % 2 == 0
             ]
             if not even:
                 break
-            _, dim, n = min(even)
+            *_, dim, n = min(even)
             outer[dim][n : n + 1] = [outer[dim][n].split(2)[0], Digit(LANE, 2, lanes)]
             lanes *= 2
         rows = Layout(((*outer[0], Digit(LANE, MATRIX_ROWS)), (*outer[1], Digit(REG, 4 * packed))))
@@ -170,7 +175,7 @@ def _write(thread: Thread, op: Op) -> None:
 @lowers(pipe.ReadOp)
 def _read(thread: Thread, op: Op) -> list[Fragment]:
     layout, type = layout_of(op.result), scalar_type(op.result.type)
-    matrices = _Matrices.of(layout, op.buffer.type)
+    matrices = _Matrices.of(layout, op.buffer.type, square=thread.is_crowded)
     if matrices is None:
         run = _plain_run(layout, op.buffer.type)
         pointers = run_pointers(thread, op.buffer.type, thread[op.buffer], layout, run)

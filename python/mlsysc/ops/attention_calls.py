@@ -31,7 +31,8 @@ def tiles_for(form: Form, target: str) -> dict[int, tuple[int, int]]:
     if found.tensor_columns:
         return {0: (128, 128 if form.width <= 128 else 64)}
     if not found.wgmma:
-        return {0: (128, 64) if form.width <= 128 else (64, 32)}
+        is_busy = form.width > 64 and (form.score or form.mask)
+        return {0: (128, 32 if is_busy else 64) if form.width <= 128 else (64, 32)}
     if form.width > 128:
         return {0: (128, 64)}
     if form.width > 96 or form.score or form.mask:
