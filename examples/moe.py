@@ -1,12 +1,13 @@
 """A mixture-of-experts layer in block-scaled fp8, for any number of tokens, with no host synchronisation.
 
-    python examples/moe.py      # on a GPU if there is one, else on the simulator
+    python examples/moe.py [TARGET]     # on a GPU if there is one, else on the simulator
 
 Each token goes to its `top` best experts, and each expert is a gated MLP. How many tokens an expert gets is
 known only on the device. The buffers have `tokens * top` rows whatever the routing, so the host never asks.
 """
 
 import math
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -108,28 +109,29 @@ class MixtureOfExperts:
     outer   fp8   [experts, width, hidden]
     """
 
-    def __init__(self, router, inner, inner_scales, outer, outer_scales, top):
+    def __init__(self, router, inner, inner_scales, outer, outer_scales, top, target=None):
         experts, width, hidden = outer.shape
         if width % BLOCK or hidden % BLOCK or not 1 <= top <= experts:
             raise ValueError(f"the widths must be multiples of {BLOCK}, and top from 1 to {experts}")
-        self.router = router.T
+        self.router, self.target = router.T, target
         self.inner = inner.swapaxes(1, 2), inner_scales.swapaxes(1, 2)
         self.outer = outer.swapaxes(1, 2), outer_scales.swapaxes(1, 2)
         self.dispatch = mlsysc.compile(
-            dispatch.specialize(array(bf16, "T", width), array(f32, "T", experts), top=top)
+            dispatch.specialize(array(bf16, "T", width), array(f32, "T", experts), top=top), target=target
         )
-        self.activate = mlsysc.compile(activate.specialize(array(bf16, None, 2 * hidden)))
+        self.activate = mlsysc.compile(activate.specialize(array(bf16, None, 2 * hidden)), target=target)
         self.combine = mlsysc.compile(
-            combine.specialize(array(bf16, None, width), array(i32, "T", top), array(f32, "T", top))
+            combine.specialize(array(bf16, None, width), array(i32, "T", top), array(f32, "T", top)),
+            target=target,
         )
 
     def __call__(self, x, device="auto"):
         def experts(rows, scales, weights, weight_scales):
             return ops.grouped_matmul(
-                rows, weights, ends, a_scale=scales, b_scale=weight_scales, device=device
+                rows, weights, ends, a_scale=scales, b_scale=weight_scales, target=self.target, device=device
             )
 
-        logits = ops.matmul(x, self.router, dtype="f32", device=device)
+        logits = ops.matmul(x, self.router, dtype="f32", target=self.target, device=device)
         rows, scales, ends, slots, weights = self.dispatch(x, logits, device=device)
         rows, scales = self.activate(experts(rows, scales, *self.inner), device=device)
         return self.combine(experts(rows, scales, *self.outer), slots, weights, device=device)
@@ -168,7 +170,8 @@ def unquantized(x, router, inner, outer, top):
 if __name__ == "__main__":
     random = np.random.default_rng(0)
     router, inner, outer = random_weights(random, experts=8, width=256, hidden=128)
-    layer = MixtureOfExperts(router, *quantize_weights(inner), *quantize_weights(outer), top=2)
+    weights = router, *quantize_weights(inner), *quantize_weights(outer)
+    layer = MixtureOfExperts(*weights, top=2, target=sys.argv[1] if sys.argv[1:] else None)
     for tokens in (1, 20):
         x = random.standard_normal((tokens, 256)).astype(ml_dtypes.bfloat16)
         exact = unquantized(x, router, inner, outer, top=2)

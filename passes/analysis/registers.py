@@ -3,7 +3,7 @@
 import math
 
 from mlir import ir
-from mlir.dialects import scf
+from mlir.dialects import arith, scf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.target import MAX_REGISTERS_PER_THREAD, REGISTERS_PER_SM, WARP_SIZE, WARPGROUP_WARPS
@@ -33,6 +33,8 @@ SPARE_REGISTERS = 16
 """The least that addresses, counters and descriptors need beside the tiles."""
 WORKING_REGISTERS = 104
 """What a loop of dots likes to have beside the tiles that it holds: for fragments, addresses and counters."""
+FRAGMENT_REGISTERS = 40
+"""The part of that which wgmma does without."""
 _REGISTER_BYTES = 4
 WIDEST_MMA_REGISTERS = 168
 """ptxas refuses an instruction that needs more registers than a thread starts with."""
@@ -138,19 +140,20 @@ def available_registers(role: Op) -> int:
 
 
 def is_crowded(role: Op) -> bool:
-    """Whether the tiles around a role's dots leave so few registers that it must be sparing with the rest.
-
-    TMA and wgmma need no addresses in registers, so with them only the variant for any sizes can be.
-    """
+    """Whether the tiles around a role's dots leave so few registers that it must be sparing with the rest."""
+    dots, available = walk(role, tile.DotOp, pipe.MmaOp), available_registers(role)
+    dots = [dot for dot in dots if isinstance(parent(dot), scf.ForOp)] or dots  # Not a peeled iteration's.
+    loops = {parent(dot) for dot in dots if isinstance(parent(dot), scf.ForOp)}
+    beside = [op for loop in loops for op in loop.body.operations if any(map(is_tile, op.results))]
+    # Positions take no registers until they become floats, as in a bias that grows with the distance.
+    positions = [op for op in beside if isinstance(op, arith.SIToFPOp) and op.result.type.rank == 1]
     if target_of(role).wgmma and not is_general(Host(role).function):
-        return False
-    dots = walk(role, tile.DotOp, pipe.MmaOp)
-    held = [dot.result for dot in dots] + [dot.a for dot in dots if is_tile(dot.a) and not _is_streamed(dot)]
-    for loop in {parent(dot) for dot in dots if isinstance(parent(dot), scf.ForOp)}:
-        held += [
-            op.result for op in loop.body.operations if isinstance(op, tile.LoadOp) and is_tile(op.result)
-        ]
-    return bool(dots) and sum(map(registers_of, held)) + WORKING_REGISTERS > available_registers(role)
+        if not positions:  # With TMA and wgmma, tiles that fit leave enough.
+            return False
+        available += FRAGMENT_REGISTERS
+    held = [op.result for op in (*dots, *positions, *(op for op in beside if isinstance(op, tile.LoadOp)))]
+    held += [dot.a for dot in dots if is_tile(dot.a) and not _is_streamed(dot)]
+    return bool(dots) and sum(map(registers_of, held)) + WORKING_REGISTERS > available
 
 
 def _is_streamed(dot: Op) -> bool:

@@ -143,7 +143,8 @@ def _instruction(grid: Op) -> str:
         fits_tcgen05(m, n, k, element, max(m // WARP_SIZE, 1)) for m, n, k, element in shapes
     )
     if fits and _is_chained(grid) and is_general(Host(grid).function) and not walk(grid, tile.DequantizeOp):
-        fits = False  # One role cannot hold whole rows of scores and make the copies too.
+        # One role is hard put to hold whole rows of scores and make the copies too, so only if it must.
+        fits = sum(m * n for m, n, *_ in shapes) > 2 * WARPGROUP_THREADS * MAX_ACCUMULATORS_PER_THREAD
     return str(schedule_of(grid).get("mma", "tcgen05" if fits else "wgmma" if target.wgmma else "sync"))
 
 

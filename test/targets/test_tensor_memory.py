@@ -139,7 +139,6 @@ def test_attention(constants, schedule, expected, attention, roles):
     ("name", "target", "schedule"),
     [("mxfp8", TARGET, "pair=0"), ("nvfp4", TARGET, ""), ("mxfp8", "sm_89", ""), ("nvfp4", "sm_90a", "")],
 )
-@pytest.mark.filterwarnings("ignore:.*spills")
 def test_block_scales(name, target, schedule, examples, roles):
     example, random = runpy.run_path(str(examples / "block_scaled.py")), np.random.default_rng(0)
     x, y = (
@@ -153,8 +152,8 @@ def test_block_scales(name, target, schedule, examples, roles):
         program(*a, *b, device="sim").astype(float), exact_a @ exact_b.T, rtol=2**-8, atol=0.01
     )
     assert ("block_scale" in program.ptx) == (target == TARGET)
+    assert_no_spills(program)
     if target == TARGET:
-        assert_no_spills(program)
         assert list(roles(program)) == ["producer", "mma", "consumer"]
 
 
@@ -203,6 +202,23 @@ def test_mxfp4_equals_the_evaluator(examples):
         for span, shape in [((-128, 128), (128, 256)), ((124, 128), (1, 4, 32, 16))] * 2
     ]
     assert "scale_vec::2X" in check(kernel.specialize(*types * 2, groups=2), inputs=inputs, target=TARGET).ptx
+
+
+@pytest.mark.parametrize("scaled", ["left", "right"])
+def test_one_scaled_operand_is_expanded_in_steps(scaled):
+    @lang.kernel
+    def product(x, values, scales):
+        out = lang.empty((128, 128), lang.f32)
+        for _ in lang.grid(1):
+            plain = x.load((0, 0), (128, 128))
+            expanded = lang.dequantize(
+                values.load((0, 0), (128, 64)), scales.load((0, 0, 0, 0), (1, 1, 32, 16))
+            )
+            out.store((0, 0), expanded @ plain if scaled == "left" else plain @ expanded.T)
+        return out
+
+    types = lang.array(lang.bf16, 128, 120), lang.array(lang.i8, 128, 64), lang.array(lang.i8, 1, 1, 32, 16)
+    assert_no_spills(check(product.specialize(*types), target="sm_120", schedule="tile=128x128x128"))
 
 
 def test_a_sum_with_a_narrow_tile(whole):
