@@ -18,7 +18,8 @@ from mlsysc.dialects import tile
 from mlsysc.dialects.schedule import Schedule, recorded_on
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.operands import origin
-from mlsysc.passes.heuristic.gemm import Contraction, ranked_schedules
+from mlsysc.passes.heuristic.gemm import ranked_schedules
+from mlsysc.passes.heuristic.gemm_options import Contraction
 from mlsysc.passes.kit import Op, element_bytes, producer, request_of, target_of, walk
 from mlsysc.runtime import Program
 from mlsysc.runtime.arguments import bind, example_shapes

@@ -129,7 +129,8 @@ def Pipe_WorkOp : Pipe_Op<"work", [NoTerminator, SingleBlock, RecursiveMemoryEff
   let description = [{
     The items are numbered in row-major order and dealt to the workers in turn. With the attribute
     `group = N`, the numbering of the last two coordinates goes down N rows before it moves to the
-    next column, so that the items in flight share their operands in L2.
+    next column, so that the items in flight share their operands in L2. The last group also takes the
+    rows that are left over, and every other group goes through the columns backwards.
 
     ```mlir
     pipe.work (%row, %column) in (%i, %j) {

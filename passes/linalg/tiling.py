@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from mlsysc.passes.heuristic.gemm import Contraction, choose_tile
+from mlsysc.passes.heuristic.gemm import choose_tile
+from mlsysc.passes.heuristic.gemm_options import Contraction
 from mlsysc.passes.kit import Op, Schedule, element_bytes, schedule_of
 from mlsysc.passes.linalg.expressions import FOLDED_OPERANDS, Expr, axes_of, find, product
 from mlsysc.passes.linalg.fusion import MAX_ROW, Kernel
@@ -88,10 +89,15 @@ def choose_tiling(function: Op, kernel: Kernel) -> Tiling:
         products=len(folds),
         result_bytes=element_bytes(kernel.value.type),
         k_major=(is_k_major(row), is_k_major(column)),
+        has_epilogue=_unconverted(kernel.value) is not folds[0],
     )
     schedule = choose_tile(function, problem)
     m, n, k = schedule.tile
     return Tiling([*batch, row, column], {row: m, depth: k, column: n}, schedule=schedule)
+
+
+def _unconverted(value: Expr) -> Expr:
+    return _unconverted(value.operands[0]) if value.op in ("arith.truncf", "arith.trunci") else value
 
 
 def _elementwise(kernel: Kernel, outputs: list[Expr]) -> Tiling:

@@ -6,6 +6,8 @@ from mlir import ir
 from mlir.dialects import arith, scf, tensor
 
 from mlsysc.dialects import tile
+from mlsysc.dialects.layout import coalesced
+from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
 from mlsysc.passes.analysis.accesses import READS, WRITES, buffer_of, written_buffers
 from mlsysc.passes.analysis.dependence import sources
 from mlsysc.passes.analysis.layouts import is_tile
@@ -29,8 +31,9 @@ from mlsysc.passes.kit import (
     walk,
 )
 
-BAND_ELEMENTS = 1024
-"""Eight for each thread of one warpgroup."""
+RUN = 8
+"""The elements that each thread of one warpgroup should have."""
+BAND_ELEMENTS = RUN * WARPGROUP_WARPS * WARP_SIZE
 MOST_TILES = 150
 """A longer epilogue is left whole, which keeps the recursion shallow."""
 _CUT = (
@@ -55,8 +58,9 @@ def subdivide(grid: Op) -> None:
     if len(tiles) > MOST_TILES or not all(map(_can_cut, tiles)):
         return
     rows = math.gcd(*(op.value.type.shape[0] for op in stores))
-    wanted = max(math.prod(op.value.type.shape) for op in stores) // BAND_ELEMENTS
-    count = max(n for n in range(1, rows + 1) if rows % n == 0 and n <= max(wanted, 1))
+    widest = max((op.value.type.shape for op in stores), key=math.prod)
+    most = min(rows, max(math.prod(widest) // BAND_ELEMENTS, 1))
+    count = min((n for n in range(1, most + 1) if rows % n == 0), key=lambda n: _effort(widest, n))
     with before(grid):
         grid.operands[len(grid.extents) - 1] = constant(count)
     bands = _Bands(V(body(grid).arguments[len(grid.extents) - 1]), count)
@@ -66,6 +70,13 @@ def subdivide(grid: Op) -> None:
             tile.store(band, store.dest, bands.offsets(store, band, 0), store.bounds)
         erase(store)
     erase_dead_ops(grid)
+
+
+def _effort(shape: list[int], bands: int) -> float:
+    """A thread's elements, times the work of all bands: in an odd shape, threads repeat each other."""
+    band = [shape[0] // bands, *shape[1:]]
+    each = math.prod(coalesced(band, RUN, WARPGROUP_WARPS).local_shape)
+    return each * each * bands
 
 
 def _can_cut(value: ir.Value) -> bool:

@@ -32,10 +32,12 @@ from mlsysc.passes.kit import (
     for_loop,
     index_type,
     int_type,
+    maximum,
     minimum,
     move,
     register_pass,
     replace,
+    select,
     walk,
 )
 from mlsysc.passes.work.map_work import item_count
@@ -135,8 +137,15 @@ def item_at(number: V, sizes: list[ir.Value], group: int) -> list[V]:
 
 
 def _grouped(number: V, rows: V, columns: V, group: int) -> list[V]:
-    """Down `group` rows, then across. The last group may have fewer rows."""
-    first_row = number // (columns * group) * group
-    height = minimum(rows - first_row, group)
+    """Down `group` rows, then across; and in the next group, back.
+
+    CTAs with neighbouring numbers share a path from L2, which carries what several of them want only once.
+    So the last group takes the rows that are left over: on their own, they would have no column in common.
+    """
+    last = maximum(rows // group, 1) - 1
+    which = minimum(number // (columns * group), last)
+    first_row = which * group
+    height = select(which.equals(last), rows - first_row, group)
     within = number - first_row * columns
-    return [first_row + within % height, within // height]
+    column = within // height
+    return [first_row + within % height, select((which % 2).equals(0), column, columns - 1 - column)]

@@ -11,6 +11,7 @@ from mlsysc import ops
 from mlsysc.compiler import parallel
 from mlsysc.compiler.options import Options
 from mlsysc.compiler.source import Source
+from mlsysc.ops import gemm_schedules
 from mlsysc.ops.family import Family
 from mlsysc.ops.gemm_plans import describe
 
@@ -18,24 +19,51 @@ from mlsysc.ops.gemm_plans import describe
 BUSY_CYCLES = 2 * 10**9
 
 
-def test_sizes_of_one_bucket_share_a_program(small, compiled):
+def test_near_sizes_share_a_program(small, compiled):
     b = small(88, 40).T
-    for rows in (16, 1, 7):
+    for rows in (8, 1, 7):
         a = small(rows, 40)
         assert_array_equal(ops.matmul(a, b, device="sim"), a.astype(float) @ b)
     assert len(compiled) == 1
 
 
-def test_a_gpu_gets_every_bucket_at_once(small, compiled, monkeypatch):
+def test_a_gpu_gets_every_program_at_once(small, compiled, monkeypatch):
     loaded = []
     monkeypatch.setattr(mlsysc.Program, "preload", lambda program, gpu: loaded.append(program))
-    monkeypatch.setattr("mlsysc.ops.gemm_plans.BUCKETS", (16, 32, 4096))
+    monkeypatch.setattr("mlsysc.ops.gemm_schedules.SIZES", (16, 32, 4096, 2**20))
     family = Family(describe({"a": small(1, 1024), "b": small(1024, 1024).T}, target="sm_90a").planner)
     first = family.program(1, gpu=0)
     assert len(compiled) == len(loaded) > 1
     compiled.clear()
     programs = {family.program(rows, gpu=0) for rows in (0, 17, 1000, 10**6)}
     assert not compiled and {first} < programs <= set(loaded)
+
+
+@pytest.mark.parametrize("n, k", [(3072, 8192), (28672, 4096), (200, 72)])
+def test_a_portfolio_is_nearly_the_best_between_its_sizes_too(n, k):
+    planner = describe({"a": np.empty((1, k), "f2"), "b": np.empty((n, k), "f2").T}, target="sm_90a").planner
+    portfolio = planner.portfolio()
+    assert len(portfolio) <= gemm_schedules.MOST_PROGRAMS
+    for rows in (3, 155, 436, 1317, 4734):
+        pair = planner.fastest_first(rows, portfolio)[0], planner.ranked(rows)[0]
+        chosen, best = gemm_schedules.times(planner.form, rows, pair, "sm_90a", "")
+        assert chosen <= 1.12 * best
+
+
+def test_groups_of_about_one_tile_get_a_taller_one():
+    """Half of them have more than the average."""
+    arrays = {"a": np.empty((64 * 128, 2048), "f2"), "b": np.empty((64, 2048, 2048), "f2").swapaxes(1, 2)}
+    assert describe(arrays | {"offsets": np.empty(64, "i4")}, target="sm_90a").default().tile[0] > 128
+
+
+@pytest.mark.parametrize("target", ["sm_89", "sm_90a", "sm_100a"])
+@pytest.mark.parametrize("k", [128, 512])
+def test_every_planned_tile_suits_the_blocks_of_scales(small, target, k):
+    arrays = {"a": small(8, k, dtype="e4m3"), "b": small(768, k, dtype="e4m3").T}
+    arrays |= {"a_scale": small(8, k // 128, dtype="f32"), "b_scale": small(k // 128, 6, dtype="f32")}
+    widths = {each.tile[1] for each in describe(arrays, target=target).planner.portfolio()}
+    assert widths <= {32, 64, 128, 256}
+    assert 256 not in widths or k == 128 or target == "sm_90a"
 
 
 def test_workspace_does_not_grow_with_the_batch():

@@ -10,7 +10,8 @@ from mlir import ir
 from mlsysc.dialects import context
 from mlsysc.dialects.schedule import Schedule
 from mlsysc.dialects.target import TARGETS
-from mlsysc.passes.heuristic.gemm import MOST_WORKSPACE_BYTES, Contraction, ranked_schedules
+from mlsysc.passes.heuristic.gemm import ranked_schedules
+from mlsysc.passes.heuristic.gemm_options import MOST_WORKSPACE_BYTES, Contraction
 
 
 def ranked(m, n, k, request="", element="bf16", target="sm_90a", k_major=(True, True)):
@@ -65,3 +66,35 @@ def test_there_is_always_a_schedule_and_its_workspace_is_bounded(sizes, element,
     assert (
         best.split_k == 1 or items(*sizes[:2], best) * best.tile[0] * best.tile[1] * 4 <= MOST_WORKSPACE_BYTES
     )
+
+
+def test_tall_tiles_get_low_groups_so_that_neighbours_share_both_operands():
+    rasters = {each.tile[:2]: each.raster for each in reversed(ranked(1024, 1024, 4096)) if each.raster < 8}
+    assert rasters[256, 64] < rasters[64, 128]
+
+
+def test_only_rows_that_straddle_lines_get_a_cluster():
+    assert {each.cluster for each in ranked(3000, 5000, 2048)} == {(1, 1)}
+    assert ranked(3000, 5000, 2056)[0].cluster != (1, 1)
+    assert ranked(None, None, None)[0].cluster != (1, 1)
+
+
+def test_a_cluster_is_offered_only_where_it_can_halve_an_operand():
+    assert all(each.tile[0] % 16 == 0 for each in ranked(348, 2560, 1184) if each.cluster == (1, 2))
+
+
+def test_ping_pong_hides_the_epilogues_of_short_sums_unless_the_request_rules_it_out():
+    assert ranked(6000, 6144, 512)[0].ping_pong
+    for request in ("ping_pong=0", "consumers=2", "warp_specialize=0", "copy=async"):
+        assert not any(each.ping_pong for each in ranked(6000, 6144, 512, request))
+
+
+def test_sizes_beyond_64_bit_products_are_planned():
+    assert ranked(2**31 - 1, 2**31 - 1, 2**31 - 1)[0].split_k == 1
+
+
+def test_requested_ping_pong_keeps_wgmma():
+    assert {each.tile[1] for each in ranked(436, 3072, 8192, "ping_pong=1") if each.tile[0] == 64} == {
+        128,
+        256,
+    }

@@ -76,3 +76,11 @@ def test_every_run_gives_the_same_bits(device, examples, schedule):
 def test_stream_k_refuses_a_cluster(examples):
     with pytest.raises(mlsysc.CompileError, match="stream_k=1 cannot be combined"):
         mlsysc.compile(examples / "matmul.mlir", target="sm_90a", schedule="stream_k=1,cluster=2x1")
+
+
+def test_adding_the_parts_of_an_odd_tile_repeats_no_work(examples):
+    """Bands of 6 x 176 would leave each thread 264 elements."""
+    program = mlsysc.compile(examples / "matmul.mlir", target="sm_90a", schedule="tile=192x176x64,split_k=3")
+    square = np.empty((192, 192), ml_dtypes.bfloat16)
+    tiles, bands = 2, 3
+    assert program.plan(square, square).launches[1].grid[0] == tiles * bands

@@ -28,12 +28,12 @@ def is_tuned(source, **options):
 
 def plan_of_the_op():
     a = np.ones((8, 48), np.float16)
-    return describe({"a": a, "b": a.T}, target=TARGET).planner.plan(16)
+    return describe({"a": a, "b": a.T}, target=TARGET).planner.tuned(16)
 
 
 def test_compiles_and_ops_use_records(source):
     assert is_tuned(source)
-    assert str(plan_of_the_op().schedule) == "tile=64x32x64,stages=3"
+    assert str(plan_of_the_op()) == "tile=64x32x64,stages=3"
 
 
 def test_comments_spacing_and_the_spelling_of_a_target_do_not_matter(source):
@@ -73,7 +73,7 @@ def test_a_damaged_record_is_reported_and_ignored(source, record, damage, reason
     with pytest.warns(RuntimeWarning, match=f"{record.name}: this tuning record is ignored: .*{reason}"):
         assert not is_tuned(source)
     assert record.read_text() == damaged
-    assert plan_of_the_op().is_tuned
+    assert plan_of_the_op() is not None
 
 
 def test_the_command_line_reports_damage_in_a_line(cli, source, record):
@@ -87,4 +87,4 @@ def test_an_op_ignores_a_schedule_that_does_not_compile(folder, record):
     (other,) = set(folder.iterdir()) - {record}
     other.write_text(edited(schedule="tile=256x256x64,stages=60", checksum=None)(other.read_text()))
     with pytest.warns(RuntimeWarning, match="does not compile"):
-        assert not plan_of_the_op().is_tuned
+        assert plan_of_the_op() is None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from mlsysc.compiler.parallel import build_all
 from mlsysc.errors import CompileError
-from mlsysc.ops.gemm_plans import Plan, Planner
+from mlsysc.ops.gemm_plans import Planner
 from mlsysc.runtime import Program
 
 if TYPE_CHECKING:
@@ -14,37 +14,41 @@ if TYPE_CHECKING:
 
 
 class Family:
-    """Each bucket of batch sizes has a plan, and plans with equal schedules share a program."""
+    """A program for each schedule of the planner's portfolio, and for each tuning record."""
 
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
-        self._plans: dict[int, Plan] = {}
+        self._portfolio: list[Schedule] = []
+        self._tuned: dict[int, Schedule | None] = {}
         self._programs: dict[Schedule, Program | CompileError] = {}
         self._loaded_on: set[int] = set()
         self._lock = threading.Lock()
 
     def program(self, size: int, gpu: int | None) -> Program:
-        """With a `gpu`, the first call readies every bucket, since even loading a module may synchronise."""
+        """With a `gpu`, the first call readies every program, since even loading a module may synchronise."""
         planner, own = self._planner, self._planner.bucket_of(size)
         with self._lock:
-            self._compile([own] if gpu is None else planner.buckets)
-            usable = {
-                schedule: each for schedule, each in self._programs.items() if isinstance(each, Program)
-            }
+            self._portfolio = self._portfolio or planner.portfolio()
+            for bucket in [own] if gpu is None else planner.buckets:
+                if bucket not in self._tuned:
+                    self._tuned[bucket] = planner.tuned(bucket)
             if gpu is not None and gpu not in self._loaded_on:
-                for program in usable.values():
-                    program.preload(gpu)
+                self._compile([*self._portfolio, *filter(None, self._tuned.values())])
+                for program in self._programs.values():
+                    if isinstance(program, Program):
+                        program.preload(gpu)
                 self._loaded_on.add(gpu)
-            others = [plan for plan in self._plans.values() if gpu is not None and plan.schedule in usable]
-            found = self._programs[planner.choose(size, self._plans[own], others)]
-        if isinstance(found, CompileError):
-            raise CompileError(str(found))
-        return found
+            tuned = self._tuned[own]
+            return self._first_of([tuned] if tuned else planner.fastest_first(size, self._portfolio))
 
-    def _compile(self, buckets: Iterable[int]) -> None:
-        """A request that suits only some sizes is refused when one of the others comes."""
-        plans = {bucket: self._planner.plan(bucket) for bucket in buckets if bucket not in self._plans}
-        schedules = dict.fromkeys(plan.schedule for plan in plans.values())
-        if new := [schedule for schedule in schedules if schedule not in self._programs]:
+    def _first_of(self, schedules: "list[Schedule]") -> Program:
+        """A request may suit only some of the tiles."""
+        for schedule in schedules:
+            self._compile([schedule])
+            if isinstance(program := self._programs[schedule], Program):
+                return program
+        raise CompileError(str(self._programs[schedules[0]]))
+
+    def _compile(self, schedules: "Iterable[Schedule]") -> None:
+        if new := [schedule for schedule in dict.fromkeys(schedules) if schedule not in self._programs]:
             self._programs.update(zip(new, build_all(list(map(self._planner.job, new))), strict=True))
-        self._plans |= plans

@@ -2,7 +2,8 @@
 
 import dataclasses
 import json
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -31,16 +32,7 @@ BUCKETS: tuple[int, ...] = (
     *range(1024, 2049, 256),
 )
 BUCKETS += (*range(2560, 4609, 512), 5632, 6656, 8192)
-"""The batch sizes that are planned for. A size belongs to the next one up, or to the last."""
-SPLIT_REACH = 2
-"""A split's workspace grows with the batch, so its plan serves sizes up to this many times its bucket."""
-
-
-@dataclass(frozen=True)
-class Plan:
-    bucket: int
-    schedule: "Schedule"
-    is_tuned: bool = False
+"""The batch sizes that tuning records are kept for. A size belongs to the next one up, or to the last."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +45,7 @@ class Planner:
 
     @property
     def buckets(self) -> tuple[int, ...]:
-        """A grouped product is planned by the rows of an average group."""
+        """A grouped product goes by the rows of an average group."""
         return tuple(bucket * (self.form.groups or 1) for bucket in BUCKETS)
 
     def bucket_of(self, size: int) -> int:
@@ -66,37 +58,35 @@ class Planner:
     def ranked(self, size: int, keys: str = "") -> "list[Schedule]":
         from mlsysc.ops import gemm_schedules
 
-        return gemm_schedules.schedules(self.form, size, self.target, f"{keys},{self.request}")
+        return gemm_schedules.ranked(self.form, size, self.target, f"{keys},{self.request}")
 
     def job(self, schedule: "Schedule") -> tuple[Source, Options]:
         from mlsysc.ops import gemm_schedules
 
         return gemm_schedules.source(self.form, schedule), Options(self.target, self.request, tuned=False)
 
-    def plan(self, bucket: int) -> Plan:
-        if (tuned := records.find(self.record(bucket))) is not None:
-            try:
-                schedule = self.ranked(bucket, tuned)[0]
-                driver.build(*self.job(schedule))
-                return Plan(bucket, schedule, is_tuned=True)
-            except CompileError as error:
-                records.ignore_refused(self.record(bucket), error)
-        return self.modelled(bucket)
+    def tuned(self, bucket: int) -> "Schedule | None":
+        if (tuned := records.find(self.record(bucket))) is None:
+            return None
+        try:
+            schedule = self.ranked(bucket, tuned)[0]
+            driver.build(*self.job(schedule))
+        except CompileError as error:
+            records.ignore_refused(self.record(bucket), error)
+            return None
+        return schedule
 
-    def modelled(self, bucket: int) -> Plan:
-        ranked = self.ranked(bucket)
-        is_open = bucket == self.buckets[-1] and self.form.m is None
-        return Plan(bucket, next((each for each in ranked if each.split_k == 1 or not is_open), ranked[0]))
-
-    def choose(self, size: int, own: Plan, others: Iterable[Plan]) -> "Schedule":
-        """Waves change within a bucket, so another bucket's schedule may be faster at this size."""
+    def portfolio(self) -> "list[Schedule]":
         from mlsysc.ops import gemm_schedules
 
-        bounded = (plan for plan in others if plan.schedule.split_k == 1 or size <= SPLIT_REACH * plan.bucket)
-        choices = list(dict.fromkeys(plan.schedule for plan in (own, *bounded)))
-        if own.is_tuned or len(choices) == 1:
-            return own.schedule
-        return gemm_schedules.fastest(self.form, size, self.target, choices)
+        return gemm_schedules.portfolio(self.form, self.target, self.request)
+
+    def fastest_first(self, size: int, schedules: "list[Schedule]") -> "list[Schedule]":
+        """Those that may serve this size, by the model."""
+        from mlsysc.ops import gemm_schedules
+
+        times = gemm_schedules.times(self.form, size, schedules, self.target, self.request)
+        return [schedules[n] for n in times.argsort(kind="stable") if times[n] < math.inf]
 
 
 @dataclass(frozen=True)
@@ -114,8 +104,7 @@ class Product:
 
     def default(self) -> "Schedule":
         """What a GPU runs at this batch size when there is no record."""
-        plans = {bucket: self.planner.modelled(bucket) for bucket in self.planner.buckets}
-        return self.planner.choose(self.batch_size, plans[self.bucket], plans.values())
+        return self.planner.fastest_first(self.batch_size, self.planner.portfolio())[0]
 
     def job(self) -> tuple[Source, Options]:
         return self.planner.job(self.default())
