@@ -67,10 +67,8 @@ def fit(timings: Timings, start: Rates = RATES) -> Rates:
 
     def errors(logarithms: Numbers) -> Numbers:
         error = np.log(time_of(timings.tiling, Rates(*np.exp(logarithms))) / timings.measured)
-        level = (np.bincount(timings.shape, weights * error) / np.bincount(timings.shape, weights))[
-            timings.shape
-        ]
-        error -= (1 - LEVEL_WEIGHT) * level
+        levels = np.bincount(timings.shape, weights * error) / np.bincount(timings.shape, weights)
+        error -= (1 - LEVEL_WEIGHT) * levels[timings.shape]
         # A slow schedule that looks fast gets chosen; a fast one that looks slow only leaves another.
         return np.concatenate([np.where(error < 0, 1, weights) * error, INERTIA * (logarithms - first)])
 

@@ -82,7 +82,7 @@ for _key in (
     ("copy", choice("sync", "async", "tma"), "sync", "What copies operands to shared memory."),
     ("persistent", switch, False, "Launch only as many CTAs as fit, each looping over work items."),
     ("ctas", integer(1, 2**31 - 1), None, "The most CTAs that a persistent kernel launches."),
-    ("raster", integer(1, 1024), 1, "Rows of work items taken together, so that they share operands in L2."),
+    ("raster", integer(1, 1024), 1, "Rows of work items taken together, so that they share their loads."),
     ("warp_specialize", switch, False, "Give the copies to a warpgroup of their own."),
     ("consumers", integer(1, 7), 1, "Warpgroups that compute."),
     ("cluster", _extents("2x1", 8), (1, 1), "Neighbouring work items that share their copies by multicast."),

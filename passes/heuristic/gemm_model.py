@@ -15,6 +15,8 @@ from mlsysc.passes.heuristic.gemm_traffic import LINE_BYTES, Numbers, Tiling
 SUM_BYTES = 4
 CAUTION = 0.025
 """Of schedules that all wait for DRAM, this picks the one that leaves the SMs and L2 most idle."""
+EPILOGUE_WORK = 3
+"""A fused epilogue beside a plain store. It is an estimate: gelu with a residual measures about 6."""
 SETTLING_WAVES = 16
 UNSTEADY = 0.5
 """Adds to `wander`. It is an estimate from a few fp8 products, and is not fitted."""
@@ -114,9 +116,8 @@ def _throttling(tiling: Tiling, crossing: Numbers, streaming: Numbers, rates: Ra
 def _crossbar_bytes(tiling: Tiling, rates: Rates) -> Numbers:
     requests, straddling = tiling.requests, tiling.sizes.straddling
     extra = rates.drift * tiling.steps * tiling.row_bytes + rates.straddled * straddling
-    extra = extra + (rates.wander + UNSTEADY * tiling.sizes.is_unsteady) * (
-        1 - np.exp(-tiling.waves / SETTLING_WAVES)
-    )
+    settled = 1 - np.exp(-tiling.waves / SETTLING_WAVES)
+    extra = extra + (rates.wander + UNSTEADY * tiling.sizes.is_unsteady) * settled
     again = requests.left_again * np.minimum(rates.left_again + extra, 1)
     again = again + requests.right_again * np.minimum(rates.right_again + extra, 1)
     return (requests.first + again) * (1 + rates.straddle * straddling) + rates.outside * requests.outside
@@ -127,4 +128,5 @@ def _epilogue(tiling: Tiling, rates: Rates) -> Numbers:
     row_bytes = np.where(tiling.parts > 1, tiling.width * SUM_BYTES, whole)
     extra_panels = row_bytes // np.gcd(row_bytes, LINE_BYTES) - row_bytes // LINE_BYTES
     transposing = tiling.is_swapped * rates.swapped * tiling.rows / WGMMA_ROWS
-    return tiling.rows * row_bytes / rates.drain + extra_panels * rates.narrow + transposing
+    work = np.where(tiling.sizes.has_epilogue & (tiling.parts == 1), EPILOGUE_WORK, 1)
+    return work * tiling.rows * row_bytes / rates.drain + extra_panels * rates.narrow + transposing

@@ -34,6 +34,8 @@ class Sizes:
     operand_bytes: int
     result_bytes: int
     products: int = 1
+    has_epilogue: bool = False
+    """Whether finishing a tile takes much longer than storing it."""
     is_unsteady: bool = False
     """Whether CTAs soon fall out of step, as they do when they add between their MMAs."""
     straddling: Any = 0.0

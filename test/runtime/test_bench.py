@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import random
 from itertools import pairwise
 from xml.etree import ElementTree
 
@@ -126,3 +127,16 @@ def test_a_matmul_is_timed_beside_cublas(cli, examples):
     assert (two["check"], three["check"], peer["name"]) == ("passed", "passed", "cuBLAS")
     assert two["ratio"] == pytest.approx(peer["microseconds"] / two["microseconds"])
     assert too_many["error"]
+
+
+def test_the_fit_reports_how_good_the_models_choices_are(examples, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(examples.parent / "bench")
+    import fit_model
+    import sample_schedules
+
+    shape, path = (436, 3072, 8192), tmp_path / "timings.jsonl"
+    first, *others = map(str, sample_schedules.candidates(shape, 6, random.Random(0)))
+    times = {"peer": 30.0, first: 40.0, **dict.fromkeys(others, 20.0)}
+    path.write_text(json.dumps({"shape": shape, "microseconds": times}) + "\n")
+    report = fit_model.report(fit_model.Timings.read([path]), fit_model.RATES)
+    assert "0.500 of the best timed" in report and "0.750 of cuBLAS" in report

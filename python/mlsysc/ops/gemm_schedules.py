@@ -21,16 +21,8 @@ from mlsysc.runtime.dtypes import DTYPES
 
 TYPICAL_BATCH = 32
 """The number of matrices that a batched product is planned for."""
-SIZES = (
-    1,
-    2,
-    4,
-    *range(8, 512, 8),
-    *range(512, 2048, 32),
-    *range(2048, 8192, 128),
-    *range(8192, 16385, 1024),
-    2**20,
-)
+SIZES: tuple[int, ...] = (1, 2, 4, *range(8, 512, 8), *range(512, 2048, 32), *range(2048, 8192, 128))
+SIZES += (*range(8192, 16385, 1024), 2**20)
 """The batch sizes that a portfolio must serve. The last is too large for any split."""
 TOLERANCE = 1.03
 """How much slower than the best schedule, by the model, a portfolio may be at one of those."""
@@ -53,8 +45,7 @@ def portfolio(form: Form, target: str, request: str) -> list[Schedule]:
     options = _options(form, sizes.min(), sizes.max(), target, request)
     slowness = times(form, sizes, options, target, request)
     tolerance = np.where(np.array(SIZES)[:, None] <= DECODING_SIZE, DECODING_TOLERANCE, TOLERANCE)
-    loss = np.maximum(slowness / slowness.min(1, keepdims=True) - tolerance, 0)
-    loss = (loss / (tolerance - 1) ** 0.5) ** 2
+    loss = np.maximum(slowness / slowness.min(1, keepdims=True) - tolerance, 0) ** 2 / (tolerance - 1)
     chosen = [int(loss.sum(0).argmin())]
     while (left := loss[:, chosen].min(1, keepdims=True)).any() and len(chosen) < MOST_PROGRAMS:
         chosen.append(int(np.minimum(loss, left).sum(0).argmin()))
@@ -106,10 +97,11 @@ def _sizes(form: Form, size: Any) -> Sizes:
     batch = TYPICAL_BATCH if form.is_batched else 1
     if form.groups:
         batch, m = np.minimum(form.groups, m), -(-m // form.groups)
-    products = 1 + (form.get("gate") is not None)
-    is_unsteady = form.has_block_scales or form["a"].dtype in FP8
     sizes = Sizes(
-        batch, m, n, k, DTYPES[form["a"].dtype].size, DTYPES[form.result].size, products, is_unsteady
+        *(batch, m, n, k, DTYPES[form["a"].dtype].size, DTYPES[form.result].size),
+        products=1 + (form.get("gate") is not None),
+        has_epilogue=bool(form.activation) or form.get("residual") is not None,
+        is_unsteady=form.has_block_scales or form["a"].dtype in FP8,
     )
     return sizes.with_rows_along(_k_major(form))
 
@@ -120,9 +112,7 @@ def _k_major(form: Form) -> tuple[bool, bool]:
 
 def _contraction(form: Form, sizes: Sizes) -> Contraction:
     element, k_major = ir.Type.parse(form["a"].dtype), _k_major(form)
-    has_epilogue = bool(form.activation) or any(
-        name not in ("a", "b", "offsets") for name, _ in form.operands
-    )
+    has_epilogue = sizes.has_epilogue or any(name not in ("a", "b", "offsets") for name, _ in form.operands)
     extents = sizes.batch, sizes.m, sizes.n, sizes.k
     return Contraction(*extents, element, sizes.products, sizes.result_bytes, k_major, has_epilogue)
 
