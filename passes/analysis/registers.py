@@ -46,10 +46,10 @@ LEAN_PANELS = 2
 """A copy of more panels has too many coordinates for that."""
 COPY_REGISTERS = 72
 """For threads that compute an address for each of their vectors."""
-PANEL_REGISTERS = 80
+PANEL_REGISTERS = 96
 """For threads that update and store an accumulator 32 columns at a time."""
-HALF_PANEL_REGISTERS = 48
-"""For 16 at a time, which they make do with when the last role is short."""
+NARROW_PANEL_REGISTERS = 48
+"""For 8 at a time, which they make do with when the last role is short."""
 ISSUE_REGISTERS = 48
 """For a warpgroup in which a thread follows the rings of several MMAs."""
 ROW_SPARE_REGISTERS = 48
@@ -111,7 +111,7 @@ def share_registers(kernel: Op) -> None:
 
     shares = {role: min(needs(role), at_launch) for role in helpers}
     if rest(shares) < _row_registers(consumer):
-        shares |= {role: HALF_PANEL_REGISTERS for role in helpers if shares[role] == PANEL_REGISTERS}
+        shares |= {role: NARROW_PANEL_REGISTERS for role in helpers if shares[role] == PANEL_REGISTERS}
     shares[consumer] = rest(shares)
     for role, share in shares.items():
         role.attributes["registers"] = ir.IntegerAttr.get(int_type(64), share)
@@ -126,7 +126,7 @@ def _row_registers(role: Op) -> int:
 
 def panel_words(role: Op) -> int:
     """How many words of tensor memory a role's threads move at a time. They need registers side by side."""
-    return RUN if available_registers(role) >= PANEL_REGISTERS else RUN // 2
+    return RUN if available_registers(role) >= PANEL_REGISTERS else RUN // 4
 
 
 def _panels(buffer: ir.MemRefType) -> int:
@@ -142,6 +142,8 @@ def available_registers(role: Op) -> int:
 def is_crowded(role: Op) -> bool:
     """Whether the tiles around a role's dots leave so few registers that it must be sparing with the rest."""
     dots, available = walk(role, tile.DotOp, pipe.MmaOp), available_registers(role)
+    if available < _row_registers(role):
+        return True
     dots = [dot for dot in dots if isinstance(parent(dot), scf.ForOp)] or dots  # Not a peeled iteration's.
     loops = {parent(dot) for dot in dots if isinstance(parent(dot), scf.ForOp)}
     beside = [op for loop in loops for op in loop.body.operations if any(map(is_tile, op.results))]

@@ -112,3 +112,11 @@ def test_a_check_draws_valid_block_scales(format, examples):
     kernel = runpy.run_path(str(examples / "block_scaled.py"))[format]
     program = check(kernel, target="sm_100a")
     assert "block_scale" in program.ptx
+
+
+@pytest.mark.parametrize(("rows", "target"), [(128, "sm_80"), (256, "sm_100a")])
+def test_the_general_variant_of_attention(rows, target, attention):
+    """Arrays on the host are copied to aligned memory, so nothing else here would run it."""
+    program = mlsysc.compile(attention.specialize(causal=True, rows=rows), target=target)
+    general = program.manifest | {"variants": program.manifest["variants"][1:]}
+    check(mlsysc.Program(general, program.cubin, program.ptx), (1, 1, 136, 200))

@@ -125,14 +125,12 @@ def test_an_accumulator_that_is_updated_in_place(mixes, schedule, whole):
         ({"step": 32, "causal": True}, "warp_specialize=0", {"main": 4}),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*spills")
 def test_attention(constants, schedule, expected, attention, roles):
     queries, keys = lang.array(lang.f16, 1, 1, 300, 128), lang.array(lang.f16, 1, 1, 264, 128)
     kernel = attention.specialize(queries, keys, keys, lang.f32, **constants)
     program = check(kernel, target=TARGET, schedule=schedule, seed=1)
     assert roles(program) == expected
-    if not constants:
-        assert_no_spills(program)
+    assert_no_spills(program)
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,9 @@ def _lower_block(thread: Thread, block: ir.Block) -> list[V]:
 
 
 def _multiplies(loop: Op) -> bool:
-    return bool(walk(loop, tile.DotOp, pipe.MmaOp))
+    """Whether a loop has dots, or reads their sums from tensor memory."""
+    reads = any(pipe.in_tensor_memory(op.buffer.type) for op in walk(loop, pipe.ReadOp))
+    return reads or bool(walk(loop, tile.DotOp, pipe.MmaOp))
 
 
 @lowers(scf.ForOp)

@@ -42,6 +42,8 @@ _ADDRESS_MASK = 0x3FFFF
 _ATOM_DESCRIPTOR = _DESCRIPTOR_VERSION | ATOM_ROWS << 32
 """For 32 rows of 16 bytes without a swizzle: each eight rows are eight chunks after the last."""
 _ATOM_COLUMNS = BLOCK_ROWS // WARP_SIZE
+_CROWDED_WORDS = 4
+"""A load's registers lie side by side. In a crowded role, ptxas spills to clear a longer stretch."""
 
 # The fields of an instruction descriptor.
 _SUM_BIT, _A_BIT, _B_BIT, _A_MAJOR_BIT, _B_MAJOR_BIT, _N_BIT, _M_BIT = 4, 7, 10, 15, 16, 17, 24
@@ -76,7 +78,8 @@ def _runs(thread: Thread, op: Op, tile: ir.Value) -> Iterator[tuple[V, slice]]:
         + team.block(blocks_of(buffer)) * block_columns(buffer)
         + column
     )
-    count = min(layout.run_length & -layout.run_length, panel_words(team.role) * packed)
+    words = _CROWDED_WORDS if thread.is_crowded and isinstance(op, pipe.ReadOp) else panel_words(team.role)
+    count = min(layout.run_length & -layout.run_length, words * packed)
     for position, offset in list(enumerate(layout.register_offsets(1)))[::count]:
         yield _pointer(start + offset // packed), slice(position, position + count)
 
