@@ -27,7 +27,6 @@ from mlsysc.passes.analysis.shared_map import place_rings
 from mlsysc.passes.kit import (
     Op,
     before,
-    clone,
     element_bytes,
     enclosing,
     erase,
@@ -36,7 +35,7 @@ from mlsysc.passes.kit import (
     target_of,
     walk,
 )
-from mlsysc.passes.pipe.parts import Parts, shift
+from mlsysc.passes.pipe.parts import Parts, store_part
 
 MOST_BAND_BYTES = 16 * KIB
 _HALF_SECTOR_ELEMENT_BYTES = 2
@@ -78,5 +77,5 @@ def _store_by_bands(kernel: Op, store: Op) -> None:
             part = Parts(written).cut(store.value, band, [row, 0])
             if by_rows is not None:
                 part = tile.convert_layout(by_rows.tensor(element), part)
-            shift(clone(store, {store.value: part}), [row, 0])
+            store_part(store, part, [row, 0])
     erase(store)

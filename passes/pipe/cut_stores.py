@@ -28,7 +28,8 @@ from mlsysc.passes.kit import (
     register_pass,
     walk,
 )
-from mlsysc.passes.pipe.panels import Panels, corners_of, panel_layout, shifted
+from mlsysc.passes.pipe.panels import Panels, corners_of, panel_layout
+from mlsysc.passes.pipe.parts import store_part
 
 LEAST_ELEMENTS = 96
 """In each thread. Two smaller tiles fit in the registers together."""
@@ -68,6 +69,5 @@ def _cut(store: Op) -> None:
     panel = panel_layout(layout, element_bytes(store.value.type.element_type))
     with before(store):
         for corner in corners_of(layout, panel):
-            value = panels.next(store.value, panel, corner)
-            tile.store(value, store.dest, shifted(list(store.offsets), corner), store.bounds)
+            store_part(store, panels.next(store.value, panel, corner), corner)
     erase(store)

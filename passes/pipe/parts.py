@@ -12,7 +12,6 @@ from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.kit import (
     Op,
     V,
-    before,
     clone,
     closure,
     constant,
@@ -23,6 +22,9 @@ from mlsysc.passes.kit import (
     users,
 )
 
+MOST_DEPTH = 100
+"""Ops further than this from the result are computed whole, which keeps the recursion shallow."""
+
 
 def keeps_columns(op: Op) -> bool:
     """Whether each column of an op's result comes from the same column of its operands."""
@@ -31,12 +33,15 @@ def keeps_columns(op: Op) -> bool:
     return is_elementwise(op) and len(op.results) == 1
 
 
-def shift(access: Op, corner: Sequence[int]) -> None:
-    """Move a load or a store along its last axes."""
-    end = (1 if isinstance(access, tile.LoadOp) else 2) + len(access.offsets)
-    with before(access):
-        for position, distance in enumerate(corner, end - len(corner)):
-            access.operands[position] = V(access.operands[position]) + distance
+def shifted(offsets: Sequence[ir.Value], corner: Sequence[int]) -> list[V]:
+    """Build the offsets of a part, from those of its tile."""
+    shifts = [0] * (len(offsets) - len(corner)) + list(corner)
+    return [V(offset) + shift for offset, shift in zip(offsets, shifts, strict=True)]
+
+
+def store_part(store: Op, part: ir.Value, corner: Sequence[int]) -> None:
+    """Build what `store` does to one part."""
+    tile.store(part, store.dest, shifted(list(store.offsets), corner), store.bounds, loc=store.location)
 
 
 class Parts:
@@ -45,30 +50,44 @@ class Parts:
     def __init__(self, written: Collection[ir.Value], reads: Collection[Op] = ()) -> None:
         self.written, self.reads = written, reads
         self._built: dict[tuple[ir.Value, Layout, tuple[int, ...]], ir.Value] = {}
+        self._depth = 0
 
     def cut(self, value: ir.Value, layout: Layout, corner: Sequence[int]) -> ir.Value:
         """Build the part of `value` that starts at `corner` and has this layout."""
         key = value, layout, tuple(corner)
         if key not in self._built:
+            self._depth += 1
             self._built[key] = self._build(value, layout, list(corner))
+            self._depth -= 1
         return self._built[key]
 
     def _is_repeated(self, op: Op) -> bool:
-        if op is None or isinstance(op, tile.BroadcastOp | tensor.SplatOp | arith.ConstantOp):
-            return op is not None
+        if isinstance(op, tile.BroadcastOp | tensor.SplatOp | arith.ConstantOp):
+            return True
         if keeps_columns(op):
             makers = closure(
                 [op], lambda op: filter(None, map(producer, op.operands)) if keeps_columns(op) else []
             )
             return len(users(op.result)) == 1 or any(maker in self.reads for maker in makers)
-        return op in self.reads or (isinstance(op, tile.LoadOp) and buffer_of(op) not in self.written)
+        return op in self.reads or self._is_constant_load(op)
+
+    def _is_constant_load(self, op: Op) -> bool:
+        return isinstance(op, tile.LoadOp) and buffer_of(op) not in self.written
+
+    def _load(self, load: Op, type: ir.Type, corner: Sequence[int]) -> ir.Value:
+        with load.location:
+            return V(
+                tile.load(type, load.source, shifted(list(load.offsets), corner), load.bounds, fill=load.fill)
+            )
 
     def _build(self, value: ir.Value, layout: Layout, corner: list[int]) -> ir.Value:
         op, type = producer(value), layout.tensor(ir.ShapedType(value.type).element_type)
-        if not self._is_repeated(op):
+        if op is None or not self._is_repeated(op) or self._depth >= MOST_DEPTH:
             return V(pipe.slice(type, value, corner))
         if isinstance(op, arith.ConstantOp):
             return constant(constant_value(value), type)
+        if isinstance(op, tile.LoadOp):
+            return self._load(op, type, corner)
         inner: Layout | None = layout
         start = corner
         if isinstance(op, tile.BroadcastOp):
@@ -92,6 +111,4 @@ class Parts:
         copy.result.set_type(type)
         if isinstance(op, pipe.ReadOp):
             copy.attributes["column"] = ir.IntegerAttr.get(int_type(64), corner[-1])
-        elif isinstance(op, tile.LoadOp):
-            shift(copy, corner)
         return V(copy.result)

@@ -45,7 +45,8 @@ from mlsysc.passes.kit import (
     target_of,
     walk,
 )
-from mlsysc.passes.pipe.panels import Panels, corners_of, panel_layout, shifted
+from mlsysc.passes.pipe.panels import Panels, corners_of, panel_layout
+from mlsysc.passes.pipe.parts import shifted
 
 MOST_SLOTS = 4
 

@@ -23,7 +23,6 @@ from mlsysc.passes.kit import (
     Op,
     ancestor_in,
     before,
-    clone,
     closure,
     enclosing,
     erase,
@@ -34,7 +33,7 @@ from mlsysc.passes.kit import (
     users,
     walk,
 )
-from mlsysc.passes.pipe.parts import Parts, keeps_columns, shift
+from mlsysc.passes.pipe.parts import Parts, keeps_columns, store_part
 
 
 @register_pass("cut-reads")
@@ -115,7 +114,7 @@ def _cut_sink(sink: Op, parts: Parts) -> None:
     for column in range(0, columns, panel.shape[-1]):
         part = parts.cut(sink.value, panel, [0] * len(rows) + [column])
         if isinstance(sink, tile.StoreOp):
-            shift(clone(sink, {sink.value: part}), [column])
+            store_part(sink, part, [column])
         else:
             pipe.write(part, sink.buffer, column=column + (sink.column.value if sink.column else 0))
     erase(sink)
