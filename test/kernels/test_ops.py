@@ -173,7 +173,6 @@ def test_scalar_arguments(device):
     values = dict(
         zip(TYPES, [True, -100, -30000, -(2**31), -(2**40), 1.5, 0.25, -3.0, 2.0**100, 1e200], strict=True)
     )
-    del values["f8E4M3FN"]
     outs = build(echo.specialize(*map(lang.dtype, values)))(*values.values(), device=device, timeout=TIMEOUT)
     assert [out.astype(np.float64)[0] for out in outs] == list(values.values())
 
