@@ -7,6 +7,7 @@ the heuristic's best, and the others are drawn from further down its ranking. It
 """
 
 import argparse
+import itertools
 import json
 import math
 import random
@@ -56,15 +57,10 @@ def shapes(chance: random.Random) -> Iterator[Shape]:
             yield m, n, k
 
 
-def ranked(shape: Shape, request: str = "") -> list[Schedule]:
-    asked = Schedule.parse(request)
+def candidates(shape: Shape, count: int, chance: random.Random) -> list[Schedule]:
     with context(), ir.Location.unknown():
         problem = Contraction(1, *shape, ir.BF16Type.get(), k_major=(True, True))
-        return [each | asked for each in ranked_schedules(problem, find_target(TARGET), asked)]
-
-
-def candidates(shape: Shape, count: int, chance: random.Random) -> list[Schedule]:
-    options = ranked(shape)
+        options = ranked_schedules(problem, find_target(TARGET), Schedule())
     rest = options[count // 2 : REACH * count]
     return [*options[: count // 2], *chance.sample(rest, min(count // 2, len(rest)))]
 
@@ -115,7 +111,7 @@ def main() -> None:
     options = parser.parse_args()
     need_gpu()
     chance = random.Random(options.seed)
-    drawn = [shape for shape, _ in zip(shapes(chance), range(options.shapes), strict=False)]
+    drawn = list(itertools.islice(shapes(chance), options.shapes))
     sample(
         {shape: candidates(shape, options.schedules, chance) for shape in drawn},
         options.output,

@@ -1,5 +1,7 @@
 """The loads that feed dots."""
 
+from collections.abc import Collection
+
 from mlir import ir
 
 from mlsysc.dialects import pipe, tile
@@ -40,16 +42,15 @@ def origin(operand: ir.Value) -> tuple[ir.Value, bool]:
     return operand, transposed
 
 
+def can_be_copied(load: Op, written: Collection[ir.Value]) -> bool:
+    """Whether a copy to shared memory can stand for a load: it fills with zero, and is never stale."""
+    return buffer_of(load) not in written and (load.fill is None or constant_value(load.fill) == 0)
+
+
 def operand_loads(kernel: Op) -> list[Op]:
-    """The loads that can go straight to shared memory: they feed a dot, fill with zero, are never stale."""
+    """The loads that feed a dot and can go straight to shared memory."""
     written = written_buffers(kernel)
-    return [
-        load
-        for load in walk(kernel, tile.LoadOp)
-        if dots_fed_by(load.result)
-        and buffer_of(load) not in written
-        and (load.fill is None or constant_value(load.fill) == 0)
-    ]
+    return [op for op in walk(kernel, tile.LoadOp) if dots_fed_by(op.result) and can_be_copied(op, written)]
 
 
 def fits_tma(buffer: ir.MemRefType) -> bool:

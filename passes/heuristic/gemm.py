@@ -43,9 +43,17 @@ def sizes_of(problem: Contraction, request: Schedule) -> Sizes:
         usual if size is None else max(size, 1)
         for size, usual in zip((problem.m, problem.n, problem.k), typical, strict=True)
     )
-    sizes = Sizes(problem.batch or 1, m, n, k, element_bytes(problem.element), problem.result_bytes)
-    sizes = replace(sizes, products=problem.products, has_epilogue=problem.has_epilogue)
-    sizes = replace(sizes, is_unsteady=problem.is_promoted(request))
+    sizes = Sizes(
+        problem.batch or 1,
+        m,
+        n,
+        k,
+        element_bytes(problem.element),
+        problem.result_bytes,
+        products=problem.products,
+        has_epilogue=problem.has_epilogue,
+        is_unsteady=problem.is_promoted(request),
+    )
     left, right = problem.k_major
     if None in (problem.k if left else problem.m, problem.k if right else problem.n) and not request.typical:
         return replace(sizes, straddling=UNKNOWN_STRADDLING)

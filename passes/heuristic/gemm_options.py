@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from mlir import ir
@@ -90,7 +91,7 @@ class Options:
             return [Schedule(tile=self.request.tile)]
         return [schedule for tile in self._tiles() for schedule in self._with_tile(tile)]
 
-    @property
+    @cached_property
     def _uses_wgmma(self) -> bool:
         fits = on_tensor_cores(self.problem.element, self.target, self.request.tf32)
         return self.target.wgmma and self.request.mma == "wgmma" and fits
@@ -119,26 +120,32 @@ class Options:
     def _wgmma_shapes(self) -> Iterator[tuple[int, int]]:
         """Any width in steps of 16 beside a multiple of 64 rows; or, swapped, any height in steps of 8."""
         problem, request = self.problem, self.request
-        is_promoted, alternates = problem.is_promoted(request), request.get("ping_pong")
-        is_crowded = problem.has_epilogue or problem.products > 1
-        widths = WIDEST_PROMOTED if is_promoted else WIDEST_BESIDE_MORE if is_crowded else WIDEST
+        alternates = request.get("ping_pong")
         step = 16 if problem.k_major[1] else WGMMA_ROWS
-        for long, most in widths.items():
-            if long // WGMMA_ROWS % (1 if alternates else request.consumers):
-                continue
-            if alternates or request.get("consumers") == 1:
-                alone = self._ping_pong_widths[-1] * 2 * WGMMA_ROWS // long // (2 if is_promoted else 1)
-                most = min(most, alone) if long <= 2 * WGMMA_ROWS else 0
-            if is_promoted and problem.products > 1:
-                most = min(most, MAX_WGMMA_COLUMNS // 2)
-            most //= problem.products
+        for long in WIDEST:
+            most = self._widest(long)
             # Until `ping-pong` runs, the two consumers share a tile, and 64 rows only by whole panels each.
             each = 2 * WGMMA_ROWS if alternates and long == WGMMA_ROWS else step
             yield from ((long, columns) for columns in range(max(each, 32), most + 1, each))
             if request.swap and problem.k_major[0] and not alternates:
-                tallest = min(most, TALLEST_PROMOTED) if is_promoted else most
+                tallest = min(most, TALLEST_PROMOTED) if problem.is_promoted(request) else most
                 heights = range(COLUMN_STEP, tallest + 1, COLUMN_STEP)
                 yield from ((rows, long) for rows in heights if rows % WGMMA_ROWS)
+
+    def _widest(self, long: int) -> int:
+        """The columns of each product beside this many rows; 0 if the consumers cannot take those rows."""
+        problem, request = self.problem, self.request
+        is_promoted, alternates = problem.is_promoted(request), request.get("ping_pong")
+        if long // WGMMA_ROWS % (1 if alternates else request.consumers):
+            return 0
+        needs_more = problem.has_epilogue or problem.products > 1
+        most = (WIDEST_PROMOTED if is_promoted else WIDEST_BESIDE_MORE if needs_more else WIDEST)[long]
+        if alternates or request.get("consumers") == 1:
+            alone = self._ping_pong_widths[-1] * 2 * WGMMA_ROWS // long // (2 if is_promoted else 1)
+            most = min(most, alone) if long <= 2 * WGMMA_ROWS else 0
+        if is_promoted and problem.products > 1:
+            most = min(most, MAX_WGMMA_COLUMNS // 2)
+        return most // problem.products
 
     @property
     def _ping_pong_widths(self) -> tuple[int, ...]:
@@ -147,10 +154,9 @@ class Options:
     def _with_tile(self, tile: Tile) -> Iterator[Schedule]:
         request = self.request
         by_tma = self._uses_wgmma and request.get("copy", "tma") == "tma" and "ctas" not in request
-        splits = [1] if request.stream_k else [1, *self._splits(tile)]
-        clusters = [(1, 1), *(self._pairs(tile) if by_tma and not request.stream_k else [])]
-        splits = [request.split_k] if "split_k" in request else splits
-        clusters = [request.cluster] if "cluster" in request else clusters
+        splits = [request.split_k] if "split_k" in request else [1, *self._splits(tile)]
+        pairs = self._pairs(tile) if by_tma and not request.stream_k else []
+        clusters = [request.cluster] if "cluster" in request else [(1, 1), *pairs]
         rasters = self._rasters(tile) if by_tma and "raster" not in request else [None]
         for parts, cluster, raster in itertools.product(splits, clusters, rasters):
             # A cluster needs neighbouring SMs to be free, which the kernel that adds the parts delays.
@@ -175,7 +181,7 @@ class Options:
         is_even = columns // math.gcd(columns, MAX_WGMMA_COLUMNS) <= 3
         return [
             parts
-            for parts in (SPLITS if is_bounded and is_even else ())
+            for parts in (SPLITS if is_bounded and is_even and not self.request.stream_k else ())
             if may_split(_count(sizes, tile) * parts, rows * columns * problem.products, self.target)
             and self.most.k * sizes.operand_bytes >= parts * LEAST_SPLIT_BYTES
         ]

@@ -82,7 +82,7 @@ class Parts:
 
     def _build(self, value: ir.Value, layout: Layout, corner: list[int]) -> ir.Value:
         op, type = producer(value), layout.tensor(ir.ShapedType(value.type).element_type)
-        if op is None or not self._is_repeated(op) or self._depth >= MOST_DEPTH:
+        if op is None or self._depth >= MOST_DEPTH or not self._is_repeated(op):
             return V(pipe.slice(type, value, corner))
         if isinstance(op, arith.ConstantOp):
             return constant(constant_value(value), type)

@@ -16,15 +16,14 @@ from mlir import ir
 from mlir.dialects import arith, scf, tensor
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.passes.analysis.accesses import BY_ELEMENT, buffer_of, written_buffers
+from mlsysc.passes.analysis.accesses import BY_ELEMENT, written_buffers
 from mlsysc.passes.analysis.dependence import sources
 from mlsysc.passes.analysis.layouts import is_tile
-from mlsysc.passes.analysis.operands import dots_fed_by
+from mlsysc.passes.analysis.operands import can_be_copied, dots_fed_by
 from mlsysc.passes.analysis.rings import is_repeatable
 from mlsysc.passes.kit import (
     Op,
     before,
-    constant_value,
     defined_in,
     element_type,
     enclosing,
@@ -88,8 +87,7 @@ def riders_beside(operand: Op) -> list[Rider]:
         if isinstance(op, tile.LoadOp | tile.GatherOp)
         and element_type(op.result.type) == ir.F32Type.get()
         and not dots_fed_by(op.result)
-        and buffer_of(op) not in written
-        and (op.fill is None or constant_value(op.fill) == 0)
+        and can_be_copied(op, written)
     ]
     riders = [rider for rider in map(_rider, loads) if rider and _is_known_to_producer(rider, loop)]
     return riders if len(riders) <= MOST_RIDERS else []

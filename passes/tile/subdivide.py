@@ -72,7 +72,7 @@ def subdivide(grid: Op) -> None:
     erase_dead_ops(grid)
 
 
-def _effort(shape: list[int], bands: int) -> float:
+def _effort(shape: list[int], bands: int) -> int:
     """A thread's elements, times the work of all bands: in an odd shape, threads repeat each other."""
     band = [shape[0] // bands, *shape[1:]]
     each = math.prod(coalesced(band, RUN, WARPGROUP_WARPS).local_shape)

@@ -21,7 +21,7 @@ BUSY_CYCLES = 2 * 10**9
 
 def test_near_sizes_share_a_program(small, compiled):
     b = small(88, 40).T
-    for rows in (8, 1, 7):
+    for rows in (16, 1, 7):
         a = small(rows, 40)
         assert_array_equal(ops.matmul(a, b, device="sim"), a.astype(float) @ b)
     assert len(compiled) == 1

@@ -129,11 +129,8 @@ def test_a_matmul_is_timed_beside_cublas(cli, examples):
     assert too_many["error"]
 
 
-def test_the_fit_reports_how_good_the_models_choices_are(examples, monkeypatch, tmp_path):
-    monkeypatch.syspath_prepend(examples.parent / "bench")
-    import fit_model
-    import sample_schedules
-
+def test_the_fit_reports_how_good_the_models_choices_are(script, tmp_path):
+    fit_model, sample_schedules = script("fit_model"), script("sample_schedules")
     shape, path = (436, 3072, 8192), tmp_path / "timings.jsonl"
     first, *others = map(str, sample_schedules.candidates(shape, 6, random.Random(0)))
     times = {"peer": 30.0, first: 40.0, **dict.fromkeys(others, 20.0)}
