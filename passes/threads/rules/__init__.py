@@ -1,6 +1,7 @@
 """How each op is lowered to one thread's instructions. Importing this package fills the table."""
 
 from mlsysc.passes.threads.rules import (
+    atomics,
     control,
     copies,
     dot,
@@ -15,6 +16,7 @@ from mlsysc.passes.threads.rules import (
 )
 
 __all__ = [
+    "atomics",
     "control",
     "copies",
     "dot",

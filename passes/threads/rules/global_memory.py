@@ -1,4 +1,4 @@
-"""Loads, stores and atomics between global memory and registers."""
+"""Loads and stores between global memory and registers."""
 
 import itertools
 import operator
@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from mlir import ir
 from mlir.dialects import llvm
 
 from mlsysc.dialects import tile
@@ -14,7 +13,6 @@ from mlsysc.dialects.layout import Layout, coalesced
 from mlsysc.passes.analysis.accesses import (
     BY_ELEMENT,
     MAY_ALIAS,
-    ORDERED,
     buffer_of,
     changing_reads,
     memory_of,
@@ -39,7 +37,7 @@ from mlsysc.passes.kit import (
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.arithmetic import scalar_constant
 from mlsysc.passes.threads.thread import Fragment, Thread, fragment, lowers, offset_by
-from mlsysc.passes.threads.words import pack, scalar_type, unpack
+from mlsysc.passes.threads.words import pack, unpack
 
 
 class Memory:
@@ -160,7 +158,7 @@ def _store(thread: Thread, op: Op) -> None:
         _store_run(inside & mine, pointer, list(values))
 
 
-def _elements(thread: Thread, op: Op, layout: Layout) -> list[tuple[V, V]]:
+def element_places(thread: Thread, op: Op, layout: Layout) -> list[tuple[V, V]]:
     """Where each of this thread's elements of a gather, scatter or atomic is."""
     memory, count = Memory(thread, op), int(np.prod(layout.local_shape))
     columns = [
@@ -174,7 +172,7 @@ def _gather(thread: Thread, op: Op) -> list[Fragment]:
     layout, fill = layout_of(op.result), _fill(thread, op)
     return [
         fragment(
-            (load_run(*place, fill, 1)[0] for place in _elements(thread, op, layout)), layout.local_shape
+            (load_run(*place, fill, 1)[0] for place in element_places(thread, op, layout)), layout.local_shape
         )
     ]
 
@@ -183,7 +181,9 @@ def _gather(thread: Thread, op: Op) -> list[Fragment]:
 def _scatter(thread: Thread, op: Op) -> None:
     layout = layout_of(op.value)
     mine = only_first_copy(thread, layout)
-    for (inside, pointer), value in zip(_elements(thread, op, layout), thread[op.value].flat, strict=True):
+    for (inside, pointer), value in zip(
+        element_places(thread, op, layout), thread[op.value].flat, strict=True
+    ):
         # Two plain stores to one place would be a race, where either of two relaxed ones wins.
         size = element_bytes(value.type)
         with when(inside & mine):
@@ -191,19 +191,3 @@ def _scatter(thread: Thread, op: Op) -> None:
             llvm.store(
                 bits, pointer, alignment=size, ordering=llvm.AtomicOrdering.monotonic, syncscope="block"
             )
-
-
-@lowers(tile.AtomicOp)
-def _atomic(thread: Thread, op: Op) -> list[Fragment]:
-    layout, type = layout_of(op.value), scalar_type(op.value.type)
-    kind, bits = tile.AtomicKind(op.kind.value), element_bytes(type) * 8
-    if kind == tile.AtomicKind.EXCHANGE:
-        operation = f"exch.b{bits}"
-    else:
-        letter = "f" if isinstance(type, ir.FloatType) else "u" if kind == tile.AtomicKind.ADD else "s"
-        operation = f"{kind.name.lower()}.{letter}{bits}"
-    name = f"{'acq_rel' if ORDERED in op.attributes else 'relaxed'}.gpu.global.{operation}"
-    mine, zero = only_first_copy(thread, layout), constant(0, type)
-    updates = zip(_elements(thread, op, layout), thread[op.value].flat, strict=True)
-    old = [ptx.atomic_if(inside & mine, pointer, name, value, zero) for (inside, pointer), value in updates]
-    return [fragment(old, layout.local_shape)]
