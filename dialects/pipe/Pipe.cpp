@@ -137,11 +137,19 @@ LogicalResult AcquireOp::verify() { return verifySlot(*this); }
 LogicalResult WaitOp::verify() { return verifySlot(*this); }
 
 LogicalResult CopyAsyncOp::verify() {
-  if (getEngine() == Engine::Tma && !getBounds().empty())
-    return emitOpError("by tma takes no bounds");
   if (getMulticast() && (getEngine() != Engine::Tma || *getMulticast() > 1))
     return emitOpError("can multicast only by tma, along axis 0 or 1");
-  return verifyWindow(*this, getSource().getType(), getBuffer().getType(), getOffsets(), getBounds());
+  auto source = getSource().getType(), buffer = getBuffer().getType();
+  if (getIndices().empty())
+    return verifyWindow(*this, source, buffer, getOffsets(), getBounds());
+  if (getEngine() != Engine::Async || !getOffsets().empty() || !getBounds().empty())
+    return emitOpError("can gather only by async, and with neither offsets nor bounds");
+  if (size_t(source.getRank()) != getIndices().size() || source.getElementType() != buffer.getElementType())
+    return emitOpError("needs an index for each axis of ") << source << ", and a buffer of its elements";
+  for (Type type : getIndices().getTypes())
+    if (auto index = dyn_cast<RankedTensorType>(type); index && index.getShape() != buffer.getShape())
+      return emitOpError("needs indices in the shape of its buffer, not ") << index;
+  return success();
 }
 
 LogicalResult StoreAsyncOp::verify() {

@@ -374,7 +374,8 @@ def Pipe_CopyAsyncOp : Pipe_Op<"copy_async", [AttrSizedOperandSegments]> {
   let summary = "Starts to copy a tile from global memory into an acquired buffer";
   let description = [{
     Offsets and bounds are as for `tile.load`, and the fill is zero. The engine is `tma`, `async`
-    (cp.async) or `sync` (plain loads and stores); `tma` takes no bounds. With the attribute
+    (cp.async) or `sync` (plain loads and stores). With `indices` in place of offsets, it gathers as
+    `tile.gather` does, which only `async` can. With the attribute
     `multicast = AXIS`, the CTAs along that axis of the cluster copy a share each and all receive the
     whole. `lower-rings` adds `barrier`, the byte offset of the mbarrier that counts a TMA copy's bytes.
     With the attribute `pipe.by_element`, the other engines move single elements and assume no alignment.
@@ -385,9 +386,11 @@ def Pipe_CopyAsyncOp : Pipe_Op<"copy_async", [AttrSizedOperandSegments]> {
   }];
   let arguments = (ins Pipe_Engine:$engine, Arg<AnyMemRef, "", [MemRead]>:$source, Variadic<Index>:$offsets,
                        Variadic<Index>:$bounds, Arg<Pipe_Buffer, "", [MemWrite]>:$buffer,
+                       Variadic<AnyTypeOf<[Index, StaticShapeTensorOf<[I32, Index]>]>>:$indices,
                        Optional<Index>:$barrier, OptionalAttr<I64Attr>:$multicast);
   let assemblyFormat = [{
-    $engine $source `[` $offsets `]` (`bounds` `[` $bounds^ `]`)? `to` $buffer (`barrier` $barrier^)?
+    $engine $source `[` $offsets `]` (`bounds` `[` $bounds^ `]`)?
+    (`indices` `(` $indices^ `:` type($indices) `)`)? `to` $buffer (`barrier` $barrier^)?
     attr-dict `:` type($source) `,` type($buffer)
   }];
   let hasVerifier = 1;
@@ -398,13 +401,15 @@ def Pipe_StoreAsyncOp : Pipe_Op<"store_async"> {
   let description = [{
     The release of the slot takes effect when the copy has read it. With the attribute
     `warp_rows = N`, warp W copies rows `W * N` to `(W + 1) * N`, which it alone must have written.
+    With `add`, the elements are added to those in memory, each atomically.
 
     ```mlir
     pipe.store_async %buffer to %a[%i, %j] : memref<128x64xf16, #pipe.shared<128>>, memref<?x?xf16>
     ```
   }];
   let arguments = (ins Arg<Pipe_Buffer, "", [MemRead]>:$buffer, Arg<AnyMemRef, "", [MemWrite]>:$dest,
-                       Variadic<Index>:$offsets, OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$warp_rows);
+                       Variadic<Index>:$offsets, OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$warp_rows,
+                       UnitAttr:$add);
   let assemblyFormat = "$buffer `to` $dest `[` $offsets `]` attr-dict `:` type($buffer) `,` type($dest)";
   let hasVerifier = 1;
 }

@@ -330,18 +330,16 @@ class RingUse:
         writers = [writer for fill in self.fills for writer in fill.writers]
         return any("multicast" in op.attributes or isinstance(op, pipe.StealOp) for op in writers)
 
-    @property
-    def needs_proxy_fence(self) -> bool:
-        """Whether something that cp.async brings is read otherwise than by threads."""
+    def readers_of(self, engine: pipe.Engine) -> list[Op]:
+        """The ops that read the buffers which this engine fills."""
         copied = {
             ir.OpResult(op.buffer).result_number
             for fill in self.fills
             for op in fill.writers
-            if engine_of(op) == pipe.Engine.ASYNC
+            if engine_of(op) == engine
         }
         buffers = [slot.results[n] for slot in ops_on(self.ring.result, pipe.WaitOp) for n in copied]
-        readers = [user for buffer in closure(buffers, merged_into) for user in users(buffer)]
-        return not all(isinstance(reader, pipe.ReadOp) for reader in readers)
+        return [user for buffer in closure(buffers, merged_into) for user in users(buffer)]
 
     def is_read_by(self, *kinds: builtins.type) -> bool:
         return any(isinstance(reader, kinds) for reader in self.readers)

@@ -89,7 +89,7 @@ class Protocol(ABC):
     def fence_writes(self) -> None:
         """wgmma and TMA read through the async proxy, which does not see plain stores without this."""
         if self.has_async_readers:
-            nvvm.fence_proxy(nvvm.ProxyKind.async_shared, space=nvvm.SharedSpace.shared_cta)
+            fence_proxies()
 
     @abstractmethod
     def acquire(self, team: Team, op: Op) -> None: ...
@@ -136,7 +136,11 @@ class BarrierProtocol(Protocol):
         super().__init__(use)
         self.solo = solo
         """How many single threads run each of the roles that need no more."""
-        self.blocks, self.fences_copies = use.blocks, use.needs_proxy_fence
+        self.blocks = use.blocks
+        # Threads and cp.async use the generic proxy, and TMA and the MMAs the async one. Only a fence orders
+        # an access through one with an access through the other (PTX ISA, "Proxies").
+        self.fences_copies = not all(isinstance(op, pipe.ReadOp) for op in use.readers_of(pipe.Engine.ASYNC))
+        self.fences_reads = any(isinstance(op, pipe.ReadOp) for op in use.readers_of(pipe.Engine.TMA))
         self.count = self.depth * self.blocks
         """How many `full` barriers there are, and how many `empty` ones."""
         self.cluster = cluster_shape(parent(use.ring))
@@ -244,6 +248,8 @@ class BarrierProtocol(Protocol):
                 with when(is_peer(rank)):
                     self.arrive_on_empty(slot, rank)
             return
+        if self.fences_reads:
+            fence_proxies()
         if self.use.is_read_by(pipe.ReadOp, pipe.StoreAsyncOp):
             sync_warp()
         with when(is_peer(team.lane)):  # Lane N tells CTA N, whose multicast will overwrite this slot.
@@ -272,6 +278,11 @@ class AnswerProtocol(BarrierProtocol):
             self.arrive_on_empty(self.barrier(self.releasing, team), i32(0))
 
 
+def fence_proxies() -> None:
+    """Order this thread's own accesses to shared memory with those of TMA and the MMAs."""
+    nvvm.fence_proxy(nvvm.ProxyKind.async_shared, space=nvvm.SharedSpace.shared_cta)
+
+
 def barrier_group(offset: int, count: int) -> V:
     memory = pipe.buffer(pipe.buffer_type([count], int_type(64), 0), constant(offset))
     space = "memorySpace = #gpu.address_space<workgroup>"
@@ -289,7 +300,7 @@ def _start_copy(copy: Op, barrier: V) -> None:
             started = pipe.StealOp(copy.buffer, barrier=barrier)
         else:
             started = pipe.CopyAsyncOp(
-                copy.engine, copy.source, copy.offsets, [], copy.buffer, barrier=barrier
+                copy.engine, copy.source, copy.offsets, copy.bounds, [], copy.buffer, barrier=barrier
             )
     for name in copy.attributes:
         if name not in started.attributes:

@@ -35,7 +35,8 @@ def _boxes(thread: Thread, op: Op, first_row: V | int, rows: int) -> Iterator[tu
     """The tensor map, shared offset and coordinates of each box that covers some rows of a buffer."""
     buffer, memory = op.buffer.type, memory_of(op)
     conditions = tma_conditions(thread.host, op, memory, op.offsets)
-    if not thread.target.tma or not fits_tma(buffer) or not may_assume(thread.host, conditions):
+    is_possible = thread.target.tma and fits_tma(buffer) and not getattr(op, "bounds", None)
+    if not is_possible or not may_assume(thread.host, conditions):
         raise error(
             op,
             f"TMA on {thread.target.name} cannot copy between {memory.type} and {buffer}",

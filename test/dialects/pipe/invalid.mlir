@@ -142,9 +142,9 @@ func.func @awaited_buffers(%ring: !pipe.ring<2, memref<8x8xf16, #pipe.shared<16>
 
 // -----
 
-func.func @tma_bounds(%a: memref<?x?xf16>, %i: index, %j: index, %buffer: memref<8x8xf16, #pipe.shared<16>>) {
-  // expected-error @+1 {{by tma takes no bounds}}
-  pipe.copy_async tma %a[%i, %j] bounds[%i, %j] to %buffer : memref<?x?xf16>, memref<8x8xf16, #pipe.shared<16>>
+func.func @tma_gather(%a: memref<?x?xf16>, %i: index, %j: index, %buffer: memref<8x8xf16, #pipe.shared<16>>) {
+  // expected-error @+1 {{can gather only by async}}
+  pipe.copy_async tma %a[] indices(%i, %j : index, index) to %buffer : memref<?x?xf16>, memref<8x8xf16, #pipe.shared<16>>
   return
 }
 
