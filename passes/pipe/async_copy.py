@@ -156,7 +156,7 @@ def _copy_through_ring(loads: list[Op], host: Host, wanted: pipe.Engine) -> list
     with before(first):
         empty = acquire(ring)
         for load, engine, buffer in zip(loads, engines, empty, strict=False):
-            pipe.copy_async(engine, load.source, load.offsets, load.bounds, [], buffer, loc=load.location)
+            pipe.copy_async(engine, load.source, load.offsets, load.bounds, buffer, [], loc=load.location)
         for rider, buffer in zip(riders, empty[len(loads) :], strict=True):
             rider.copy_to(buffer)
         pipe.commit(ring)

@@ -53,7 +53,7 @@ class Rider:
 
     def copy_to(self, buffer: ir.Value) -> None:
         copy = pipe.CopyAsyncOp(
-            pipe.Engine.ASYNC, self.load.source, self.offsets, [], [], buffer, loc=self.load.location
+            pipe.Engine.ASYNC, self.load.source, self.offsets, [], buffer, [], loc=self.load.location
         )
         copy.attributes[BY_ELEMENT] = ir.UnitAttr.get()
 

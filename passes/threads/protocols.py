@@ -300,7 +300,7 @@ def _start_copy(copy: Op, barrier: V) -> None:
             started = pipe.StealOp(copy.buffer, barrier=barrier)
         else:
             started = pipe.CopyAsyncOp(
-                copy.engine, copy.source, copy.offsets, copy.bounds, [], copy.buffer, barrier=barrier
+                copy.engine, copy.source, copy.offsets, copy.bounds, copy.buffer, [], barrier=barrier
             )
     for name in copy.attributes:
         if name not in started.attributes:
