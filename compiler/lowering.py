@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from mlsysc.compiler import driver, pipeline, plugins, provenance, ptx, ptxas, request, versions
 from mlsysc.compiler.activity import doing
+from mlsysc.compiler.cards import default_target
 from mlsysc.compiler.diagnostics import session
 from mlsysc.compiler.messages import quoted, refusal
 from mlsysc.compiler.options import TEXT_STAGES, Options
@@ -13,20 +14,13 @@ from mlsysc.compiler.parsing import parse, to_text
 from mlsysc.compiler.pipeline import Call
 from mlsysc.compiler.runner import run_pass
 from mlsysc.compiler.source import Source
-from mlsysc.dialects.target import DEFAULT_TARGET, TARGETS, target_of
+from mlsysc.dialects.target import target_of
 
 if TYPE_CHECKING:
     from mlsysc.runtime import Program
 
 Observer = Callable[["Lowering", Call, float], None]
 """Called after each pass, with the seconds that it took."""
-
-
-def _present_target() -> str:
-    from mlsysc.runtime import present_target
-
-    present = present_target()
-    return present if present in TARGETS else DEFAULT_TARGET
 
 
 class Lowering:
@@ -44,7 +38,7 @@ class Lowering:
         """The text that says what the program must compute. Hand-written low-level IR has none."""
         if self.first_stage == "tile":
             self.reference = to_text(self.module)
-        target = options.target or request.recorded_target(self.module) or _present_target()
+        target = options.target or request.recorded_target(self.module) or default_target()
         request.attach(self.module, target, request.schedule_from(options, target))
 
     def run(self, calls: Iterable[Call], observe: Observer | None = None) -> None:

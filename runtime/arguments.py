@@ -11,9 +11,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mlsysc.errors import LaunchError
-from mlsysc.runtime.arrays.dlpack import DLPack
-from mlsysc.runtime.arrays.libraries import NUMPY, UnknownDType, native_library
-from mlsysc.runtime.arrays.view import HOST, Library, StreamedLibrary, Unusable, View
+from mlsysc.runtime.arrays.dlpack import DLPack, Exported
+from mlsysc.runtime.arrays.interface import CudaInterface
+from mlsysc.runtime.arrays.libraries import NUMPY, native_library
+from mlsysc.runtime.arrays.view import HOST, Library, StreamedLibrary, UnknownDType, Unusable, View
 from mlsysc.runtime.expressions import Expr, subexpressions
 from mlsysc.runtime.manifest import MAX_EXTENT, Manifest, Value
 from mlsysc.runtime.overlap import check_overlaps
@@ -37,6 +38,8 @@ class Binding:
     """Entries of `out=` that get a copy of a value: of a returned argument, or of a repeated result."""
     outs: tuple[Any, ...]
     sizes: Facts
+    arrays: list[tuple[str, Any, bool]]
+    """The caller's own objects, each with its name and with whether the call writes it."""
 
 
 def bind(manifest: Manifest, args: Sequence[Any], out: Any) -> Binding:
@@ -70,8 +73,10 @@ def bind(manifest: Manifest, args: Sequence[Any], out: Any) -> Binding:
         else:
             given[value.index] = view
         uses.append((name, value, view))
-    check_overlaps(uses, first_out=len(uses) - sum(array is not None for array in outs))
-    return Binding(library, is_native, given, echoes, outs, sizes)
+    first_out = len(uses) - sum(array is not None for array in outs)
+    check_overlaps(uses, first_out)
+    own = [(name, array, value.written or at >= first_out) for at, (name, value, array) in enumerate(arrays)]
+    return Binding(library, is_native, given, echoes, outs, sizes, own)
 
 
 def type_text(value: Value) -> str:
@@ -113,6 +118,8 @@ def library_of(array: Any) -> Library:
         return library
     if hasattr(array, "__dlpack__") and hasattr(array, "__dlpack_device__"):
         return DLPack.of(array)
+    if hasattr(array, "__cuda_array_interface__"):
+        return CudaInterface.of(array)
     raise Unusable(f"should be a NumPy, PyTorch, CuPy or DLPack array, not {type(array).__name__}")
 
 
@@ -131,12 +138,13 @@ def _view_all(arrays: Sequence[tuple[str, Value, Any]]) -> tuple[Library, bool, 
     for (name, value, array), library in zip(arrays, libraries, strict=True):
         with _naming(name, value):
             if library is not lead and lead.is_asynchronous and isinstance(lead, StreamedLibrary):
-                views.append(lead.view(_adopt(lead, array)))
+                shared = Exported(library.view(array)) if isinstance(library, CudaInterface) else array
+                views.append(lead.view(_adopt(lead, shared)))
             else:
                 views.append(library.view(array))
         if views[-1].dtype is not value.dtype:
             raise _wrong_dtype(name, value, views[-1].dtype.name)
-    return lead, all(library is lead for library in libraries), views
+    return lead, all(type(library) is type(lead) for library in libraries), views
 
 
 def _adopt(library: StreamedLibrary, array: Any) -> Any:

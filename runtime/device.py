@@ -1,17 +1,17 @@
 """What a call asks of the place where it runs: a GPU or the simulator."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from mlsysc.runtime.arguments import Operand
-from mlsysc.runtime.arrays.view import Library
+from mlsysc.runtime.arrays.view import Library, View
 from mlsysc.runtime.manifest import Launch
 from mlsysc.runtime.plan import Plan
 
 Relaunch: TypeAlias = Callable[[Sequence[Any], int], None]
-"""Starts a job again, given an address or a number for each value, and a stream."""
+"""Starts a job again, given a stream and, for each value, a number or the address of its allocation."""
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,18 @@ class Job:
     """One for each value of the manifest, all in the device's memory."""
     fresh: frozenset[int]
     """The values whose memory was just allocated, and holds nothing."""
+    offsets: Mapping[int, int]
+    """The workspace buffers that lie in one allocation, with how many bytes into it each starts."""
     stream: int
     poison: bool
     """Whether to fill fresh memory with NaN, so that an element which no kernel wrote shows."""
+
+    def bases(self) -> list[Any]:
+        """What a `Relaunch` takes to run on the same memory."""
+        return [
+            x.address - self.offsets.get(index, 0) if isinstance(x, View) else x
+            for index, x in enumerate(self.operands)
+        ]
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,8 @@ class Device(ABC):
     kind: str
     description: str
     sms: int
+    shares_workspace = False
+    """Whether workspace buffers may reuse each other's memory. The simulator tells them apart."""
 
     @abstractmethod
     def memory(self, home: Library) -> Library:

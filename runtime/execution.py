@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
+from mlsysc.runtime import workspace
 from mlsysc.runtime.arguments import Binding, Operand, check_extents
 from mlsysc.runtime.arrays.view import HOST, Library, View
 from mlsysc.runtime.cuda.driver import wait
 from mlsysc.runtime.cuda.memory import transfer
 from mlsysc.runtime.device import Device, Job, Relaunch, Run
+from mlsysc.runtime.dtypes import DTYPES
 from mlsysc.runtime.manifest import Manifest, Value
 from mlsysc.runtime.overlap import overlap
 from mlsysc.runtime.plan import Fact, Facts, Layout, Plan, choose_variant, make_plan
@@ -25,7 +27,7 @@ class Arrangement:
 class Execution:
     results: list[Any]
     run: Run
-    operands: list[Operand]
+    job: Job
     relaunch: Relaunch | None
     """Set if the call was nothing but launches on the caller's own arrays, and so can be repeated."""
 
@@ -74,12 +76,19 @@ def execute(
     if not in_place:
         _finish(home, timeout)
 
+    arena = (
+        workspace.place(manifest, arrangement.shapes) if device.shares_workspace else workspace.Arena(0, {})
+    )
+    pool = memory.view(memory.empty((arena.size,), DTYPES["i8"])) if arena.offsets else None
     operands: list[Operand] = []
-    fresh, write_back = set(), []
+    fresh, write_back = set(arena.offsets), []
     for value, shape in zip(manifest.values, arrangement.shapes, strict=True):
         given = binding.given.get(value.index)
         if isinstance(given, int | float) or (given and in_place and value.index not in arrangement.copies):
             operands.append(given)
+            continue
+        if pool and value.index in arena.offsets:
+            operands.append(pool.part(arena.offsets[value.index], shape, value.dtype))
             continue
         operands.append(staged := _allocate(memory, shape, value))
         if given and value.is_argument:
@@ -91,7 +100,14 @@ def execute(
     views = {index: view for index, view in enumerate(operands) if isinstance(view, View)}
     write_back += [(target, views[index]) for target, index in binding.echoes]
 
-    job = Job(arrangement.plan, operands, frozenset(fresh), memory.stream(), not memory.is_asynchronous)
+    job = Job(
+        arrangement.plan,
+        operands,
+        frozenset(fresh),
+        arena.offsets,
+        memory.stream(),
+        not memory.is_asynchronous,
+    )
     outcome = device.run(job)
     if timeout is not None or not memory.is_asynchronous:
         _finish(memory, timeout)
@@ -113,7 +129,7 @@ def execute(
     run = Run(device.kind, device.description, variant.name, variant.schedule, copied, outcome.counters)
     repeatable = in_place and binding.is_native and not copied and not write_back
     results = [home.present(result.array) if isinstance(result, View) else result for result in results]
-    return Execution(results, run, operands, outcome.relaunch if repeatable else None)
+    return Execution(results, run, job, outcome.relaunch if repeatable else None)
 
 
 def _allocate(library: Library, shape: tuple[int, ...], value: Value) -> View:

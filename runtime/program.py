@@ -11,6 +11,7 @@ from typing import Any
 from mlsysc.errors import LaunchError
 from mlsysc.runtime import storage, validation
 from mlsysc.runtime.arguments import bind, type_text
+from mlsysc.runtime.arrays.pytorch import announce_call
 from mlsysc.runtime.arrays.view import HOST
 from mlsysc.runtime.cuda import driver
 from mlsysc.runtime.cuda.device import CudaDevice
@@ -50,7 +51,8 @@ class Program:
                 "another compilation.\nnote: compile the program again"
             )
         validation.Node(self.manifest).get("ptx").text()
-        self._warm = WarmCalls(self.spec)
+        self.warm = WarmCalls(self.spec)
+        """Internal."""
         self._gpus: dict[int, CudaDevice] = {}
 
     @property
@@ -95,7 +97,7 @@ class Program:
         `sim` or `auto`, which simulates when the arrays are on the host and no card can run the target.
         `seed` picks the simulator's order of warps. With a `timeout` in seconds, the call waits for the GPU.
         """
-        if timeout is None and device in _MAY_USE_GPU and (warm := self._warm.repeat(args, out)):
+        if timeout is None and device in _MAY_USE_GPU and (warm := self.warm.repeat(args, out)):
             result, self.last_run = warm
             return result
         results = self.execute(args, out, device, seed, timeout).results
@@ -111,11 +113,12 @@ class Program:
             raise LaunchError(f"timeout should be a positive number of seconds, not {timeout!r}")
         binding = bind(self.spec, args, out)
         device = self._device(wanted, binding.library.device, seed)
+        announce_call(self.name, binding.arrays)
         try:
             execution = execute(self.spec, binding, args, device, timeout)
         except MemoryError as error:
             raise LaunchError(f"there is not enough memory to run {self.name}: {error}") from None
-        self._warm.remember(args, out, binding, execution)
+        self.warm.remember(args, out, binding, execution)
         self.last_run = execution.run
         return execution
 

@@ -8,13 +8,13 @@ are queued at once: the card never idles, and everyone meets the same sustained 
 import math
 import random
 import statistics
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import TypeAlias
 
-from mlsysc.runtime.cuda.driver import active, api, call, gpu_numbered, wait
+from mlsysc.runtime.cuda.driver import active, call, gpu_numbered, wait
+from mlsysc.runtime.cuda.graphs import Graph
 
 LEAST_ROUNDS = 7
 # With long turns, a contender meets one phase of the card's power controller again and again.
@@ -127,19 +127,4 @@ def _time(
 
 def capture(enqueue: Callable[[int], object]) -> Replay:
     """Capture what `enqueue` puts on the stream that it is given."""
-    cuda = api()
-    stream = call("cuStreamCreate", int(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING))
-    call("cuStreamBeginCapture", stream, cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
-    try:
-        enqueue(int(stream))
-    finally:
-        graph = call("cuStreamEndCapture", stream)
-        call("cuStreamDestroy", stream)
-    executable = call("cuGraphInstantiate", graph, 0)
-    call("cuGraphDestroy", graph)
-
-    def replay() -> None:
-        call("cuGraphLaunch", executable, 0)
-
-    weakref.finalize(replay, cuda.cuGraphExecDestroy, executable).atexit = False
-    return replay
+    return Graph(enqueue).replay

@@ -2,10 +2,11 @@
 
 Host time matters here, so a warm call is one dictionary lookup, the allocations and the launches. One that
 its library recognises as like the latest skips the lookup too. All checks were made by the first call with
-the same key. Only overlap depends on the addresses: when two spans meet, the call goes the general way,
-which decides exactly.
+the same key. Only overlap depends on the addresses: when two spans newly meet, the call goes the general
+way, which decides exactly.
 """
 
+import itertools
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -38,14 +39,35 @@ _probes: dict[type, Probe] = {
 }
 
 
+class Apart:
+    """The arrays of a call that must not overlap. Only those that moved since the last call are checked."""
+
+    def __init__(self, addresses: list[Any]) -> None:
+        self._approved = addresses
+        self.pairs: list[list[tuple[int, int, int, bool]]] = [[] for _ in addresses]
+        """For each position: another, the spans of both in bytes, and whether they may be identical."""
+
+    def holds(self, addresses: list[Any]) -> bool:
+        if addresses == self._approved:
+            return True
+        for address, before, pairs in zip(addresses, self._approved, self.pairs, strict=True):
+            if address != before:
+                for other, span, other_span, may_coincide in pairs:
+                    distance = addresses[other] - address
+                    if -other_span < distance < span and not (may_coincide and distance == 0):
+                        return False
+        self._approved = addresses.copy()
+        return True
+
+
 @dataclass(frozen=True, slots=True)
 class WarmCall:
     """Positions count the arguments, then the entries of `out=`, then what the allocators make."""
 
     recognise: Recogniser | None
     stream: Callable[[], int]
-    apart: list[tuple[int, int, int, int, bool]]
-    """Two positions that must not overlap, their spans in bytes, and whether they may be identical."""
+    apart: Apart | None
+    announce: Callable[[list[Any]], bool] | None
     allocators: list[Allocator]
     positions: list[int] | None
     """Where each value of the manifest is. None if each is at its own index, as is usual."""
@@ -68,9 +90,8 @@ class WarmCalls:
     def __len__(self) -> int:
         return len(self._calls)
 
-    def _key(self, args: tuple[Any, ...], out: Any) -> tuple[Hashable, list[Any], list[Any]]:
-        arrays = [*args] if out is None else [*args, *out] if type(out) is tuple else [*args, out]
-        key: list[Hashable] = [len(args), out is None]
+    def _key(self, arrays: list[Any], arity: int, out: Any) -> tuple[Hashable, list[Any]]:
+        key: list[Hashable] = [arity, out is None]
         addresses = []
         for array in arrays:
             facts, address = _probes[type(array)](array)
@@ -78,22 +99,21 @@ class WarmCalls:
             addresses.append(address)
         for index in self._sizing:
             key.append(addresses[index])
-        return tuple(key), arrays, addresses
+        return tuple(key), addresses
 
     def repeat(self, args: tuple[Any, ...], out: Any) -> tuple[Any, Run] | None:
         """Make the call if it is warm, and give what it returns."""
-        arrays, call = [*args] if out is None else [*args, out], self._latest[out is None]
+        arrays = [*args] if out is None else [*args, *out] if type(out) is tuple else [*args, out]
+        call = self._latest[out is None]
         try:
             addresses = call and call.recognise and len(args) == self._arity and call.recognise(arrays)
             if not (call and addresses):
-                key, arrays, addresses = self._key(args, out)
+                key, addresses = self._key(arrays, len(args), out)
                 call = self._latest[out is None] = self._calls[key]
         except (LookupError, RuntimeError):
             return None
-        for first, second, first_span, second_span, may_coincide in call.apart:
-            distance = addresses[second] - addresses[first]
-            if -second_span < distance < first_span and not (may_coincide and distance == 0):
-                return None
+        if (call.apart and not call.apart.holds(addresses)) or (call.announce and not call.announce(arrays)):
+            return None
         for allocate in call.allocators:
             array, address = allocate()
             arrays.append(array)
@@ -112,8 +132,9 @@ class WarmCalls:
             return
         views = {index: view for index, view in binding.given.items() if isinstance(view, View)}
         _probes.update((type(view.array), library.probe) for view in views.values())
+        arrays = [*args] if out is None else [*args, *binding.outs]
         try:
-            key, arrays, _ = self._key(args, out)
+            key, addresses = self._key(arrays, len(args), out)
         except LookupError:
             return
 
@@ -122,16 +143,22 @@ class WarmCalls:
             if array is not None:
                 place[index] = len(args) + position
         allocators: list[Allocator] = []
-        for index, operand in enumerate(execution.operands):
+        made: dict[int, int] = {}  # Workspace buffers share one allocation.
+        for index, operand in enumerate(execution.job.operands):
             if index not in place and isinstance(operand, View):
-                place[index] = len(arrays) + len(allocators)
-                allocators.append(library.allocator(operand.shape, operand.dtype))
+                if id(operand.array) not in made:
+                    made[id(operand.array)] = len(arrays) + len(allocators)
+                    whole = library.view(operand.array)
+                    allocators.append(library.allocator(whole.shape, whole.dtype))
+                place[index] = made[id(operand.array)]
+        written = [place[index] for index in views if self._manifest.values[index].written]
         positions = [place[index] for index in range(len(place))]
         results = [place[index] for index in self._manifest.results]
         call = WarmCall(
-            recognise=None if type(out) is tuple else library.recogniser(arrays),
+            recognise=self._recogniser(library, arrays, sorted(place[index] for index in views)),
             stream=library.stream,
-            apart=self._pairs(views, positions),
+            apart=self._apart(views, positions, addresses) if written else None,
+            announce=library.announcer(written),
             allocators=allocators,
             positions=None if positions == list(range(len(positions))) else positions,
             result=itemgetter(*results) if results else lambda _: None,
@@ -141,19 +168,43 @@ class WarmCalls:
         with self._lock:
             if len(self._calls) >= MAX_PLANS:
                 del self._calls[next(iter(self._calls))]
-            self._calls[key] = call
+            self._calls[key] = self._latest[out is None] = call
 
-    def _pairs(
-        self, views: dict[int, View], positions: Sequence[int]
-    ) -> list[tuple[int, int, int, int, bool]]:
-        values, pairs = self._manifest.values, []
-        for i, a in views.items():
-            for j, b in views.items():
-                if i < j and (values[i].written or values[j].written):
-                    may_alias = i in values[j].may_alias or j in values[i].may_alias
-                    may_coincide = may_alias and not values[j].clear and _same_elements(a, b)
-                    pairs.append((positions[i], positions[j], len(a.span()), len(b.span()), may_coincide))
-        return pairs
+    def _recogniser(
+        self, library: StreamedLibrary, operands: list[Any], arrays: list[int]
+    ) -> Recogniser | None:
+        """The library recognises the arrays. Scalars must keep their types, and sizes their values."""
+        recognise, kinds = library.recogniser([operands[at] for at in arrays]), [*map(type, operands)]
+        if recognise is None or len(arrays) == len(operands):
+            return recognise
+        if any(issubclass(kind, np.generic) for kind in kinds):
+            return None
+        sizing = [(at, operands[at]) for at in self._sizing]
+
+        def recognise_all(others: list[Any]) -> list[Any] | None:
+            if [*map(type, others)] != kinds or not (found := recognise([others[at] for at in arrays])):
+                return None
+            for at, number in sizing:
+                if others[at] != number:
+                    return None
+            addresses = others.copy()
+            for at, address in zip(arrays, found, strict=True):
+                addresses[at] = address
+            return addresses
+
+        return recognise_all
+
+    def _apart(self, views: dict[int, View], positions: Sequence[int], addresses: list[Any]) -> Apart:
+        values, apart = self._manifest.values, Apart(addresses)
+        spans = {index: len(view.span()) for index, view in views.items()}
+        for i, j in itertools.permutations(views, 2):
+            if values[i].written or values[j].written:
+                may_alias = i in values[j].may_alias or j in values[i].may_alias
+                may_coincide = (
+                    may_alias and not values[max(i, j)].clear and _same_elements(views[i], views[j])
+                )
+                apart.pairs[positions[i]].append((positions[j], spans[i], spans[j], may_coincide))
+        return apart
 
 
 def _same_elements(a: View, b: View) -> bool:

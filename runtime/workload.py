@@ -87,9 +87,7 @@ class Workload:
 
         def enqueue(calls: int, stream: int) -> None:
             for number in range(calls):
-                operands = executions[number % len(launches)].operands
-                addresses = [x.address if isinstance(x, View) else x for x in operands]
-                launches[number % len(launches)](addresses, stream)
+                launches[number % len(launches)](executions[number % len(launches)].job.bases(), stream)
 
         return timing.Contender(lambda calls: timing.capture(lambda s: enqueue(calls, s)), len(self.sets))
 

@@ -73,11 +73,12 @@ def _heading(target: str, card: str | None) -> list[str]:
 
 
 def main(args: argparse.Namespace) -> int:
-    from mlsysc.dialects.target import DEFAULT_TARGET, find_target
-    from mlsysc.runtime import gpus, present_target
+    from mlsysc.compiler.cards import default_target
+    from mlsysc.dialects.target import find_target
+    from mlsysc.runtime import gpus
     from mlsysc.tools.trials import run_trial, trials_for
 
-    target = find_target(args.target or present_target() or DEFAULT_TARGET)
+    target = find_target(args.target or default_target())
     card = next((gpu for gpu in gpus() if args.device != "sim" and gpu.runs_ptx(target.name)), None)
     if card is None and args.device == "gpu":
         raise refusal(f"no GPU here can run {target.name}", "--device=sim runs the checks on the simulator")

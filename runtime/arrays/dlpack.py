@@ -3,13 +3,12 @@
 import ctypes
 import math
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from mlsysc.runtime.arrays.libraries import NUMPY, UnknownDType
-from mlsysc.runtime.arrays.view import HOST, Library, Unusable, View
+from mlsysc.runtime.arrays.libraries import NUMPY
+from mlsysc.runtime.arrays.view import HOST, Library, UnknownDType, Unusable, View
 from mlsysc.runtime.cuda import memory
 from mlsysc.runtime.dtypes import DTYPES, DType
 from mlsysc.runtime.plan import Layout
@@ -62,57 +61,90 @@ def _open(capsule: Any) -> tuple[_Tensor, int]:
     return _Tensor.from_address(_capsule_pointer(capsule, b"dltensor")), 0
 
 
-class DeviceArray:
-    """A dense array on a GPU. Any library's `from_dlpack` takes it without a copy."""
+def _ordinal(kind: int, number: int) -> int:
+    if kind not in (_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED):
+        raise Unusable(f"is on DLPack device type {int(kind)}, not on the CPU or a CUDA GPU")
+    return HOST if kind in (_CPU, _CUDA_HOST) else number
 
-    def __init__(self, shape: tuple[int, ...], dtype: DType, device: int) -> None:
-        self.shape = shape
-        block = memory.Block(math.prod(shape) * dtype.size, device)
-        strides = tuple(stride * dtype.size for stride in Layout.dense(shape).strides)
-        self.view = View(block, dtype, shape, strides, block.address, device)
+
+class Exported:
+    """A view of a GPU's memory, which other libraries take without a copy by either protocol."""
+
+    def __init__(self, view: View) -> None:
+        self.view, self.shape = view, view.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.view.dtype.numpy
 
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        view = self.view
+        return {
+            "version": 3,
+            "shape": view.shape,
+            "typestr": self.dtype.str if view.dtype.is_in_numpy else f"|V{view.dtype.size}",
+            "data": (view.address, not view.writable),
+            "strides": None if view.is_dense() else view.byte_strides,
+            "stream": None,
+        }
+
     def __dlpack_device__(self) -> tuple[int, int]:
         return _CUDA, self.view.device
 
     def __dlpack__(
-        self, *, max_version: tuple[int, int] | None = None, copy: bool | None = None, **_: Any
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
     ) -> Any:
-        if copy:
-            raise BufferError("a DeviceArray cannot be exported as a copy")
+        """The elements are ready, so no `stream` has to wait. Only the CPU can be given a copy."""
+        view, place = self.view, tuple(dl_device or self.__dlpack_device__())
+        if place[0] == _CPU and copy is not False:
+            view = NUMPY.view(NUMPY.empty(view.shape, view.dtype))
+            memory.transfer(view, self.view)
+        elif copy or place != self.__dlpack_device__():
+            raise BufferError(f"this array is on GPU {view.device}, and can be copied only to the CPU")
         # NumPy builds the capsule and manages its lifetime; only the device and the type need correcting.
-        words = self.view.words()
+        words = view.words()
         capsule = words.__dlpack__(max_version=max_version) if max_version else words.__dlpack__()
         tensor, _flags = _open(capsule)
-        tensor.device_type, tensor.device_id = self.__dlpack_device__()
-        tensor.code, tensor.data = self.view.dtype.dlpack_code, self.view.address
+        tensor.device_type, tensor.device_id = place
+        tensor.code, tensor.data = view.dtype.dlpack_code, view.address
         return capsule
+
+
+class DeviceArray(Exported):
+    """A dense array in memory that comes from the driver."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: DType, device: int) -> None:
+        block = memory.Block(math.prod(shape) * dtype.size, device)
+        strides = tuple(stride * dtype.size for stride in Layout.dense(shape).strides)
+        super().__init__(View(block, dtype, shape, strides, block.address, device))
 
 
 class DLPack(Library):
     """DLPack has no current stream and no allocator, so these calls use the driver's, and wait."""
 
-    def __init__(self, device: int, namespace: Any = None) -> None:
-        self.device, self._namespace = device, namespace
+    def __init__(self, device: int, like: Any = None) -> None:
+        """Results are of the kind of `like`, if its library follows the array API."""
+        self.device, self._like = device, like
 
     @staticmethod
     def of(array: Any) -> "DLPack":
-        kind, number = array.__dlpack_device__()
-        if kind not in (_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED):
-            raise Unusable(f"is on DLPack device type {int(kind)}, not on the CPU or a CUDA GPU")
-        namespace = array.__array_namespace__() if hasattr(array, "__array_namespace__") else None
-        return _library(HOST if kind in (_CPU, _CUDA_HOST) else number, namespace)
+        return DLPack(_ordinal(*array.__dlpack_device__()), array)
 
     def view(self, array: Any) -> View:
-        if isinstance(array, DeviceArray):
+        if isinstance(array, Exported):
             return replace(array.view, array=array)
         if isinstance(array, np.ndarray):
             return NUMPY.view(array)
         capsule = self._export(array)
         tensor, flags = _open(capsule)
+        if _ordinal(tensor.device_type, tensor.device_id) != self.device:
+            raise Unusable("exports memory on another device than its __dlpack_device__ names")
         dtype = _BY_CODE.get((tensor.code, tensor.bits, tensor.lanes))
         if dtype is None:
             raise UnknownDType(f"DLPack type {tensor.code} of {tensor.bits} bits")
@@ -140,9 +172,11 @@ class DLPack(Library):
         memory.transfer(target, source)
 
     def present(self, array: Any) -> Any:
-        if self._namespace is None:
+        if not hasattr(self._like, "__array_namespace__"):
             return array
-        return (self._namespace.asarray if self.device == HOST else self._namespace.from_dlpack)(array)
-
-
-_library = cache(DLPack)
+        namespace = self._like.__array_namespace__()
+        if self.device != HOST:
+            return namespace.from_dlpack(array)
+        # The library's default device may well be a GPU.
+        place = {"device": self._like.device} if hasattr(self._like, "device") else {}
+        return namespace.asarray(array, **place)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from types import SimpleNamespace
@@ -30,6 +30,16 @@ Recogniser: TypeAlias = Callable[[list[Any]], list[Any] | None]
 
 class Unusable(Exception):
     """An array that kernels cannot take. The text continues a sentence that starts with its name."""
+
+
+class UnknownDType(Unusable):
+    """The elements have a type, named by the text, that no manifest has."""
+
+
+def known(dtype: DType | None, name: object) -> DType:
+    if dtype is None:
+        raise UnknownDType(str(name))
+    return dtype
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +73,11 @@ class View:
         """The addresses from the lowest element to the end of the highest."""
         start, stop = _reach(self.shape, self.byte_strides, self.dtype.size)
         return range(self.address + start, self.address + stop)
+
+    def part(self, offset: int, shape: tuple[int, ...], dtype: DType) -> "View":
+        """A dense array that starts `offset` bytes into this one."""
+        strides = tuple(stride * dtype.size for stride in Layout.dense(shape).strides)
+        return View(self.array, dtype, shape, strides, self.address + offset, self.device)
 
     def numpy(self) -> NDArray[Any]:
         return self.words().view(self.dtype.numpy)
@@ -143,6 +158,10 @@ class StreamedLibrary(Library):
     def allocator(self, shape: tuple[int, ...], dtype: DType) -> Allocator: ...
 
     def recogniser(self, arrays: list[Any]) -> Recogniser | None:
+        return None
+
+    def announcer(self, written: Sequence[int]) -> Callable[[list[Any]], bool] | None:
+        """Tells the library of a warm call that writes these of its arrays. False forbids the call."""
         return None
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:

@@ -3,6 +3,7 @@
 from mlsysc.runtime.arrays.dlpack import DLPack
 from mlsysc.runtime.arrays.view import Library, View
 from mlsysc.runtime.cuda.driver import Gpu, active, call
+from mlsysc.runtime.cuda.graphs import Graphs, is_worth_a_graph
 from mlsysc.runtime.cuda.module import Module, check_compatible
 from mlsysc.runtime.cuda.packed import PackedPlan
 from mlsysc.runtime.device import Device, Job, Outcome
@@ -14,6 +15,7 @@ POISON = 0xFF
 
 class CudaDevice(Device):
     kind = "gpu"
+    shares_workspace = True
 
     def __init__(self, gpu: Gpu, manifest: Manifest, image: bytes | str) -> None:
         """`image` is a cubin, or PTX for the driver to compile."""
@@ -34,14 +36,12 @@ class CudaDevice(Device):
             return self._module.resident(launch)
 
     def run(self, job: Job) -> Outcome:
-        values = self._manifest.values
-        operands = [x.address if isinstance(x, View) else x for x in job.operands]
-        sizes = {index: x.nbytes for index, x in enumerate(job.operands) if isinstance(x, View) and x.nbytes}
-        clears = [(index, size) for index, size in sizes.items() if values[index].clear]
+        views = [view for index in job.fresh if isinstance(view := job.operands[index], View) and view.nbytes]
         with active(self._gpu):
-            if job.poison:
-                for index in job.fresh & sizes.keys():
-                    call("cuMemsetD8Async", operands[index], POISON, sizes[index], job.stream)
-            packed = PackedPlan(self._gpu, self._module, job.plan, values, operands, clears)
-            packed.launch(operands, job.stream)
-        return Outcome(relaunch=packed.launch)
+            for view in views if job.poison else ():
+                call("cuMemsetD8Async", view.address, POISON, view.nbytes, job.stream)
+            packed = PackedPlan(self._gpu, self._module, job, self._manifest.values)
+            packed.launch(job.bases(), job.stream)
+        return Outcome(
+            relaunch=Graphs(self._gpu, packed.launch).launch if is_worth_a_graph(job.plan) else packed.launch
+        )

@@ -12,8 +12,11 @@ from typing import Any
 
 from mlsysc.errors import LaunchError
 
-# From this generation on, the instructions that matter exist only in the targets that end in "a".
-_SPECIFIC_MAJORS = (9, 10)
+# In these generations, the instructions that matter exist only in the targets that end in "a".
+_SPECIFIC_MAJORS = (9, 10, 11)
+# Cubins run on later cards of their generation, but not on the Jetson boards among those.
+_JETSONS = ((8, 7),)
+OLDEST_CAPABILITY = (8, 0)
 # A wait spins at first, since most kernels take microseconds, and then sleeps between polls.
 _SPIN_SECONDS = 0.002
 _POLL_SECONDS = 0.0005
@@ -51,7 +54,7 @@ class Gpu:
 
     def runs_cubin(self, target: str) -> bool:
         wanted, suffix = _parse_target(target)
-        if suffix == "a":
+        if suffix == "a" or self.capability in _JETSONS:
             return self.capability == wanted
         return self.capability[0] == wanted[0] and self.capability >= wanted
 

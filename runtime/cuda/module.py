@@ -5,7 +5,7 @@ import threading
 from typing import Any
 
 from mlsysc.errors import LaunchError
-from mlsysc.runtime.cuda.driver import Gpu, api, call, driver_version
+from mlsysc.runtime.cuda.driver import OLDEST_CAPABILITY, Gpu, api, call, driver_version
 from mlsysc.runtime.manifest import Launch, Manifest
 
 _PORTABLE_CLUSTER = 8
@@ -18,10 +18,16 @@ _lock = threading.Lock()
 
 
 def check_compatible(gpu: Gpu, manifest: Manifest) -> None:
+    if gpu.capability < OLDEST_CAPABILITY:
+        raise LaunchError(
+            f"GPU {gpu.ordinal} ({gpu.name}) is {gpu.target}, and mlsysc needs sm_80 or later.\n"
+            'note: use device="sim" (--device=sim)'
+        )
     if not gpu.runs_ptx(manifest.target):
         raise LaunchError(
             f"{manifest.name} was compiled for {manifest.target}, but GPU {gpu.ordinal} ({gpu.name}) is "
-            f'{gpu.target}.\nnote: compile with --target={gpu.target}, or use device="sim" (--device=sim)'
+            f"{gpu.target}.\nnote: compile with no target or --target={gpu.target}, or use "
+            'device="sim" (--device=sim)'
         )
     # A cubin runs on any driver of its ptxas's major release or a later one.
     driver, ptxas = driver_version(), manifest.ptxas_version

@@ -7,6 +7,7 @@ from importlib import resources
 from mlsysc.runtime import manifest as m
 from mlsysc.runtime.export.header import header, identifier, results, signatures
 from mlsysc.runtime.export.syntax import array, expression, quote
+from mlsysc.runtime.workspace import lifetimes
 
 _BYTES_PER_LINE = 24
 
@@ -21,6 +22,7 @@ def source(manifest: m.Manifest, cubin: bytes, prefix: str) -> str:
         resources.files(__package__).joinpath("support.c").read_text("ascii"),
         f"struct {prefix}_program {{ struct module module; }};\n",
         _tables(launches, cubin),
+        _lifetimes(manifest),
         _function("static mlsysc_status derive_shapes(struct call *c)", _derive_shapes(manifest)),
         *_variants(manifest),
         _function(
@@ -81,6 +83,13 @@ def _tables(launches: list[m.Launch], cubin: bytes) -> str:
     )
 
 
+def _lifetimes(manifest: m.Manifest) -> str:
+    rows = "".join(
+        f"  {{{index}, {life.start}, {life.stop}}},\n" for index, life in lifetimes(manifest).items()
+    )
+    return f"static const struct lifetime lifetimes[] = {{\n{rows}  {{0}},\n}};\n"
+
+
 def _derive_shapes(manifest: m.Manifest) -> Iterator[str]:
     for value in manifest.arguments:
         for axis, extent in enumerate(value.shape):
@@ -120,7 +129,7 @@ def _sizes(manifest: m.Manifest) -> Iterator[str]:
     yield from _bind_arguments(manifest)
     for value in results(manifest):
         yield f"copy_shape({identifier(manifest, value)}_shape, &c->values[{value.index}]);"
-    yield "if (workspace_bytes) *workspace_bytes = place_workspace(c, 0);"
+    yield "if (workspace_bytes) *workspace_bytes = place_workspace(c, lifetimes, 0);"
 
 
 def _run(manifest: m.Manifest) -> Iterator[str]:
@@ -128,12 +137,12 @@ def _run(manifest: m.Manifest) -> Iterator[str]:
     for value in results(manifest):
         name = identifier(manifest, value)
         yield f"TRY(bind_result(&c->values[{value.index}], &{name}, {int(value.clear)}));"
-    yield "TRY(bind_workspace(c, workspace, workspace_bytes));"
+    yield "TRY(bind_workspace(c, lifetimes, workspace, workspace_bytes));"
     arrays = [value for value in manifest.values if value.kind != "scalar"]
     for position, value in enumerate(arrays):
         yield f"TRY(check_memory(&c->values[{value.index}], {int(value.written)}));"
         for other in arrays[:position]:
-            if (value.written or other.written) and other.kind != "workspace":
+            if (value.written or other.written) and not value.kind == other.kind == "workspace":
                 may_alias = other.index in value.may_alias or value.index in other.may_alias
                 pair = f"&c->values[{value.index}], &c->values[{other.index}]"
                 yield f"TRY(check_apart({pair}, {int(may_alias and not value.clear)}));"

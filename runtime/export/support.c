@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 enum { WORKSPACE_ALIGNMENT = 256, PORTABLE_CLUSTER = 8, MAX_GRID_YZ = 65535, MAX_TENSOR_MAP_RANK = 5 };
+enum { BLACKWELL = 100, SMALL_TENSOR_BYTES = 128 * 1024, LARGE_TENSOR_BIT = 85 };
 
 /* One spare element in each array, since C has none of length zero. */
 struct value {
@@ -16,6 +17,9 @@ struct value {
   void *scalar;   /* Any scalar, for launches. */
 };
 struct call { struct value values[VALUES + 1]; int64_t sms; int divided_by_zero; };
+
+/* A workspace buffer is live from launch `first` until before launch `stop`. */
+struct lifetime { int value, first, stop; };
 
 struct kernel_info { const char *name; unsigned block[3], cluster[3], shared_bytes; int overlap; };
 struct kernel { const struct kernel_info *info; CUkernel handle; int64_t resident; };
@@ -148,19 +152,27 @@ HELPER mlsysc_status bind_result(struct value *v, const mlsysc_array *array, int
   return success();
 }
 
-/* Lay the buffers out from `base`, and give their total size. */
-HELPER size_t place_workspace(struct call *c, CUdeviceptr base) {
+/* Lay the buffers out from `base`, and give their total size. `lives` is in order of birth, and ends with a
+ * `stop` of 0. Each buffer takes the lowest gap that holds it among those that are still live. */
+HELPER size_t place_workspace(struct call *c, const struct lifetime *lives, CUdeviceptr base) {
+  struct { size_t start, end; int stop; } live[VALUES + 1];
   size_t used = 0;
-  for (int i = 0; i < VALUES; i++) {
-    if (!c->values[i].is_workspace) continue;
-    c->values[i].data = base + used;
-    used += (span(&c->values[i]) + WORKSPACE_ALIGNMENT - 1) / WORKSPACE_ALIGNMENT * WORKSPACE_ALIGNMENT;
+  for (int count = 0; lives->stop; lives++) {
+    size_t offset = 0, size = (span(&c->values[lives->value]) + WORKSPACE_ALIGNMENT - 1) / WORKSPACE_ALIGNMENT * WORKSPACE_ALIGNMENT;
+    int kept = 0, at = 0;
+    for (int i = 0; i < count; i++)
+      if (live[i].stop > lives->first) live[kept++] = live[i];
+    for (count = kept; at < count && live[at].start - offset < size; at++) offset = live[at].end;
+    for (int i = count++; i > at; i--) live[i] = live[i - 1];
+    live[at].start = offset, live[at].end = offset + size, live[at].stop = lives->stop;
+    c->values[lives->value].data = base + offset;
+    if (offset + size > used) used = offset + size;
   }
   return used;
 }
 
-HELPER mlsysc_status bind_workspace(struct call *c, CUdeviceptr base, size_t bytes) {
-  size_t needed = place_workspace(c, base);
+HELPER mlsysc_status bind_workspace(struct call *c, const struct lifetime *lives, CUdeviceptr base, size_t bytes) {
+  size_t needed = place_workspace(c, lives, base);
   if (bytes < needed) return REFUSE("the workspace needs %zu bytes, not %zu", needed, bytes);
   return needed && base % ALIGNMENT ? REFUSE("the workspace must be aligned to %d bytes", ALIGNMENT) : success();
 }
@@ -198,14 +210,19 @@ HELPER mlsysc_status encode(CUtensorMap *map, CUdeviceptr address, int size, int
                             CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion) {
   cuuint64_t extents[MAX_TENSOR_MAP_RANK], byte_strides[MAX_TENSOR_MAP_RANK + 1] = {0};
   cuuint32_t box_extents[MAX_TENSOR_MAP_RANK], steps[MAX_TENSOR_MAP_RANK];
+  int64_t reach = size;
   for (int axis = 0; axis < rank; axis++) {
     extents[rank - 1 - axis] = (cuuint64_t)shape[axis];
     byte_strides[rank - 1 - axis] = (cuuint64_t)strides[axis] * size;
     box_extents[rank - 1 - axis] = (cuuint32_t)box[axis];
     steps[axis] = 1;
+    reach += (shape[axis] - 1) * strides[axis] * size;
   }
   DRIVER(cuTensorMapEncodeTiled, map, type, rank, (void *)(uintptr_t)address, extents, byte_strides + 1, box_extents,
          steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  /* On Blackwell, drivers may mark a small tensor as large in its map, and copies then fault at random. */
+  if ((int)TARGET >= (int)BLACKWELL && reach < SMALL_TENSOR_BYTES)
+    ((unsigned char *)map)[LARGE_TENSOR_BIT / 8] &= (unsigned char)~(1 << LARGE_TENSOR_BIT % 8);
   return success();
 }
 

@@ -19,19 +19,21 @@ struct launch {
 };
 
 struct tensor_map {
-  uint64_t address, strides[4];
+  uint64_t address, flags, strides[4];
   uint32_t shape[5], box[5], rank, type, swizzle, promotion;
 };
 
 enum { GPUS = 3, KERNELS = 256, DEFAULT_SHARED_BYTES = 48 * 1024, MOST_SHARED_BYTES = 227 * 1024 };
 
-static const int capabilities[GPUS] = {90, 90, 80}, sm_counts[GPUS] = {132, 114, 108};
+static const int sm_counts[GPUS] = {132, 114, 108};
 static struct kernel { CUlibrary library; char name[256]; int shared_limit[GPUS]; } kernels[KERNELS];
 static int kernel_count;
-static long capturing, captured, microseconds;
+static long microseconds;
+static struct graph { long ctas; int count; struct launch launches[4096]; } *capturing;
 static __thread int contexts[16], depth;
 
 int mock_version = 13000, mock_busy, mock_allocations, mock_encodings, mock_ptx_loads;
+int mock_capability = 90, mock_pointer_device, mock_graphs, mock_replays, mock_user_captures, mock_queried_stream;
 char mock_failing[64]; /* The function that has this name fails. */
 void (*mock_on_launch)(const struct launch *);
 
@@ -61,6 +63,7 @@ CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) { *bytes = 1 << 30; re
 CUresult cuDeviceGetName(char *name, int size, CUdevice device) { snprintf(name, size, "Mock %d", device); return 0; }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+  const int capabilities[GPUS] = {mock_capability, 90, 80};
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = capabilities[device] / 10; return 0;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = capabilities[device] % 10; return 0;
@@ -78,7 +81,16 @@ CUresult cuCtxSetCurrent(CUcontext context) { depth = 0; return cuCtxPushCurrent
 CUresult cuCtxGetCurrent(CUcontext *context) { *context = (CUcontext)(depth ? CURRENT + 1L : 0); return 0; }
 CUresult cuCtxPopCurrent(CUcontext *context) { IN_CONTEXT; if (context) cuCtxGetCurrent(context); depth--; return 0; }
 CUresult cuCtxGetDevice(CUdevice *device) { IN_CONTEXT; *device = CURRENT; return 0; }
-CUresult cuStreamQuery(CUstream stream) { IN_CONTEXT; return mock_busy ? CUDA_ERROR_NOT_READY : 0; }
+CUresult cuStreamQuery(CUstream stream) {
+  IN_CONTEXT;
+  if (stream) mock_queried_stream = (long)stream;
+  return mock_busy ? CUDA_ERROR_NOT_READY : 0;
+}
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address) {
+  REQUIRE(attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL && mock_pointer_device >= 0);
+  *(int *)value = mock_pointer_device;
+  return 0;
+}
 CUresult cuStreamSynchronize(CUstream stream) { IN_CONTEXT; return 0; }
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
@@ -150,7 +162,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *out, CUtensorMapDataType type, cuui
                                 CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
   IN_CONTEXT;
   REQUIRE((uint64_t)address % 16 == 0 && strides && !interleave && !fill);
-  struct tensor_map map = {(uint64_t)address, .rank = rank, .type = type, .swizzle = swizzle, .promotion = promotion};
+  struct tensor_map map = {(uint64_t)address, ~0ul, .rank = rank, .type = type, .swizzle = swizzle, .promotion = promotion};
   for (unsigned axis = 0; axis < rank; axis++) {
     REQUIRE(shape[axis] && steps[axis] == 1 && (!axis || strides[axis - 1] % 16 == 0));
     map.shape[axis] = shape[axis], map.box[axis] = box[axis];
@@ -165,7 +177,18 @@ CUresult cuTensorMapReplaceAddress(CUtensorMap *map, void *address) {
   IN_CONTEXT;
   REQUIRE((uint64_t)map % 64 == 0 && (uint64_t)address % 16 == 0);
   memcpy(map, &address, sizeof address);
+  ((struct tensor_map *)map)->flags = ~0ul;
   return 0;
+}
+
+/* A graph keeps copies of the parameters. Only `step`, which takes three pointers, is run again from one. */
+static void record(struct launch launch) {
+  capturing->ctas += launch.grid[0];
+  if (strcmp(launch.kernel, "step")) return;
+  void **params = malloc(3 * sizeof *params);
+  for (int i = 0; i < 3; i++) params[i] = memcpy(malloc(sizeof(void *)), launch.params[i], sizeof(void *));
+  launch.params = params;
+  capturing->launches[capturing->count++] = launch;
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **params, void **extra) {
@@ -183,7 +206,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
   }
   REQUIRE(launch.shared_bytes <= DEFAULT_SHARED_BYTES || launch.shared_bytes <= kernel->shared_limit[CURRENT]);
   for (int axis = 0; axis < 3; axis++) REQUIRE(launch.grid[axis] > 0 && launch.grid[axis] % launch.cluster[axis] == 0);
-  if (capturing) captured += launch.grid[0];
+  if (capturing) record(launch);
   else if (mock_on_launch) mock_on_launch(&launch);
   return 0;
 }
@@ -191,12 +214,20 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
 /* Time passes only in graphs, where a launch takes a microsecond for each CTA along x. */
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) { IN_CONTEXT; *stream = (CUstream)77; return 0; }
 CUresult cuStreamDestroy(CUstream stream) { return 0; }
-CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) { capturing = 1, captured = 0; return 0; }
-CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) { capturing = 0, *graph = (CUgraph)captured; return 0; }
-CUresult cuGraphInstantiate(CUgraphExec *ready, CUgraph graph, unsigned long long flags) { *ready = (CUgraphExec)graph; return 0; }
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) { capturing = calloc(1, sizeof *capturing); return 0; }
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) { *graph = (CUgraph)capturing, capturing = NULL; return 0; }
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) { IN_CONTEXT; *status = capturing || mock_user_captures; return 0; }
+CUresult cuGraphInstantiate(CUgraphExec *ready, CUgraph graph, unsigned long long flags) { *ready = (CUgraphExec)graph, mock_graphs++; return 0; }
 CUresult cuGraphDestroy(CUgraph graph) { return 0; }
-CUresult cuGraphExecDestroy(CUgraphExec ready) { return 0; }
-CUresult cuGraphLaunch(CUgraphExec ready, CUstream stream) { IN_CONTEXT; microseconds += (long)ready; return 0; }
+CUresult cuGraphExecDestroy(CUgraphExec ready) { free(ready), mock_graphs--; return 0; }
+CUresult cuGraphLaunch(CUgraphExec ready, CUstream stream) {
+  IN_CONTEXT;
+  REQUIRE(!capturing && !mock_user_captures);
+  struct graph *graph = (struct graph *)ready;
+  microseconds += graph->ctas, mock_replays++;
+  for (int i = 0; i < graph->count; i++) graph->launches[i].stream = (uint64_t)stream, mock_on_launch(&graph->launches[i]);
+  return 0;
+}
 CUresult cuEventCreate(CUevent *event, unsigned flags) { IN_CONTEXT; *event = malloc(sizeof(long)); return 0; }
 CUresult cuEventDestroy(CUevent event) { free(event); return 0; }
 CUresult cuEventRecord(CUevent event, CUstream stream) { *(long *)event = microseconds; return 0; }

@@ -8,14 +8,14 @@ from mlsysc.runtime.cuda.driver import current_gpu
 
 def resolve_target(target: str | None, home: int) -> str:
     """The target that was asked for, or that of the GPU that holds the arrays or is present."""
-    from mlsysc.dialects.target import DEFAULT_TARGET, TARGETS, find_target
+    from mlsysc.compiler.cards import default_target, target_for
+    from mlsysc.dialects.target import find_target
 
     if not isinstance(target, str | None):
         raise refusal(f"target must be a string, not {target!r}")
     if target is not None:
         return find_target(target).name
-    gpu = gpus()[home] if home != HOST else current_gpu() or next(iter(gpus()), None)
-    return gpu.target if gpu and gpu.target in TARGETS else DEFAULT_TARGET
+    return default_target() if home == HOST else target_for(gpus()[home])
 
 
 def gpu_for(target: str, home: int, device: str | None) -> int | None:

@@ -1,9 +1,11 @@
-"""Sends a call through its PyTorch custom op when `torch.compile` or autograd has to see it."""
+"""Sends a call through its PyTorch custom op when autograd, a tracer or a tensor's class has to see it."""
 
 import functools
 import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec
+
+from mlsysc.runtime.arrays.pytorch import has_own_dispatch, is_intercepted, refuse_tangents
 
 Parameters = ParamSpec("Parameters")
 
@@ -15,7 +17,7 @@ def visible_to_pytorch(op: Callable[Parameters, Any]) -> Callable[Parameters, An
     @functools.wraps(op)
     def call(*args: Parameters.args, **settings: Parameters.kwargs) -> Any:
         torch = sys.modules.get("torch")
-        if torch is not None and _is_watched(torch, (*args, *settings.values())):
+        if torch is not None and _is_watched(torch, name, (*args, *settings.values())):
             from mlsysc.torch import functions
 
             return getattr(functions, name)(*args, **settings)
@@ -24,11 +26,16 @@ def visible_to_pytorch(op: Callable[Parameters, Any]) -> Callable[Parameters, An
     return call
 
 
-def _is_watched(torch: Any, values: tuple[Any, ...]) -> bool:
+def _is_watched(torch: Any, name: str, values: tuple[Any, ...]) -> bool:
     if torch.compiler.is_compiling():
         return True
-    if torch.is_grad_enabled():
-        for value in values:
-            if isinstance(value, torch.Tensor) and value.requires_grad:
-                return True
+    if is_intercepted(torch):
+        refuse_tangents(torch, name, values)
+        return any(isinstance(value, torch.Tensor) for value in values)
+    plain, tracks = torch.Tensor, torch.is_grad_enabled()
+    for value in values:
+        if isinstance(value, plain) and (
+            (tracks and value.requires_grad) or (type(value) is not plain and has_own_dispatch(torch, value))
+        ):
+            return True
     return False

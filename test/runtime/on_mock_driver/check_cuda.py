@@ -98,12 +98,22 @@ def test_a_warm_call_still_checks_overlap(mock, cupy, program, draw, general_cal
             program(x, y, 1, out=(out, None))
 
 
+def test_interleaved_arrays_stay_warm_while_they_do_not_move(mock, cupy, program, draw, general_calls):
+    pool = draw(4, 12)
+    x, out, shifted = (cupy.ndarray(pool[:, first : first + 4]) for first in (0, 4, 0))
+    for y in [cupy.ndarray(draw(4, 4)) for _ in range(3)]:
+        assert_array_equal(program(x, y, 1, out=(out, None))[0].host, x.host + y.host)
+    assert len(general_calls) == 1
+    with pytest.raises(LaunchError, match="overlaps x"):
+        program(x, y, 1, out=(shifted, None))
+
+
 def test_warm_plans_are_bounded(mock, cupy, program, draw, monkeypatch):
     monkeypatch.setattr(warm, "MAX_PLANS", 3)
     for rows in range(1, 9):
         x = cupy.ndarray(draw(rows, 4))
         assert program(x, x, 1)[1].host == 4 * rows
-    assert len(program._warm) == 3
+    assert len(program.warm) == 3
 
 
 def test_tensor_maps_are_encoded_once_and_then_patched(mock, cupy, tiled):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from mlsysc.runtime import gpus
+from mlsysc.runtime import Program, gpus
 from mlsysc.runtime.cuda import driver
 from mlsysc.runtime.export import export
 
@@ -45,7 +45,7 @@ class Exported:
             raise Refused(status.message.decode())
 
     def run(self, *args, workspace_bytes=256):
-        workspace = np.full(256, 7, np.uint8)
+        workspace = np.full(max(workspace_bytes, 256), 7, np.uint8)
         place = c_uint64(workspace.ctypes.data), c_size_t(workspace_bytes)
         self.call("run", self.program, c_void_p(55), *args, *place)
 
@@ -109,6 +109,21 @@ def test_launches_equal_those_of_the_python_runtime(mock, build, cupy, tiled):
         assert mock.launches[-1] == mock.launches[-2]
     with pytest.raises(Refused, match="division by zero"):
         exported.run(array, c_int32(0), half)
+
+
+def test_workspace_is_reused_as_in_the_python_runtime(build, chain, draw):
+    exported, x, out, size = build(chain), draw(64), draw(64), c_size_t()
+    exported.call("sizes", exported.program, x, None, byref(size))
+    assert size.value == 3 * 256
+    exported.run(x, out, workspace_bytes=size.value)
+    assert_array_equal(out, 21 * x)
+
+
+def test_small_tensors_are_marked_as_small_on_blackwell(mock, build, card, tiled):
+    exported = build(Program(tiled.manifest | {"target": card(100).target}, tiled.cubin))
+    for rows, is_cleared in [(682, True), (683, False)]:
+        exported.run(np.zeros((rows, 96), np.float16), c_int32(3), c_uint16(0))
+        assert mock.launches[-1].params[0]["flags"] == 2**64 - 1 - is_cleared * 2**21
 
 
 def test_the_wrong_gpu_and_an_old_driver_are_named(mock, build, program):

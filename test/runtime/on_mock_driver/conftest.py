@@ -30,7 +30,7 @@ class Launch(ctypes.Structure):
 
 
 TENSOR_MAP = np.dtype(
-    [("address", "u8"), ("strides", "4u8"), ("shape", "5u4"), ("box", "5u4")]
+    [("address", "u8"), ("flags", "u8"), ("strides", "4u8"), ("shape", "5u4"), ("box", "5u4")]
     + [(name, "u4") for name in ("rank", "type", "swizzle", "promotion")]
 )
 
@@ -53,7 +53,12 @@ def report(count, total):
     at(total, "i4")[...] = at(count, "i4")
 
 
+def step(first, second, target):
+    at(target, "f4", (64,))[...] = at(first, "f4", (64,)) + at(second, "f4", (64,))
+
+
 KERNELS = {
+    "step": (step, ["u8"] * 3),
     "scale_add": (scale_add, ["u8"] * 4 + ["f4", "i4", "i4"] + ["i8"] * 3),
     "report": (report, ["u8", "u8"]),
     "tiled": (lambda *_: None, [TENSOR_MAP, "u8", "i4", "i4", "i8", "i8", "f2"]),
@@ -93,10 +98,47 @@ def mock():
     mock = Mock()
     yield mock
     mock.fail("")
-    mock.busy, mock.version = 0, 13000
+    mock.busy, mock.version, mock.pointer_device, mock.user_captures = 0, 13000, 0, 0
     ctypes.c_void_p.in_dll(mock.library, "mock_on_launch").value = None
     driver.driver_version.cache_clear()
     driver.stuck_gpus.clear()
+
+
+@pytest.fixture
+def card(mock):
+    """Gives the first GPU another compute capability, such as 103."""
+
+    def install(capability):
+        mock.capability = capability
+        driver._discover.cache_clear()
+        return driver.gpus()[0]
+
+    yield install
+    install(90)
+
+
+@pytest.fixture
+def chain(program):
+    """Six launches with five buffers between them. Each adds the two values before it, so it gives 21 x."""
+    operands = [(0, 0, 2), (0, 2, 3), (2, 3, 4), (3, 4, 5), (4, 5, 6), (5, 6, 1)]
+    launches = [
+        {
+            "kernel": "step",
+            "grid": [1, 1, 1],
+            "block": [64, 1, 1],
+            "overlap": True,
+            "params": [{"kind": "pointer", "value": value} for value in values],
+        }
+        for values in operands
+    ]
+    kinds = ["argument", "result", *["workspace"] * 5]
+    manifest = program.manifest | {
+        "values": [{"name": kind, "kind": kind, "dtype": "f32", "shape": [64]} for kind in kinds],
+        "results": [1],
+        "requires": [],
+        "variants": [{"name": "only", "guard": 1, "launches": launches}],
+    }
+    return Program(manifest, program.cubin)
 
 
 class FakeCuPy:
