@@ -21,6 +21,7 @@ from products import PEER, need_gpu, normal, parser_for
 
 import mlsysc
 from mlsysc.compiler.parallel import build_all
+from mlsysc.ops import snapshots
 from mlsysc.ops.attention_calls import Form, Job, PagedForm, attention_job, paged_job
 from mlsysc.runtime import Program, gpus, present_target, timing
 from mlsysc.runtime.workload import Workload
@@ -79,6 +80,7 @@ class Attention:
             self.variant
         )
         mask = _examples().sliding_window(WINDOW) if self.variant == "window" else None
+        score, mask = (each and snapshots.take(each, lambda _: False)[0] for each in (score, mask))
         return attention_job(
             Form("bf16", self.width, 1, self.causal, score, mask), target, request, self.length
         )

@@ -5,7 +5,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import mlsysc
-from mlsysc import ops
+from mlsysc import lang, ops
 from mlsysc.ops.attention_calls import Form, _program, program_for
 
 
@@ -95,7 +95,7 @@ def test_empty_sizes(device):
     assert ops.attention(k, q, q, device=device).shape == k.shape
 
 
-@pytest.mark.parametrize(("size", "scale"), [(6e4, None), (30, None), (1, -0.3), (1, 0.0)])
+@pytest.mark.parametrize(("size", "scale"), [(6e4, None), (30, None), (1, -0.3), (1, 1e-50)])
 def test_extreme_scores(device, size, scale):
     q, k, v = operands(1, 1, 1, 20, 300, 64)
     q, k = (
@@ -119,10 +119,11 @@ def test_sequences_of_different_lengths(device, kv_heads):
         np.cumsum([0, *n], dtype=np.int32) for n in ([3, 0, 140, 33, 2], [200, 5, 140, 0, 1])
     )
     q, k, v = draw((178, 4, 64)), draw((346, kv_heads, 64)), draw((346, kv_heads, 64), seed=1)
+    k[200:205] = v[200:205] = np.nan  # The keys of the sequence that has no query.
     result, lse = ops.attention(
         q, k, v, True, query_starts=query_starts, key_starts=key_starts, return_lse=True, device=device
     )
-    for n in range(5):
+    for n in (0, 2, 3, 4):
         mine, keys = slice(*query_starts[n : n + 2]), slice(*key_starts[n : n + 2])
         expected = reference(*(x.swapaxes(0, 1)[None] for x in (q[mine], k[keys], v[keys])), True)
         assert_close(result[mine], expected[0][0].swapaxes(0, 1))
@@ -138,6 +139,21 @@ def test_score_functions(device, variants):
         q, k, v, True, score=lambda s, head, query, key: s + 4.0 ** -(head + 1) * (key - query)
     )
     assert_close(biased, expected[0])
+
+
+def test_an_integer_mask_and_the_lowest_finite_scores(device):
+    lowest = float(np.finfo(np.float32).min)
+    q, k, v = operands(1, 1, 1, 2, 16, 64)
+    result, lse = ops.attention(
+        *(q, k, v),
+        score=lambda s, b, h, i, j: lang.where(i == 0, lowest, s),
+        mask=lambda b, h, i, j: j & 2,
+        return_lse=True,
+        device=device,
+    )
+    expected = reference(q, k, v, score=lambda s, h, i, j: s * (i > 0), mask=lambda i, j: j & 2 > 0)
+    assert_close(result, expected[0])
+    assert lse[0, 0, 0] == lowest
 
 
 @pytest.mark.parametrize("sink", [0, 4])

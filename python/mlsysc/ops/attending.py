@@ -1,11 +1,11 @@
 """Attention, forward: over whole sequences, and decoding from a paged cache."""
 
-import math
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
 from mlsysc._api import schedule_text
+from mlsysc.ops import snapshots
 from mlsysc.ops.gemm import ScheduleLike
 from mlsysc.ops.gemm_forms import mistake, view_of
 from mlsysc.ops.places import gpu_for, resolve_target
@@ -70,11 +70,10 @@ def attention(
         queries.shape[-1],
         group,
         aligned,
-        score,
-        mask,
+        *(None if each is None else snapshots.take(each, lambda _: False)[0] for each in (score, mask)),
         bool(return_lse),
         bool(starts),
-        scale > 0,
+        2**-100 < scale < 2**100,
     )
     target = resolve_target(target, queries.device)
     each = queries.shape[0] // (query_starts.shape[0] - 1) if starts else queries.shape[2]
@@ -182,8 +181,10 @@ def _starts(query_starts: Any, key_starts: Any) -> list[Any]:
 
 
 def _scale(scale: Any, width: int) -> float:
-    if scale is not None and not (isinstance(scale, Real) and math.isfinite(scale)):
-        raise mistake(f"scale is {scale!r}", "it must be a finite number, or None for 1 / sqrt(dim)")
+    if scale is not None and not (isinstance(scale, Real) and abs(scale) < 2**127):
+        raise mistake(
+            f"scale is {scale!r}", "it must be a number that is finite in f32, or None for 1 / sqrt(dim)"
+        )
     return width**-0.5 if scale is None else float(scale)
 
 

@@ -1,13 +1,13 @@
 """Attention as a tile program. It says what is computed; the general passes decide how. Internal."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from mlsysc import lang
 from mlsysc.lang import Array, Value
 from mlsysc.ops import softmax_state as softmax
+from mlsysc.ops.snapshots import Snapshot
 from mlsysc.ops.visible_blocks import VisibleBlocks, bit_length
 
 Index = Value | int
@@ -22,8 +22,8 @@ class Form:
     group: int = 1
     """Query heads for each head of keys."""
     causal: bool | str = False
-    score: Callable[..., Value] | None = None
-    mask: Callable[..., Value] | None = None
+    score: Snapshot | None = None
+    mask: Snapshot | None = None
     with_lse: bool = False
     ragged: bool = False
     """Whether the sequences lie end to end, as [tokens, heads, dim]."""
@@ -43,6 +43,10 @@ class Place:
     keys: Index
 
 
+def _as_mask(visible: Any) -> Value:
+    return visible.to(lang.i1) if isinstance(visible, Value) else lang.full((), visible).to(lang.i1)
+
+
 @lang.function
 def _attend(
     q: Value,
@@ -60,7 +64,8 @@ def _attend(
 ) -> tuple[Value, Value]:
     """The results and log-sums of a tile of queries, whose positions lie in `span`."""
     stop = lang.minimum(at.keys, span[1] + 1) if form.causal else at.keys
-    blocks = VisibleBlocks(form.mask, at.batch, head, span, stop, step)
+    mask = None if form.mask is None else lambda *at: _as_mask(form.mask.rebuild(())(*at))
+    blocks = VisibleBlocks(mask, at.batch, head, span, stop, step)
     is_prescaled = form.score is not None or not form.positive_scale
     exponent = softmax.LOG2_E if is_prescaled else scale * softmax.LOG2_E
     state, block = softmax.start(*q.shape), blocks.first
@@ -71,17 +76,20 @@ def _attend(
         if is_prescaled:
             scores = scores * scale
         if form.score is not None:
-            scores = form.score(scores, at.batch, head, query, key)
+            changed = form.score.rebuild(())(scores, at.batch, head, query, key)
+            scores = lang.full(scores.shape, changed, lang.f32)
         last = lang.minimum(query, at.keys - 1) if form.causal else at.keys - 1
         visible = lang.arange(step)[None, :] <= last - first
         if form.mask is not None:
-            visible = visible & form.mask(at.batch, head, query, key)
+            visible = visible & mask(at.batch, head, query, key)
             block = blocks.after(block)
         weights, (peak, weight, total) = softmax.weigh(
             state, lang.where(visible, scores, -math.inf), exponent, lazy
         )
-        state = peak, weight, total + weights.to(v.dtype) @ v.load(corner, (step, form.width))
-    return softmax.average(state), softmax.log_sum(state, exponent) * math.log(2)
+        # What follows a sequence may be NaN, and a weight of zero would not hide that.
+        end = (None, None, at.first_key + at.keys, None) if form.ragged else None
+        state = peak, weight, total + weights.to(v.dtype) @ v.load(corner, (step, form.width), end)
+    return softmax.average(state), softmax.log_sum(state, exponent)
 
 
 @lang.function

@@ -65,7 +65,7 @@ def paged_attention(
     by_member = parts.transpose(0, 1, 3, 2, 4)
     for b, h, member in lang.grid(batch, kv_heads, group, schedule="consumers=1"):
         sums = log_sums.gather((b, h, lang.arange(MOST_SPLITS), member), fill=-math.inf)
-        shares = lang.exp2(sums - lang.maximum(sums.max(), softmax.NO_PEAK))
+        shares = lang.exp(sums - lang.maximum(sums.max(), softmax.NO_PEAK))
         total = (by_member.load((b, h, member, 0, 0), (MOST_SPLITS, width)) * shares[:, None]).sum(0)
         merged.store((b, h, member, 0), total * lang.where(shares.sum() == 0, 0.0, 1 / shares.sum()))
     return out

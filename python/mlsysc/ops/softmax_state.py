@@ -6,8 +6,8 @@ from mlsysc import lang
 from mlsysc.lang import Value
 
 LOG2_E = math.log2(math.e)
-NO_PEAK = -3e38
-"""The peak of a row that has seen no key. It is finite, so that differences of peaks are never NaN."""
+NO_PEAK = -(2 - 2**-23) * 2**127
+"""The peak of a row that has seen no key: the lowest f32. It is finite, so peaks never differ by NaN."""
 HUGE_EXPONENT = 1024.0
 """Past this, rounding `peak * scale` would show in the result, so the peak is subtracted before scaling."""
 LAZY_GROWTH = 8.0
@@ -52,6 +52,11 @@ def average(state: State) -> Value:
 
 
 def log_sum(state: State, scale: Value | float) -> Value:
-    """The base-2 logarithm of the sum of the exponentials; minus infinity for a row that has seen no key."""
+    """The natural logarithm of the sum of the exponentials; minus infinity for a row that has seen no key."""
     peak, weight = state[0], state[1].sum(1)
-    return lang.where(weight == 0, -math.inf, peak * scale + lang.log2(weight))
+    return lang.where(weight == 0, -math.inf, _times_ln2(peak, scale) + lang.log(weight))
+
+
+def _times_ln2(peak: Value, scale: Value | float) -> Value:
+    """`peak * scale` alone may overflow."""
+    return peak * (scale / LOG2_E)
