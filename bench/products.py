@@ -12,7 +12,7 @@ from typing import Any
 
 import mlsysc
 from mlsysc.compiler.parallel import build_all
-from mlsysc.ops.gemm_plans import Product, describe
+from mlsysc.ops.gemm.plans import ProductCall, describe
 from mlsysc.runtime import Program, gpus, timing
 from mlsysc.runtime.cuda.driver import why_no_gpu
 from mlsysc.runtime.workload import Workload, torch_mismatch
@@ -91,7 +91,7 @@ def _compile(cases: Sequence[Case], names: Sequence[str]) -> list[dict[str, Prog
     return compiled
 
 
-def _by_name(product: Product, function: Callable[..., object]) -> Callable[..., object]:
+def _by_name(product: ProductCall, function: Callable[..., object]) -> Callable[..., object]:
     """A function of named arrays, as one of the program's arguments and its result."""
 
     def run(*arrays: Any) -> object:

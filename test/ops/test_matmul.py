@@ -66,7 +66,7 @@ def test_views(small, device, view):
 def test_every_layout_runs_in_place(small, device, a_order, b_order):
     a, b = np.asarray(small(40, 72), order=a_order), np.asarray(small(72, 136), order=b_order)
     assert_product(a, b, device)
-    product = ops.gemm_plans.describe({"a": a, "b": b})
+    product = ops.gemm.plans.describe({"a": a, "b": b})
     assert all(array.flags.c_contiguous for array in product.arguments({"a": a, "b": b}))
 
 

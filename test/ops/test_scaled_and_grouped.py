@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 import mlsysc
 from mlsysc import ops
 from mlsysc.compiler import driver
-from mlsysc.ops.gemm_plans import describe
+from mlsysc.ops.gemm.plans import describe
 
 M, N, K = 70, 272, 304
 

@@ -11,9 +11,9 @@ from mlsysc import ops
 from mlsysc.compiler import parallel
 from mlsysc.compiler.options import Options
 from mlsysc.compiler.source import Source
-from mlsysc.ops import gemm_schedules
 from mlsysc.ops.family import Family
-from mlsysc.ops.gemm_plans import describe
+from mlsysc.ops.gemm import schedules
+from mlsysc.ops.gemm.plans import describe
 
 # About a second on any card.
 BUSY_CYCLES = 2 * 10**9
@@ -30,7 +30,7 @@ def test_near_sizes_share_a_program(small, compiled):
 def test_a_gpu_gets_every_program_at_once(small, compiled, monkeypatch):
     loaded = []
     monkeypatch.setattr(mlsysc.Program, "preload", lambda program, gpu: loaded.append(program))
-    monkeypatch.setattr("mlsysc.ops.gemm_schedules.SIZES", (16, 32, 4096, 2**20))
+    monkeypatch.setattr("mlsysc.ops.gemm.schedules.SIZES", (16, 32, 4096, 2**20))
     family = Family(describe({"a": small(1, 1024), "b": small(1024, 1024).T}, target="sm_90a").planner)
     first = family.program(1, gpu=0)
     assert len(compiled) == len(loaded) > 1
@@ -43,10 +43,10 @@ def test_a_gpu_gets_every_program_at_once(small, compiled, monkeypatch):
 def test_a_portfolio_is_nearly_the_best_between_its_sizes_too(n, k):
     planner = describe({"a": np.empty((1, k), "f2"), "b": np.empty((n, k), "f2").T}, target="sm_90a").planner
     portfolio = planner.portfolio()
-    assert len(portfolio) <= gemm_schedules.MOST_PROGRAMS
+    assert len(portfolio) <= schedules.MOST_PROGRAMS
     for rows in (3, 155, 436, 1317, 4734):
         pair = planner.fastest_first(rows, portfolio)[0], planner.ranked(rows)[0]
-        chosen, best = gemm_schedules.times(planner.form, rows, pair, "sm_90a", "")
+        chosen, best = schedules.times(planner.form, rows, pair, "sm_90a", "")
         assert chosen <= 1.12 * best
 
 

@@ -120,7 +120,7 @@ def test_training(small, place):
 def test_tensors_on_the_cpu_are_left_to_pytorch(monkeypatch):
     import mlsysc.torch
 
-    monkeypatch.setattr("mlsysc.ops.gemm_calls.call", None)
+    monkeypatch.setattr("mlsysc.ops.gemm.calls.call", None)
     x = torch.ones(16, 16, dtype=torch.float16)
     square = torch.compile(lambda x: x @ x, backend=mlsysc.torch.backend, options={"rest": "eager"})
     assert (square(x) == 16).all()

@@ -9,7 +9,7 @@ import mlsysc
 from mlsysc.compiler.options import Options
 from mlsysc.compiler.source import Source
 from mlsysc.compiler.tuner import records
-from mlsysc.ops.gemm_plans import describe
+from mlsysc.ops.gemm.plans import describe
 
 TARGET = "sm_90a"
 

@@ -4,7 +4,7 @@ The names below are public. The modules that they come from are internal.
 """
 
 from mlsysc.ops import attending, gemm
-from mlsysc.ops.gemm_calls import tuning
+from mlsysc.ops.gemm.calls import tuning
 from mlsysc.ops.pytorch import visible_to_pytorch
 
 attention = visible_to_pytorch(attending.attention)

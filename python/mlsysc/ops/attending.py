@@ -6,8 +6,8 @@ from typing import Any
 
 from mlsysc._api import schedule_text
 from mlsysc.ops import snapshots
+from mlsysc.ops.checks import mistake, view_of
 from mlsysc.ops.gemm import ScheduleLike
-from mlsysc.ops.gemm_forms import mistake, view_of
 from mlsysc.ops.places import gpu_for, resolve_target
 from mlsysc.runtime.arguments import library_of
 from mlsysc.runtime.arrays.view import View

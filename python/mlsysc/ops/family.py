@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from mlsysc.compiler.parallel import build_all
 from mlsysc.errors import CompileError
-from mlsysc.ops.gemm_plans import Planner
+from mlsysc.ops.gemm.plans import Planner
 from mlsysc.runtime import Program
 
 if TYPE_CHECKING:

@@ -29,7 +29,7 @@ def _needs_gradient(*operands: Any) -> bool:
 
 
 def _result_type(dtype: Any, out: Tensor | None, a: Tensor, *extras: Any) -> torch.dtype:
-    """As gemm_forms.py decides it, since an op's result must be known before it runs."""
+    """As gemm/forms.py decides it, since an op's result must be known before it runs."""
     if isinstance(dtype, torch.dtype):
         return dtype
     if dtype is not None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from mlsysc.errors import LaunchError
-from mlsysc.ops import attending, gemm, gemm_calls
+from mlsysc.ops import attending, gemm
 
 # Every op ends with these, as every function of mlsysc.ops does.
 _PLACE = "str? target=None, str? schedule=None, str? device=None"
@@ -45,7 +45,7 @@ def matmul(
 ) -> Tensor:
     arrays = {"a": a, "b": b, "a_scale": a_scale, "b_scale": b_scale, "gate": gate}
     arrays |= {"bias": bias, "residual": residual}
-    return gemm_calls.call(arrays, None, activation, dtype, tf32, **_place(*place), open_k=open_k)
+    return gemm.calls.call(arrays, None, activation, dtype, tf32, **_place(*place), open_k=open_k)
 
 
 @matmul.register_fake

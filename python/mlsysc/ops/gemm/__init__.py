@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from mlsysc.ops.gemm_calls import call
+from mlsysc.ops.gemm.calls import call
 
 ScheduleLike = str | Mapping[str, Any] | None
 

@@ -1,32 +1,19 @@
 """The tile programs of the products. They say what is computed; the passes decide how."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from mlsysc import lang
 from mlsysc.dialects.schedule import Schedule
 from mlsysc.lang import Array, Value
-from mlsysc.ops.gemm_forms import BLOCK, Form, Operand
+from mlsysc.ops.epilogue import activated
+from mlsysc.ops.gemm.forms import BLOCK, Operand, ProductForm
 
 Index = Value | int
 
 _FOR_SCALARS = "consumers=1,cluster=1x1,ping_pong=0"
-
-
-def _times_sigmoid(x: Value, y: Value) -> Value:
-    return lang.divide(x, 1 + lang.exp2(y * -math.log2(math.e)), approximate=True)
-
-
-_ACTIVATIONS: dict[str | None, Callable[[Value], Value]] = {
-    None: lambda x: x,
-    "relu": lambda x: lang.maximum(x, 0.0),
-    "gelu": lambda x: x * (0.5 + 0.5 * lang.erf(x * math.sqrt(0.5))),
-    # (1 + tanh(y)) / 2 is sigmoid(2 y).
-    "gelu_tanh": lambda x: _times_sigmoid(x, x * (x * x * 0.044715 + 1) * math.sqrt(8 / math.pi)),
-    "silu": lambda x: _times_sigmoid(x, x),
-}
 
 
 @dataclass(frozen=True)
@@ -58,10 +45,10 @@ class Matrices:
         return self.array.gather((*self._matrix(batch), *self._ordered(rows, columns)))
 
 
-class Product:
+class ProductWork:
     """The arguments of one kernel, and what a work item does with them."""
 
-    def __init__(self, form: Form, schedule: Schedule, arguments: Sequence[Any]) -> None:
+    def __init__(self, form: ProductForm, schedule: Schedule, arguments: Sequence[Any]) -> None:
         self.form = form
         self.rows, self.columns, self.depth = schedule.tile
         self.given = dict(zip(dict(form.operands), arguments, strict=True))
@@ -122,16 +109,13 @@ class Product:
 
     def finish(self, sums: list[Value], batch: Sequence[Index], row: Index, column: Index) -> Value:
         """The epilogue of one part."""
-        value, activate = sums[0], _ACTIVATIONS[self.form.activation]
+        value = sums[0]
         for scale in self.scales(batch, row, column, None):
             value = value * scale
         if "bias" in self.given:
             group = batch if self.form.groups else ()
             value = value + self.given["bias"].load((*group, column), self.width).to(lang.f32)[None, :]
-        if "gate" in self.given:
-            value = value * activate(sums[1].to(lang.f32))
-        elif self.form.activation:
-            value = activate(value.to(lang.f32))
+        value = activated(value, self.form.activation, *sums[1:])
         if "residual" in self.given:
             value = value + self["residual"].load(batch, row, column, self.rows, self.width).to(lang.f32)
         return value.to(self.form.result)
@@ -149,8 +133,8 @@ def _broadcast(left: Sequence[Any], right: Sequence[Any]) -> list[Any]:
 
 
 @lang.kernel
-def matmul(*arguments: Any, form: Form, schedule: Schedule) -> Array:
-    work = Product(form, schedule, arguments)
+def matmul(*arguments: Any, form: ProductForm, schedule: Schedule) -> Array:
+    work = ProductWork(form, schedule, arguments)
     (*leading, m, k), n = work["a"].shape, form.n
     extents = _broadcast(leading, work["b"].shape[:-2])
     c = result = work.result((*extents, m, n))
@@ -184,18 +168,24 @@ def _find_tile(offsets: Array, m: Value, number: Value, rows: int) -> tuple[Valu
     return group, first, end
 
 
-@lang.kernel
-def grouped_matmul(*arguments: Any, form: Form, schedule: Schedule) -> Array:
-    work = Product(form, schedule, arguments)
-    (m, k), n, groups = work["a"].shape, form.n, work["b"].shape[0]
-    c = work.result((m, n))
-    most = lang.minimum(lang.cdiv(m, work.rows) + groups, m)
-    # A search in each work item would hold up its first copy, and its tensor cores.
+@lang.function
+def list_tiles(offsets: Array, m: Value, rows: int) -> Array:
+    """`_find_tile` for each row of tiles. A search in each work item would hold up its tensor cores."""
+    most = lang.minimum(lang.cdiv(m, rows) + offsets.shape[0], m)
     table = lang.empty((most, 3), lang.i32)
     for number in lang.grid(most, schedule=_FOR_SCALARS):
-        for place, found in enumerate(_find_tile(work.given["offsets"], m, number, work.rows)):
+        for place, found in enumerate(_find_tile(offsets, m, number, rows)):
             table[number, place] = found
-    for i, j in lang.grid(most, lang.cdiv(n, work.columns), schedule=str(schedule)):
+    return table
+
+
+@lang.kernel
+def grouped_matmul(*arguments: Any, form: ProductForm, schedule: Schedule) -> Array:
+    work = ProductWork(form, schedule, arguments)
+    (m, k), n, groups = work["a"].shape, form.n, work["b"].shape[0]
+    c = work.result((m, n))
+    table = list_tiles(work.given["offsets"], m, work.rows)
+    for i, j in lang.grid(table.shape[0], lang.cdiv(n, work.columns), schedule=str(schedule)):
         group, row, end = (table[i, place].to(lang.index) for place in range(3))
         column, is_real = j * work.columns, group < groups
         totals = work.sums([group], row, column, lang.where(is_real, k, 0))
@@ -215,7 +205,7 @@ def _type_of(operand: Operand) -> lang.ArrayType | lang.DType:
     return lang.array(operand.dtype, *shape)
 
 
-def kernel_for(form: Form, schedule: Schedule) -> lang.Kernel:
+def kernel_for(form: ProductForm, schedule: Schedule) -> lang.Kernel:
     """`schedule` has a tile, and whatever else was chosen for the product's sizes."""
     kernel = matmul if form.groups is None else grouped_matmul
     return kernel.specialize(

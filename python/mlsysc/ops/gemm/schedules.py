@@ -12,8 +12,9 @@ from mlsysc.compiler.source import Source
 from mlsysc.dialects import context
 from mlsysc.dialects.schedule import Schedule
 from mlsysc.dialects.target import find_target
-from mlsysc.ops.gemm_forms import BLOCK, FP8, Form
-from mlsysc.ops.gemm_kernels import kernel_for
+from mlsysc.ops.checks import FP8
+from mlsysc.ops.gemm.forms import BLOCK, ProductForm
+from mlsysc.ops.gemm.kernels import kernel_for
 from mlsysc.passes.heuristic.gemm import times_of
 from mlsysc.passes.heuristic.gemm_options import Contraction, Options
 from mlsysc.passes.heuristic.gemm_traffic import Numbers, Sizes
@@ -33,13 +34,13 @@ DEVIATIONS = (-2, -1, 0, 1, 2)
 """The sizes of groups that are planned for, in standard deviations of tokens that choose at random."""
 
 
-def ranked(form: Form, size: int, target: str, request: str) -> list[Schedule]:
+def ranked(form: ProductForm, size: int, target: str, request: str) -> list[Schedule]:
     """Schedules that agree with the request, the best first by the heuristic's model."""
     options = _options(form, size, size, target, request)
     return [options[n] for n in np.argsort(times(form, size, options, target, request), kind="stable")]
 
 
-def portfolio(form: Form, target: str, request: str) -> list[Schedule]:
+def portfolio(form: ProductForm, target: str, request: str) -> list[Schedule]:
     """Schedules of which one is nearly the best at any batch size, picked greedily by the loss they save."""
     sizes = np.array(SIZES)[:, None] * (form.groups or 1)
     options = _options(form, sizes.min(), sizes.max(), target, request)
@@ -52,7 +53,7 @@ def portfolio(form: Form, target: str, request: str) -> list[Schedule]:
     return [options[n] for n in chosen]
 
 
-def times(form: Form, size: Any, options: Sequence[Schedule], target: str, request: str) -> Numbers:
+def times(form: ProductForm, size: Any, options: Sequence[Schedule], target: str, request: str) -> Numbers:
     """This needs no MLIR context, which would cost a new batch size several milliseconds."""
     sizes, found, asked = _sizes(form, size), find_target(target), Schedule.parse(request)
     if not form.groups:
@@ -61,7 +62,7 @@ def times(form: Form, size: Any, options: Sequence[Schedule], target: str, reque
     return np.asarray(np.mean([times_of(replace(sizes, m=m), options, found, asked) for m in rows], 0))
 
 
-def _options(form: Form, least: int, most: int, target: str, request: str) -> list[Schedule]:
+def _options(form: ProductForm, least: int, most: int, target: str, request: str) -> list[Schedule]:
     asked, first, last = Schedule.parse(request), _sizes(form, least), _sizes(form, most)
     with context(), ir.Location.unknown():
         options = Options(_contraction(form, last), find_target(target), asked, first, last).all()
@@ -78,7 +79,7 @@ def _options(form: Form, least: int, most: int, target: str, request: str) -> li
     return list(dict.fromkeys(each | asked for each in options))
 
 
-def _suits_scales(form: Form, columns: int) -> bool:
+def _suits_scales(form: ProductForm, columns: int) -> bool:
     return form.scale_grain("b_scale")[0] != BLOCK or BLOCK % columns == 0 or columns % BLOCK == 0
 
 
@@ -92,7 +93,7 @@ def _with_block_scales(schedule: Schedule, has_wgmma: bool) -> Schedule | None:
     return None if BLOCK % columns else schedule | {"tile": (rows, columns, BLOCK)}
 
 
-def _sizes(form: Form, size: Any) -> Sizes:
+def _sizes(form: ProductForm, size: Any) -> Sizes:
     m, n, k = (np.maximum(size if each is None else each, 1) for each in (form.m, form.n, form.k))
     batch = TYPICAL_BATCH if form.is_batched else 1
     if form.groups:
@@ -106,18 +107,18 @@ def _sizes(form: Form, size: Any) -> Sizes:
     return sizes.with_rows_along(_k_major(form))
 
 
-def _k_major(form: Form) -> tuple[bool, bool]:
+def _k_major(form: ProductForm) -> tuple[bool, bool]:
     return not form["a"].flipped, form["b"].flipped
 
 
-def _contraction(form: Form, sizes: Sizes) -> Contraction:
+def _contraction(form: ProductForm, sizes: Sizes) -> Contraction:
     element, k_major = ir.Type.parse(form["a"].dtype), _k_major(form)
     has_epilogue = sizes.has_epilogue or any(name not in ("a", "b", "offsets") for name, _ in form.operands)
     extents = sizes.batch, sizes.m, sizes.n, sizes.k
     return Contraction(*extents, element, sizes.products, sizes.result_bytes, k_major, has_epilogue)
 
 
-def source(form: Form, schedule: Schedule) -> Source:
+def source(form: ProductForm, schedule: Schedule) -> Source:
     _, columns, depth = schedule.tile
     if form.has_block_scales and BLOCK % depth:
         raise refusal(f"with block scales, a tile's K must divide {BLOCK}, and {depth} does not")

@@ -12,7 +12,7 @@ import numpy as np
 from mlsysc._api import schedule_text
 from mlsysc.errors import LaunchError
 from mlsysc.ops.family import Family
-from mlsysc.ops.gemm_plans import Planner, describe
+from mlsysc.ops.gemm.plans import Planner, describe
 from mlsysc.ops.places import gpu_for
 from mlsysc.runtime import Program
 

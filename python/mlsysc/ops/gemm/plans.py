@@ -13,8 +13,8 @@ from mlsysc.compiler.options import Options
 from mlsysc.compiler.source import Source
 from mlsysc.compiler.tuner import records
 from mlsysc.errors import CompileError
-from mlsysc.ops import gemm_forms
-from mlsysc.ops.gemm_forms import Form
+from mlsysc.ops.gemm import forms
+from mlsysc.ops.gemm.forms import ProductForm
 from mlsysc.ops.places import resolve_target
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ BUCKETS += (*range(2560, 4609, 512), 5632, 6656, 8192)
 class Planner:
     """All that a product's programs depend on. MLIR is imported only when one is first needed."""
 
-    form: Form
+    form: ProductForm
     target: str
     request: str
 
@@ -56,14 +56,14 @@ class Planner:
         return records.key("product", form, bucket, self.target, self.request)
 
     def ranked(self, size: int, keys: str = "") -> "list[Schedule]":
-        from mlsysc.ops import gemm_schedules
+        from mlsysc.ops.gemm import schedules
 
-        return gemm_schedules.ranked(self.form, size, self.target, f"{keys},{self.request}")
+        return schedules.ranked(self.form, size, self.target, f"{keys},{self.request}")
 
     def job(self, schedule: "Schedule") -> tuple[Source, Options]:
-        from mlsysc.ops import gemm_schedules
+        from mlsysc.ops.gemm import schedules
 
-        return gemm_schedules.source(self.form, schedule), Options(self.target, self.request, tuned=False)
+        return schedules.source(self.form, schedule), Options(self.target, self.request, tuned=False)
 
     def tuned(self, bucket: int) -> "Schedule | None":
         if (tuned := records.find(self.record(bucket))) is None:
@@ -77,20 +77,20 @@ class Planner:
         return schedule
 
     def portfolio(self) -> "list[Schedule]":
-        from mlsysc.ops import gemm_schedules
+        from mlsysc.ops.gemm import schedules
 
-        return gemm_schedules.portfolio(self.form, self.target, self.request)
+        return schedules.portfolio(self.form, self.target, self.request)
 
-    def fastest_first(self, size: int, schedules: "list[Schedule]") -> "list[Schedule]":
+    def fastest_first(self, size: int, among: "list[Schedule]") -> "list[Schedule]":
         """Those that may serve this size, by the model."""
-        from mlsysc.ops import gemm_schedules
+        from mlsysc.ops.gemm import schedules
 
-        times = gemm_schedules.times(self.form, size, schedules, self.target, self.request)
-        return [schedules[n] for n in times.argsort(kind="stable") if times[n] < math.inf]
+        times = schedules.times(self.form, size, among, self.target, self.request)
+        return [among[n] for n in times.argsort(kind="stable") if times[n] < math.inf]
 
 
 @dataclass(frozen=True)
-class Product:
+class ProductCall:
     """One call, checked."""
 
     planner: Planner
@@ -147,8 +147,8 @@ def describe(
     target: str | None = None,
     schedule: Any = None,
     open_k: bool = False,
-) -> Product:
+) -> ProductCall:
     given = {name: array for name, array in arrays.items() if array is not None}
-    form, batch_size, home = gemm_forms.read(given, activation, dtype, out, open_k)
+    form, batch_size, home = forms.read(given, activation, dtype, out, open_k)
     request = ",".join(filter(None, ["tf32=1" if tf32 else "", schedule_text(schedule)]))
-    return Product(Planner(form, resolve_target(target, home), request), batch_size, home)
+    return ProductCall(Planner(form, resolve_target(target, home), request), batch_size, home)

@@ -8,18 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from mlsysc.errors import LaunchError
-from mlsysc.runtime.arguments import library_of
-from mlsysc.runtime.arrays.libraries import UnknownDType
-from mlsysc.runtime.arrays.view import Unusable, View
-from mlsysc.runtime.dtypes import DTYPES
+from mlsysc.ops.checks import FLOAT_TYPES, FP8, check_activation, mistake, result_type, shaped, view_of
+from mlsysc.runtime.arrays.view import View
 
 BLOCK = 128
 """The elements along an axis that share a block scale."""
-FP8 = ("f8E4M3FN", "f8E5M2")
 FACTOR_TYPES = ("f16", "bf16", "f32", *FP8, "i8")
-FLOAT_TYPES = ("f16", "bf16", "f32", *FP8)
-ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu")
 
 Shape = tuple[int, ...]
 Size = int | str | None
@@ -36,7 +30,7 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class Form:
+class ProductForm:
     """M x K by K x N. One of M and K is None: the batch size, which kernels take at run time."""
 
     operands: tuple[tuple[str, Operand], ...]
@@ -70,28 +64,6 @@ class Form:
         return any(self.scale_grain(name)[1] for name in ("a_scale", "b_scale"))
 
 
-def mistake(message: str, note: str = "") -> LaunchError:
-    return LaunchError(message + (f".\nnote: {note}" if note else ""))
-
-
-def view_of(name: str, array: Any, types: tuple[str, ...]) -> View:
-    """Describe an array whose elements must have one of some types."""
-    try:
-        view = library_of(array).view(array)
-        found = view.dtype.name
-    except UnknownDType as error:
-        found = str(error)
-    except Unusable as error:
-        raise mistake(f"{name} {error}") from None
-    if found not in types:
-        raise mistake(f"{name} has elements of type {found}, which is not supported", _offer(types))
-    return view
-
-
-def _offer(types: tuple[str, ...]) -> str:
-    return f"it may be {', '.join(DTYPES[name].torch for name in types)}"
-
-
 def _is_flipped(view: View) -> bool:
     """Whether the columns are contiguous and the rows are not. An array that has no views is left alone."""
     if len(view.shape) < 2 or view.is_empty or not hasattr(view.array, "swapaxes"):
@@ -100,22 +72,9 @@ def _is_flipped(view: View) -> bool:
     return down == view.dtype.size and across != down
 
 
-def _result_type(dtype: Any, out: Any, factor: str, is_exact: bool) -> str:
-    allowed = (*FLOAT_TYPES, "i32") if is_exact else FLOAT_TYPES
-    if dtype is None and out is not None:
-        return view_of("out", out, allowed).dtype.name
-    if dtype is None:
-        return "i32" if is_exact else "bf16" if DTYPES[factor].size == 1 else factor
-    name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
-    found = next((each for each in allowed if name in (each, DTYPES[each].torch)), None)
-    if found is None:
-        raise mistake(f"this product cannot have a result of type {name}", _offer(allowed))
-    return found
-
-
 def read(
     arrays: Mapping[str, Any], activation: str | None, dtype: Any, out: Any, open_k: bool = False
-) -> tuple[Form, int, int]:
+) -> tuple[ProductForm, int, int]:
     """The form of the operands that were given, the batch size, and the device that holds them.
 
     With `open_k`, K is the batch size, as in the gradient of a weight.
@@ -128,8 +87,7 @@ def read(
             f"cannot multiply a, of shape {a.shape}, by b, of shape {b.shape}",
             "the shapes must be [..., M, K] and [..., K, N]; pass a weight of shape [N, K] as weight.T",
         )
-    if activation is not None and activation not in ACTIVATIONS:
-        raise mistake(f"there is no activation {activation!r}", f"they are {', '.join(ACTIVATIONS)}")
+    check_activation(activation)
     (m, k), n = a.shape[-2:], b.shape[-1]
     groups = _count_groups(a, b, arrays["offsets"]) if "offsets" in arrays else None
     is_batched = groups is None and (len(b.shape) > 2 or (len(a.shape) > 2 and _is_flipped(a)))
@@ -142,23 +100,23 @@ def read(
     }
     for name, array in arrays.items():
         if name == "gate":
-            view = _shaped(name, array, (b.dtype.name,), b.shape)
+            view = shaped(name, array, (b.dtype.name,), b.shape)
             operands[name] = Operand(view.dtype.name, operands["b"].shape, _is_flipped(view))
         elif name == "offsets":
             operands[name] = Operand("i32", b_batch)
         elif name == "bias":
-            view = _shaped(name, array, FLOAT_TYPES, (n,) if groups is None else (groups, n))
+            view = shaped(name, array, FLOAT_TYPES, (n,) if groups is None else (groups, n))
             operands[name] = Operand(view.dtype.name, view.shape)
         elif name == "residual":
-            view = _shaped(name, array, FLOAT_TYPES, shape)
+            view = shaped(name, array, FLOAT_TYPES, shape)
             operands[name] = Operand(view.dtype.name, (*(None,) * (len(shape) - 2), rows, n))
         elif name in ("a_scale", "b_scale"):
             operands[name] = _scale(name, array, a.shape, b.shape, groups)
     is_exact = a.dtype.is_integer and activation is None and operands.keys() <= {"a", "b", "offsets"}
-    result = _result_type(dtype, out, a.dtype.name, is_exact)
+    result = result_type(dtype, out, a.dtype.name, is_exact)
     in_place = out is not None and out is arrays.get("residual")
     fixed_m, fixed_k = (m, None) if open_k else (None, k)
-    form = Form(
+    form = ProductForm(
         tuple(operands.items()), fixed_m, n, fixed_k, result, activation, groups, is_batched, in_place
     )
     batch_size = k if open_k else m if is_batched else math.prod(a.shape[:-1])
@@ -180,14 +138,7 @@ def _count_groups(a: View, b: View, offsets: Any) -> int:
             f"a grouped product takes a[M, K] and b[groups, K, N], with at least one group, "
             f"not {a.shape} and {b.shape}"
         )
-    return _shaped("offsets", offsets, ("i32",), b.shape[:1]).shape[0]
-
-
-def _shaped(name: str, array: Any, types: tuple[str, ...], shape: Shape) -> View:
-    view = view_of(name, array, types)
-    if view.shape != shape:
-        raise mistake(f"{name} has shape {view.shape}, but it should have {shape}")
-    return view
+    return shaped("offsets", offsets, ("i32",), b.shape[:1]).shape[0]
 
 
 def _scale(name: str, scale: Any, a: Shape, b: Shape, groups: int | None) -> Operand:
