@@ -51,7 +51,7 @@ def _unwrap(module: ir.Module) -> None:
             for op in list(wrapper.regions[0].blocks[0].operations):
                 op.move_before(wrapper)
             for name in wrapper.attributes:
-                if name.startswith("mlsysc."):
+                if name.startswith(("mlsysc.", "transform.")):
                     module.operation.attributes[name] = wrapper.attributes[name]
             wrapper.operation.erase()
 
@@ -122,7 +122,7 @@ def valid_manifest(module: ir.Module) -> dict[str, Any]:
 
     manifest = manifest_of(module)
     try:
-        parse(manifest)
+        manifest["version"] = parse(manifest).least_version
     except LaunchError as failure:
         raise error(module.operation, str(failure).partition("\n")[0]) from None
     return manifest

@@ -5,9 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from mlsysc.runtime.arguments import Operand
+from mlsysc.runtime.arrays.libraries import NUMPY
 from mlsysc.runtime.arrays.view import Library, View
-from mlsysc.runtime.manifest import Launch
+from mlsysc.runtime.manifest import Launch, Value
 from mlsysc.runtime.plan import Plan
 
 Relaunch: TypeAlias = Callable[[Sequence[Any], int], None]
@@ -66,6 +69,10 @@ class Device(ABC):
     @abstractmethod
     def memory(self, home: Library) -> Library:
         """The caller's library if the device can reach its arrays, or else one that it can."""
+
+    def constant(self, value: Value) -> View:
+        """A constant's elements, where the device can read them."""
+        return NUMPY.view(np.frombuffer(value.data, value.dtype.numpy).reshape(value.shape))  # type: ignore[arg-type]
 
     @abstractmethod
     def resident(self, launch: Launch) -> int:

@@ -46,6 +46,7 @@ DTYPES = {
         DType("f64", 8, "float64", 2, "FLOAT64"),
         DType("f8E4M3FN", 1, "float8_e4m3fn", 10, "UINT8"),
         DType("f8E5M2", 1, "float8_e5m2", 12, "UINT8"),
+        DType("f8E8M0FNU", 1, "float8_e8m0fnu", 14, "UINT8"),
         DType("i1", 1, "bool", 6, "UINT8"),
         DType("i8", 1, "int8", 0, "UINT8"),
         DType("i16", 2, "int16", 0, "UINT16"),

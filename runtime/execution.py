@@ -87,6 +87,9 @@ def execute(
         if isinstance(given, int | float) or (given and in_place and value.index not in arrangement.copies):
             operands.append(given)
             continue
+        if value.kind == "constant":
+            operands.append(device.constant(value))
+            continue
         if pool and value.index in arena.offsets:
             operands.append(pool.part(arena.offsets[value.index], shape, value.dtype))
             continue

@@ -1,13 +1,14 @@
 """The manifest as typed, immutable objects. docs/manifest.md describes each field."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from mlsysc.runtime.dtypes import DType
 from mlsysc.runtime.expressions import Expr
 
 FORMAT = "mlsysc-manifest"
-VERSION = 1
+VERSION = 2
+_VERSION_1_DTYPES = ("f16", "bf16", "f32", "f64", "f8E4M3FN", "f8E5M2", "i1", "i8", "i16", "i32", "i64")
 
 # Guards see an address modulo this many bytes, which is what TMA and vector accesses need.
 ALIGNMENT = 16
@@ -28,6 +29,8 @@ class Value:
     written: bool
     clear: bool
     may_alias: tuple[int, ...]
+    data: bytes = field(default=b"", repr=False)
+    """A constant's elements."""
 
     @property
     def is_argument(self) -> bool:
@@ -117,3 +120,10 @@ class Manifest:
     ptxas_version: tuple[int, ...] | None
     sizing_scalars: frozenset[int]
     """The scalar arguments that some expression reads, so that a plan depends on their values."""
+
+    @property
+    def least_version(self) -> int:
+        """The version to write, so that older releases read all that they can run."""
+        return (
+            1 if all(x.kind != "constant" and x.dtype.name in _VERSION_1_DTYPES for x in self.values) else 2
+        )

@@ -155,6 +155,9 @@ class Program:
     def preload(self, ordinal: int) -> None:
         """Internal: load every kernel on that GPU now, since loading one later may wait for its streams."""
         device = self._gpu(driver.gpu_numbered(ordinal))
+        for value in self.spec.values:
+            if value.kind == "constant":
+                device.constant(value)
         for variant in self.spec.variants:
             for launch in variant.launches:
                 device.resident(launch)

@@ -1,5 +1,6 @@
 """Read a manifest's JSON into typed objects, refusing all that the runtime could trip over later."""
 
+import base64
 import math
 import re
 from collections.abc import Collection
@@ -21,7 +22,7 @@ MAX_BOX = 256
 
 _KERNEL_NAME = re.compile(r"[A-Za-z_$][A-Za-z0-9_$]*")
 _TARGET = re.compile(r"sm_[0-9]{2,3}[af]?")
-_KINDS = ("argument", "scalar", "result", "workspace")
+_KINDS = ("argument", "scalar", "result", "workspace", "constant")
 
 # The leaves that each place may use: what is known by the time that it is evaluated.
 _OF_SIZES = ("dim", "scalar")
@@ -116,6 +117,18 @@ def _label(node: Node, *numbers: str) -> dict[str, Any]:
     return dict(node.data)
 
 
+def _constant(node: Node, index: int) -> m.Value:
+    shape = tuple(entry.integer(0, m.MAX_EXTENT) for entry in node.get("shape").items(most=MAX_RANK))
+    dtype, text = DTYPES[node.get("dtype").one_of(DTYPES)], node.get("data")
+    try:
+        data = base64.b64decode(text.text(), validate=True)
+    except ValueError:
+        text.refuse("base64")
+    if len(data) != (size := math.prod(shape) * dtype.size):
+        raise damaged(f"{text.place} should hold {size} bytes, not {len(data)}")
+    return m.Value(index, node.get("name").text(), "constant", dtype, shape, False, False, (), data)
+
+
 class _Reader:
     def __init__(self) -> None:
         # Expressions may name only the values in this list, which grows as values are read.
@@ -164,6 +177,8 @@ class _Reader:
 
     def product(self, node: Node, index: int) -> m.Value:
         kind = node.get("kind").one_of(_KINDS[2:])
+        if kind == "constant":
+            return _constant(node, index)
         leaves = _OF_SIZES if kind == "result" else (*_OF_SIZES, "sms")
         shape = tuple(self.expr(entry, leaves) for entry in node.get("shape").items(most=MAX_RANK))
         name, dtype = node.get("name").text(), DTYPES[node.get("dtype").one_of(DTYPES)]
@@ -173,7 +188,7 @@ class _Reader:
     def aliases(self, node: Node) -> tuple[int, ...]:
         return tuple(self.index(item, ("argument",)) for item in node.get("may_alias", []).items())
 
-    def index(self, node: Node, kinds: Collection[str] = ("argument", "result", "workspace")) -> int:
+    def index(self, node: Node, kinds: Collection[str] = ("argument", *_KINDS[2:])) -> int:
         index = node.data
         if (
             type(index) is not int

@@ -19,7 +19,7 @@ from mlsysc.runtime.arguments import Binding
 from mlsysc.runtime.arrays.view import Allocator, Probe, Recogniser, StreamedLibrary, View
 from mlsysc.runtime.device import Relaunch, Run
 from mlsysc.runtime.execution import Execution
-from mlsysc.runtime.manifest import Manifest
+from mlsysc.runtime.manifest import Manifest, Value
 
 MAX_PLANS = 512
 
@@ -62,7 +62,7 @@ class Apart:
 
 @dataclass(frozen=True, slots=True)
 class WarmCall:
-    """Positions count the arguments, then the entries of `out=`, then what the allocators make."""
+    """Positions count the arguments, then the entries of `out=`, then what the allocators give."""
 
     recognise: Recogniser | None
     stream: Callable[[], int]
@@ -148,8 +148,7 @@ class WarmCalls:
             if index not in place and isinstance(operand, View):
                 if id(operand.array) not in made:
                     made[id(operand.array)] = len(arrays) + len(allocators)
-                    whole = library.view(operand.array)
-                    allocators.append(library.allocator(whole.shape, whole.dtype))
+                    allocators.append(_allocator(library, self._manifest.values[index], operand))
                 place[index] = made[id(operand.array)]
         written = [place[index] for index in views if self._manifest.values[index].written]
         positions = [place[index] for index in range(len(place))]
@@ -205,6 +204,13 @@ class WarmCalls:
                 )
                 apart.pairs[positions[i]].append((positions[j], spans[i], spans[j], may_coincide))
         return apart
+
+
+def _allocator(library: StreamedLibrary, value: Value, operand: View) -> Allocator:
+    if value.kind == "constant":
+        return lambda: (None, operand.address)
+    whole = library.view(operand.array)
+    return library.allocator(whole.shape, whole.dtype)
 
 
 def _same_elements(a: View, b: View) -> bool:

@@ -1,16 +1,20 @@
 """A GPU as a device."""
 
-from mlsysc.runtime.arrays.dlpack import DLPack
+from mlsysc.runtime.arrays.dlpack import DeviceArray, DLPack
 from mlsysc.runtime.arrays.view import Library, View
 from mlsysc.runtime.cuda.driver import Gpu, active, call
 from mlsysc.runtime.cuda.graphs import Graphs, is_worth_a_graph
+from mlsysc.runtime.cuda.memory import transfer
 from mlsysc.runtime.cuda.module import Module, check_compatible
 from mlsysc.runtime.cuda.packed import PackedPlan
 from mlsysc.runtime.device import Device, Job, Outcome
-from mlsysc.runtime.manifest import Launch, Manifest
+from mlsysc.runtime.manifest import Launch, Manifest, Value
 
 # All ones is a NaN in every floating-point type.
 POISON = 0xFF
+
+# Like kernels, constants stay until the process ends: a captured CUDA graph may outlive its program.
+_constants: dict[tuple[int, Value], View] = {}
 
 
 class CudaDevice(Device):
@@ -30,6 +34,14 @@ class CudaDevice(Device):
 
     def memory(self, home: Library) -> Library:
         return home if home.device == self._gpu.ordinal else DLPack(self._gpu.ordinal)
+
+    def constant(self, value: Value) -> View:
+        if (key := (self._gpu.ordinal, value)) not in _constants:
+            host = super().constant(value)
+            view = DeviceArray(host.shape, host.dtype, self._gpu.ordinal).view
+            transfer(view, host)
+            _constants.setdefault(key, view)
+        return _constants[key]
 
     def resident(self, launch: Launch) -> int:
         with active(self._gpu):

@@ -16,6 +16,7 @@ def source(manifest: m.Manifest, cubin: bytes, prefix: str) -> str:
     """It repeats the header's text, so that it builds under any file name and with no include path."""
     declared = signatures(manifest, prefix)
     launches = [launch for variant in manifest.variants for launch in variant.launches]
+    constants = [value for value in manifest.values if value.data]
     parts = [
         header(manifest, prefix),
         _constants(manifest, len(launches)),
@@ -23,6 +24,7 @@ def source(manifest: m.Manifest, cubin: bytes, prefix: str) -> str:
         f"struct {prefix}_program {{ struct module module; }};\n",
         _tables(launches, cubin),
         _lifetimes(manifest),
+        *(_bytes(f"constant{value.index}", value.data) for value in constants),
         _function("static mlsysc_status derive_shapes(struct call *c)", _derive_shapes(manifest)),
         *_variants(manifest),
         _function(
@@ -31,6 +33,11 @@ def source(manifest: m.Manifest, cubin: bytes, prefix: str) -> str:
                 "*program = calloc(1, sizeof **program);",
                 'if (!*program) return failure(CUDA_ERROR_OUT_OF_MEMORY, "out of host memory");',
                 "mlsysc_status status = load_module(&(*program)->module, cubin, kernel_table);",
+                *(
+                    f"if (!status.code) status = upload(&(*program)->module.constants[{value.index}], "
+                    f"constant{value.index}, {len(value.data)});"
+                    for value in constants
+                ),
                 f"if (status.code) {prefix}_destroy(*program), *program = NULL;",
             ],
             result="status",
@@ -41,6 +48,7 @@ def source(manifest: m.Manifest, cubin: bytes, prefix: str) -> str:
             declared["destroy"],
             [
                 "CUlibrary library = program ? program->module.library : NULL;",
+                *(f"if (program) release(program->module.constants[{value.index}]);" for value in constants),
                 "free(program);",
                 "if (library) DRIVER(cuLibraryUnload, library);",
             ],
@@ -75,12 +83,14 @@ def _tables(launches: list[m.Launch], cubin: bytes) -> str:
         return f"{quote(launch.kernel)}, {', '.join(shapes)}, {launch.shared_bytes}, {int(launch.overlap)}"
 
     kernels = "".join(f"  {{{info(launch)}}},\n" for launch in launches)
-    rows = (cubin[start : start + _BYTES_PER_LINE] for start in range(0, len(cubin), _BYTES_PER_LINE))
-    image = "".join(f"  {','.join(map(str, row))},\n" for row in rows)
-    return (
-        f"static const struct kernel_info kernel_table[] = {{\n{kernels}  {{0}},\n}};\n\n"
-        f"static const _Alignas(16) unsigned char cubin[] = {{\n{image}}};\n"
-    )
+    table = f"static const struct kernel_info kernel_table[] = {{\n{kernels}  {{0}},\n}};\n\n"
+    return table + _bytes("cubin", cubin)
+
+
+def _bytes(name: str, data: bytes) -> str:
+    rows = (data[start : start + _BYTES_PER_LINE] for start in range(0, len(data), _BYTES_PER_LINE))
+    lines = "".join(f"  {','.join(map(str, row))},\n" for row in rows)
+    return f"static const _Alignas(16) unsigned char {name}[] = {{\n{lines}}};\n"
 
 
 def _lifetimes(manifest: m.Manifest) -> str:
@@ -112,8 +122,12 @@ def _bind_arguments(manifest: m.Manifest) -> Iterator[str]:
     yield "struct call call = {.sms = program->module.sms}, *c = &call;"
     for value in manifest.values:
         is_workspace = value.kind == "workspace"
-        name = quote("the workspace" if is_workspace else identifier(manifest, value))
+        name = quote(
+            f"the {value.kind}" if is_workspace or value.kind == "constant" else identifier(manifest, value)
+        )
         fields = f".name = {name}, .rank = {len(value.shape)}, .size = {value.dtype.size}"
+        if value.kind == "constant":
+            fields += f", .data = program->module.constants[{value.index}]"
         if value.kind == "scalar" and value.dtype.is_integer:
             fields += f", .number = {identifier(manifest, value)}"
         yield f"c->values[{value.index}] = (struct value){{{fields}{', .is_workspace = 1' * is_workspace}}};"
@@ -138,7 +152,7 @@ def _run(manifest: m.Manifest) -> Iterator[str]:
         name = identifier(manifest, value)
         yield f"TRY(bind_result(&c->values[{value.index}], &{name}, {int(value.clear)}));"
     yield "TRY(bind_workspace(c, lifetimes, workspace, workspace_bytes));"
-    arrays = [value for value in manifest.values if value.kind != "scalar"]
+    arrays = [value for value in manifest.values if value.kind not in ("scalar", "constant")]
     for position, value in enumerate(arrays):
         yield f"TRY(check_memory(&c->values[{value.index}], {int(value.written)}));"
         for other in arrays[:position]:

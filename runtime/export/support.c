@@ -23,7 +23,7 @@ struct lifetime { int value, first, stop; };
 
 struct kernel_info { const char *name; unsigned block[3], cluster[3], shared_bytes; int overlap; };
 struct kernel { const struct kernel_info *info; CUkernel handle; int64_t resident; };
-struct module { CUlibrary library; int64_t sms; struct kernel kernels[KERNELS + 1]; };
+struct module { CUlibrary library; int64_t sms; struct kernel kernels[KERNELS + 1]; CUdeviceptr constants[VALUES + 1]; };
 
 /* Errors */
 
@@ -197,6 +197,17 @@ HELPER mlsysc_status check_apart(const struct value *a, const struct value *b, i
   for (int axis = 0; same && axis < a->rank; axis++)
     same = a->shape[axis] == b->shape[axis] && a->strides[axis] == b->strides[axis];
   return same ? success() : REFUSE("%s overlaps %s, and one of them is written", a->name, b->name);
+}
+
+HELPER mlsysc_status upload(CUdeviceptr *address, const void *data, size_t bytes) {
+  DRIVER(cuMemAlloc, address, bytes);
+  DRIVER(cuMemcpyHtoD, *address, data, bytes);
+  DRIVER(cuStreamSynchronize, NULL); /* The copy may return before its bytes have arrived. */
+  return success();
+}
+
+HELPER void release(CUdeviceptr address) {
+  if (address) cuMemFree(address);
 }
 
 HELPER mlsysc_status clear(const struct value *v, CUstream stream) {

@@ -27,7 +27,7 @@ def nested(depth):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda m: m.update(version=2), "version 2, and this mlsysc reads up to version 1"),
+        (lambda m: m.update(version=3), "version 3, and this mlsysc reads up to version 2"),
         (lambda m: m.update(version=True), "version should be an integer"),
         (lambda m: m.pop("format"), "not an mlsysc manifest"),
         (lambda m: m.pop("variants"), "variants is missing"),

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -135,3 +136,13 @@ assert program(x, x, 1, device="sim")[1] == 4
 print([name for name in ("mlir", "mlsysc.compiler", "torch", "cuda.bindings") if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_version_2_loads_with_its_constant(saved, draw):
+    """fixtures/version2.* is version1.* reading a constant, 0 to 7, for y. It is never regenerated."""
+    program, x = load(saved.with_name("version2.cubin")), draw(2, 4)
+    assert program.spec.least_version == 2
+    assert (program(x, x, 2, device="sim")[0] == 2 * x + np.arange(8).reshape(2, 4)).all()
+    program.manifest["values"][-1]["shape"] = [3, 4]
+    with pytest.raises(LaunchError, match="data should hold 48 bytes, not 32"):
+        Program(program.manifest, program.cubin)

@@ -1,6 +1,7 @@
 """Exported C makes the same launches as the Python runtime, and refuses what it refuses."""
 
 import ctypes
+import gc
 from ctypes import byref, c_float, c_int32, c_size_t, c_uint16, c_uint64, c_void_p
 
 import numpy as np
@@ -117,6 +118,15 @@ def test_workspace_is_reused_as_in_the_python_runtime(build, chain, draw):
     assert size.value == 3 * 256
     exported.run(x, out, workspace_bytes=size.value)
     assert_array_equal(out, 21 * x)
+
+
+def test_constants_live_as_long_as_the_program(mock, build, offset_chain, draw):
+    gc.collect()
+    before, exported, x, out = mock.allocations, build(offset_chain), draw(64), draw(64)
+    exported.run(x, out, workspace_bytes=1024)
+    assert_array_equal(out, 8 * x + np.arange(64))
+    exported.call("destroy", exported.program)
+    assert mock.allocations == before
 
 
 def test_small_tensors_are_marked_as_small_on_blackwell(mock, build, card, tiled):

@@ -39,3 +39,10 @@ def test_graphs_are_bounded(mock, cupy, chain, draw, monkeypatch):
     for x in [cupy.ndarray(draw(64)) for _ in range(5)]:
         assert all((chain(x).host == 21 * x.host).all() for _ in range(5))
     assert mock.graphs == before + 2
+
+
+def test_a_constant_is_uploaded_once(mock, cupy, offset_chain, draw):
+    offset_chain.preload(0)
+    mock.fail("cuMemAlloc_v2")
+    for x in [cupy.ndarray(draw(64)) for _ in range(2)]:
+        assert_array_equal(offset_chain(x).host, 8 * x.host + np.arange(64))

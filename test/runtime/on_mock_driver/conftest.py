@@ -1,5 +1,7 @@
 """Fixtures for the checks that test_mock_driver.py runs against mock_driver.c."""
 
+import base64
+import copy
 import ctypes
 import sys
 import threading
@@ -139,6 +141,17 @@ def chain(program):
         "variants": [{"name": "only", "guard": 1, "launches": launches}],
     }
     return Program(manifest, program.cubin)
+
+
+@pytest.fixture
+def offset_chain(chain):
+    """The same, but the last launch adds a constant 0, 1, 2... so it gives 8 x plus that."""
+    manifest, data = copy.deepcopy(chain.manifest), base64.b64encode(np.arange(64, dtype="f4")).decode()
+    manifest["values"].append(
+        {"name": "ramp", "kind": "constant", "dtype": "f32", "shape": [64], "data": data}
+    )
+    manifest["variants"][0]["launches"][-1]["params"][1]["value"] = 7
+    return Program(manifest | {"version": 2}, chain.cubin)
 
 
 class FakeCuPy:
