@@ -18,6 +18,7 @@ COMMANDS = {
     "explain": "write a page that shows what each pass did",
     "profile": "trace each role's work and waits, for Perfetto",
     "bisect": "find the pass that breaks a program",
+    "fuzz": "check the compiler, and your passes, on random programs",
     "export": "write a program for use from C",
     "report": "check and time this card's target, and write a report",
     "doctor": "check the installation",

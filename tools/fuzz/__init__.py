@@ -1,0 +1,88 @@
+"""Draw random programs, check their results, and shrink those that fail. docs/fuzzing.md describes it."""
+
+import argparse
+import contextlib
+import math
+import os
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn, get_args
+
+from mlsysc.compiler.options import EditKind
+from mlsysc.compiler.worker import available_cores
+from mlsysc.tools import flags
+from mlsysc.tools.fuzz.campaign import Campaign
+from mlsysc.tools.fuzz.case import Case
+from mlsysc.tools.fuzz.draw import STYLES, Request, draw_case
+from mlsysc.tools.fuzz.trial import judge
+
+__all__ = ["replay"]
+
+LISTED_FILES = 4
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", nargs="*", metavar="FILE.py", help="cases to try again, in place of drawn ones")
+    add("--device", choices=("sim", "gpu"), default="sim", help="where programs run (default sim)")
+    add("--seed", type=int, default=0, help="the first program's seed; the others follow it (default 0)")
+    add("--count", type=int, default=1000, help="how many programs to draw (default 1000)")
+    add("--seconds", type=flags.seconds, default=math.inf, help="start no program after this time")
+    add("--shrink-seconds", type=float, default=300, help="the time for shrinking failures (default 300)")
+    add("--timeout", type=flags.seconds, default=120, help="when a program counts as hung (default 120)")
+    add("--jobs", type=int, default=available_cores(), help="worker processes (default: one for each core)")
+    add("--failures", type=Path, default=Path("failures"), metavar="FOLDER", help="where failing cases go")
+    add("--style", action="append", choices=STYLES, help="draw only programs of this kind")
+    add("--show", action="store_true", help="print the first seed's case, and run nothing")
+    group = parser.add_argument_group("compiling", "A target or a schedule that is not given is drawn.")
+    group.add_argument("--target", help="the one target to compile for")
+    group.add_argument("--schedule", metavar="KEY=VALUE,...", help="the one schedule; '' is the default")
+    group.add_argument("--load", action="append", metavar="FILE.py", help="register a file's passes")
+    for kind in get_args(EditKind):
+        metavar = "PASS" if kind == "skip" else "PASS:NEW"
+        group.add_argument(f"--{kind}", action="append", metavar=metavar, help="as when compiling")
+
+
+def _options(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of `mlsysc.compile` that the flags fix."""
+    options = {name: getattr(args, name) for name in ("target", "insert_after", "insert_before", "replace")}
+    options["skip"], options["load"] = args.skip, args.load and list(map(os.path.abspath, args.load))
+    options["schedule"] = None if args.schedule is None else list(filter(None, args.schedule.split(",")))
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _report(campaign: Campaign) -> None:
+    for cause, failures in campaign.by_cause().items():
+        paths = [str(failure.path(campaign.folder)) for failure in failures[:LISTED_FILES]]
+        print(f"{len(failures):5}  {cause}\n       {' '.join(paths)}")
+
+
+def main(args: argparse.Namespace) -> int:
+    options = _options(args)
+    request = Request(args.device, tuple(args.style or STYLES), options)
+    if args.show:
+        print(draw_case(args.seed, request).text(f"The program of seed {args.seed}."), end="")
+        return 0
+    kept = {Path(path).stem.rpartition("_")[2]: Case.read(path) for path in args.files}
+    kept = {name: replace(case, options={**case.options, **options}) for name, case in kept.items()}
+    start = time.monotonic()
+    with contextlib.closing(Campaign(args.device, args.failures, args.jobs, args.timeout)) as campaign:
+        if kept:
+            campaign.repeat(kept, args.seconds)
+        else:
+            campaign.draw(request, range(args.seed, args.seed + args.count), args.seconds)
+        counts = ", ".join(f"{count} {kind}" for kind, count in campaign.counts.most_common())
+        took = time.monotonic() - start
+        print(f"{campaign.counts.total()} programs on {args.device} in {took:.0f} s: {counts}", flush=True)
+        campaign.shrink(args.shrink_seconds)
+    _report(campaign)
+    return 1 if campaign.failures else 0
+
+
+def replay(path: str) -> NoReturn:
+    """Try a case's file in this process, where a debugger can follow it: `python FILE [gpu]`."""
+    verdict = judge(Case.read(path), "gpu" if "gpu" in sys.argv[1:] else "sim")
+    print(f"{verdict.kind}: {verdict.message}".removesuffix(": "))
+    sys.exit(int(verdict.is_failure))

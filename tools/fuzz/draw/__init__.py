@@ -1,0 +1,68 @@
+"""Draws a valid case from a seed. A draft that the reference refuses is thrown away, and another drawn."""
+
+import contextlib
+import random
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mlsysc.dialects.target import Target, find_target
+from mlsysc.runtime.cuda.driver import gpu_numbered
+from mlsysc.tools.fuzz.case import Case
+from mlsysc.tools.fuzz.draw import kernels
+from mlsysc.tools.fuzz.draw.draft import Draft
+from mlsysc.tools.fuzz.draw.options import TARGETS, draw_options
+from mlsysc.tools.fuzz.reference import Invalid, evaluate
+
+STYLES: dict[str, tuple[Callable[[random.Random, Target], Draft], float]] = {
+    "dots": (kernels.dots, 6),
+    "streams": (kernels.streams, 1.5),
+    "odd": (kernels.odd, 1.5),
+}
+"""What draws each kind of program, and how often."""
+MAX_SLACK = 0.05
+"""How wide a result's intervals may be on average, as a share of its values."""
+
+
+@dataclass(frozen=True)
+class Request:
+    device: str = "sim"
+    styles: tuple[str, ...] = tuple(STYLES)
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Keywords of `mlsysc.compile` that replace the drawn ones."""
+
+
+def _target(chance: random.Random, request: Request) -> Target:
+    """A card's own target stands in for those that it cannot run, and for half of the older ones."""
+    name, keeps_older = chance.choices(list(TARGETS), list(TARGETS.values()))[0], chance.random() < 0.5
+    if request.device == "gpu" and not (keeps_older and gpu_numbered(0).runs_ptx(name)):
+        name = gpu_numbered(0).target
+    return find_target(request.options.get("target", name))
+
+
+def _check_telling(case: Case) -> None:
+    """Refuse a program whose results would hide a fault."""
+    first = evaluate(case)[0]
+    if not any(np.any(result.low[result.written]) for result in first.results):
+        raise Invalid("the results are all zero")
+    for result in first.results:
+        low, high = (
+            end[result.written & np.isfinite(end)].astype(float) for end in (result.low, result.high)
+        )
+        if (high - low).sum() > MAX_SLACK * abs(high).sum():
+            raise Invalid("a result is known too roughly")
+
+
+def draw_case(seed: int, request: Request) -> Case:
+    chance = random.Random(seed)
+    target = _target(chance, request)
+    # The options have a generator of their own, so that a change to the pipeline leaves the program alone.
+    options = {**draw_options(random.Random(f"options {seed}"), target), **request.options}
+    draw = chance.choices(*zip(*(STYLES[style] for style in request.styles), strict=True))[0]
+    while True:
+        with contextlib.suppress(Invalid):
+            case = draw(chance, target).case(options)
+            _check_telling(case)
+            return case

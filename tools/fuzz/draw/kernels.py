@@ -1,0 +1,95 @@
+"""The styles of `lang` kernels.
+
+Each program has only a few features, drawn anew for it. One with all of them would never be regular enough
+for the compiler's fast paths, where most of its faults are.
+"""
+
+import random
+
+from mlsysc.dialects.target import Target
+from mlsysc.tools.fuzz.draw import control
+from mlsysc.tools.fuzz.draw.draft import Draft, Shape
+from mlsysc.tools.fuzz.reference.numbers import FP8, TYPES
+
+FEATURES = {
+    "dynamic": 0.5,
+    "ragged": 0.5,
+    "invariants": 0.5,
+    "chains": 0.45,
+    "computed": 0.35,
+    "reductions": 0.35,
+    "several sums": 0.3,
+    "stores in loops": 0.3,
+    "masks": 0.3,
+    "gathers": 0.25,
+    "ragged loops": 0.25,
+    "nested loops": 0.2,
+    "branches": 0.2,
+    "rescaling": 0.2,
+    "smooth": 0.2,
+    "integers": 0.2,
+    "types": 0.2,
+    "carried tiles": 0.15,
+    "carried offsets": 0.15,
+    "tables": 0.15,
+    "reloads": 0.15,
+    "rearranging": 0.15,
+    "unpacking": 0.12,
+    "previous values": 0.12,
+    "recurrences": 0.12,
+    "shifts": 0.12,
+    "bounds": 0.12,
+    "atomics": 0.12,
+    "scatters": 0.12,
+    "in place": 0.12,
+    "grids": 0.12,
+}
+"""How likely a program is to have each."""
+SHARED_SHARE = 0.8
+"""How much of shared memory the operands of a kernel's dots may fill, with one copy of each."""
+
+
+def _draft(chance: random.Random, target: Target, extents: list[int], first: str, boost: float) -> Draft:
+    types = [name for name in TYPES if name != "index" and (target.fp8 or name not in FP8)]
+    first = first if first in types else "f16"
+    d = Draft(chance, extents, [first], int(target.shared_bytes * SHARED_SHARE))
+    d.features = {feature for feature, likelihood in FEATURES.items() if d.maybe(likelihood * boost)}
+    d.types = [first, "f32", *(d.pick(types) for _ in range(3 * ("types" in d.features)))]
+    return d
+
+
+def _grids(d: Draft, shape: Shape) -> Draft:
+    control.grid(d, shape)
+    if "grids" in d.features:
+        control.grid(d, shape if d.maybe(0.6) else shape[::-1])
+    return d
+
+
+def dots(chance: random.Random, target: Target) -> Draft:
+    """Loops of dots on the tensor cores."""
+    first = chance.choices(["f16", "bf16", "i8", *FP8], [10, 6, 1.5, 1, 0.5])[0]
+    rows = chance.choices([16, 32, 48, 64, 128, 192, 256], [3, 2, 0.4, 10, 8, 0.5, 1])
+    columns = chance.choices([8, 16, 24, 32, 48, 64, 96, 128, 256], [0.5, 3, 0.3, 5, 0.5, 9, 0.6, 5, 1.2])
+    depth = chance.choices([16, 32, 48, 64, 128], [2, 5, 0.3, 9, 2])
+    d = _draft(chance, target, rows + columns + depth, first, 1)
+    d.features.add("dots")
+    return _grids(d, (*rows, *columns))
+
+
+def streams(chance: random.Random, target: Target) -> Draft:
+    """Loops with no dot, over long vectors or over matrices."""
+    if chance.random() < 0.5:
+        shape = chance.choices([128, 256, 512, 1024, 2048, 4096])
+        extents = [chance.choice([2, 4]), *shape]
+    else:
+        extents = shape = chance.choices([4, 8, 16, 32, 64, 128], k=2)
+    d = _draft(chance, target, extents, chance.choice(["f32", "f32", "f16", "bf16", "i32", "i8"]), 1.3)
+    return _grids(d, tuple(shape))
+
+
+def odd(chance: random.Random, target: Target) -> Draft:
+    """Small tiles of any rank, extent and type."""
+    extents = chance.choices([1, 2, 3, 4, 5, 8, 8, 12, 16, 16, 24, 32, 32, 48, 64, 96], k=3)
+    d = _draft(chance, target, extents, chance.choice([name for name in TYPES if name != "index"]), 2)
+    d.features |= {"odd", *["dots"] * d.maybe(0.4)}
+    return _grids(d, tuple(extents[: d.pick([0, 1, 2, 2, 2, 3])]))

@@ -1,0 +1,94 @@
+"""The right results of a case: its source is run as plain Python, with NumPy standing in for `lang`.
+
+Nothing here comes from the tracer or the compiler. It also decides whether a program is valid, which lets
+the generator and the shrinker try things that may not be.
+"""
+
+import math
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mlsysc.tools.fuzz.case import Case
+from mlsysc.tools.fuzz.reference.language import Language, loop
+from mlsysc.tools.fuzz.reference.memory import Array
+from mlsysc.tools.fuzz.reference.numbers import TYPES, Invalid, Numbers, rounded
+from mlsysc.tools.fuzz.reference.values import Value, as_value
+
+__all__ = ["Expected", "Invalid", "evaluate"]
+
+DEFAULT_RANGE = (-2, 3)
+MAX_ELEMENTS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Expected:
+    """An array after a call. Where `written` is false, it may hold anything."""
+
+    low: Numbers
+    high: Numbers
+    written: Numbers
+
+    def complaint(self, got: Numbers) -> str | None:
+        """What is wrong with an array, if anything."""
+        if got.shape != self.low.shape:
+            return f"has the shape {got.shape}, not {self.low.shape}"
+        got = got.astype(self.low.dtype)
+        wrong = np.argwhere(self.written & ~((self.low <= got) & (got <= self.high)))
+        if not len(wrong):
+            return None
+        first, last = (tuple(map(int, wrong[end])) for end in (0, -1))
+        right = " to ".join(dict.fromkeys(str(end[first]) for end in (self.low, self.high)))
+        return f"has {len(wrong)} of {got.size} wrong, from {first} to {last}: {got[first]} should be {right}"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    arguments: list[Any]
+    results: list[Expected]
+    afterwards: dict[int, Expected]
+    """What the array arguments hold after the call, by position."""
+
+
+def _expected(array: Array) -> Expected:
+    low, high = array.low, array.high
+    if low.dtype == np.float64:
+        low, high = rounded(low, array.dtype), rounded(high, array.dtype)
+    return Expected(*(part.reshape(array.shape) for part in (low, high, array.written)))
+
+
+def _contents(case: Case, name: str, dtype: str, shape: list[int]) -> Numbers:
+    """Whole numbers that depend on the name alone. `RandomState` is the same in every release of NumPy."""
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise Invalid("an array is too large")
+    low, high = (0, 2) if dtype == "i1" else case.ranges.get(name, DEFAULT_RANGE)
+    numbers = np.random.RandomState(zlib.crc32(name.encode())).randint(low, high, shape, np.int64)
+    return np.asarray(numbers).astype(TYPES[dtype])
+
+
+def _run(case: Case, call: Mapping[str, Any]) -> Evaluation:
+    language = Language()
+    names: dict[str, Any] = {name: name for name in TYPES}
+    names |= {"lang": language, "range": loop, "array": lambda *type: type, "inf": math.inf}
+    exec(case.source, names)
+    function, arguments, values = names["program"], [], []
+    for name, type in function.__annotations__.items():
+        if isinstance(type, str):
+            arguments.append(call[name])
+            values.append(as_value(call[name], type))
+        else:
+            dtype, *sizes = type
+            arguments.append(_contents(case, name, dtype, [call.get(size, size) for size in sizes]))
+            values.append(Array(language.progress, dtype, arguments[-1]))
+    results = function(*values) or ()
+    afterwards = {at: _expected(value) for at, value in enumerate(values) if not isinstance(value, Value)}
+    return Evaluation(arguments, list(map(_expected, results)), afterwards)
+
+
+def evaluate(case: Case) -> list[Evaluation]:
+    """The arguments and right results of each call. Raises `Invalid` unless the program has such results."""
+    with np.errstate(all="ignore"):
+        return [_run(case, call) for call in case.calls]
