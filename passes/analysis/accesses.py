@@ -1,11 +1,11 @@
 """Which global buffers a kernel reads and writes."""
 
 from mlir import ir
-from mlir.dialects import func
+from mlir.dialects import func, scf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.passes.analysis.host import base_of
-from mlsysc.passes.kit import Op, body, enclosing, producer, walk
+from mlsysc.passes.kit import Op, ancestors, body, enclosing, producer, walk
 
 READS = (tile.LoadOp, tile.GatherOp, pipe.CopyAsyncOp)
 WRITES = (tile.StoreOp, tile.ScatterOp, tile.AtomicOp, pipe.StoreAsyncOp)
@@ -33,11 +33,37 @@ def written_buffers(root: ir.OpView) -> set[ir.Value]:
     return {buffer_of(access) for access in walk(root, *WRITES)}
 
 
+def storage_of(access: Op) -> set[ir.Value]:
+    """The buffer of an access and, for a result, the arguments that the caller may pass as that result."""
+    buffer = buffer_of(access)
+    allocation = producer(buffer)
+    if allocation is None or MAY_ALIAS not in allocation.attributes:
+        return {buffer}
+    arguments = body(enclosing(allocation, func.FuncOp)).arguments
+    return {buffer, *(arguments[position] for position in allocation.attributes[MAY_ALIAS])}
+
+
 def changing_reads(root: ir.OpView) -> list[Op]:
     """The loads and gathers inside `root` of what it writes, or of an argument that `out=` may be."""
-    written = written_buffers(root)
-    arguments = body(enclosing(root, func.FuncOp)).arguments
-    for allocation in filter(None, map(producer, list(written))):
-        if MAY_ALIAS in allocation.attributes:
-            written.update(arguments[position] for position in allocation.attributes[MAY_ALIAS])
+    written = {buffer for write in walk(root, *WRITES) for buffer in storage_of(write)}
     return [op for op in walk(root, tile.LoadOp, tile.GatherOp) if buffer_of(op) in written]
+
+
+def changing_buffers(root: ir.OpView) -> set[ir.Value]:
+    """The buffers whose reads inside `root` must not move to an earlier place.
+
+    An argument that `out=` may be is among them only if it can be read after that result is written.
+    """
+    changing, written, reads = written_buffers(root), set[ir.Value](), list[Op]()
+    for op in walk(root, *READS, *WRITES):
+        if isinstance(op, WRITES):
+            written |= storage_of(op)
+        elif buffer_of(op) in written:
+            changing.add(buffer_of(op))
+        else:
+            reads.append(op)
+    for op in reads:
+        loops = [loop for loop in ancestors(op) if isinstance(loop, scf.ForOp)]
+        if loops and buffer_of(op) in written - changing:
+            changing.update(*(storage_of(write) for write in walk(loops[-1], *WRITES)))
+    return changing

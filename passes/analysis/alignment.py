@@ -5,33 +5,25 @@ assume becomes its guard in the manifest.
 """
 
 import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from mlir import ir
 from mlir.dialects import arith, cf, scf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES
-from mlsysc.passes.analysis.expr import Expr, apply, is_multiple
+from mlsysc.passes.analysis.expr import INDEX_BITS, Expr, apply, is_multiple
 from mlsysc.passes.analysis.host import Host, View
 from mlsysc.passes.kit import Op, body, constant_value, element_bytes, enclosing, owner, producer, terminator
 
 VARIANT = "mlsysc.variant"
 GENERAL = "general"
 MAX_TMA_RANK = 5
-_INDEX_BITS = 32
 _SEARCH_DEPTH = 12
-_ARITHMETIC: dict[type, Callable[[int, int], int]] = {
-    arith.AddIOp: operator.add,
-    arith.SubIOp: operator.sub,
-    arith.MulIOp: operator.mul,
-    arith.MinSIOp: min,
-}
 
 
 def known_divisor(value: ir.Value, depth: int = _SEARCH_DEPTH) -> int:
-    """A number that always divides an integer value; 0 if the value is 0."""
+    """A number that divides an integer value; 0 if the value is 0. Only its factors of 2 survive wrapping."""
     number = constant_value(value)
     if number is not None:
         return abs(number)
@@ -43,7 +35,7 @@ def known_divisor(value: ir.Value, depth: int = _SEARCH_DEPTH) -> int:
         if isinstance(loop, scf.ForOp) and value == loop.induction_variable:
             return math.gcd(known_divisor(loop.lowerBound, depth - 1), known_divisor(loop.step, depth - 1))
         return _carried_divisor(loop, value, depth - 1) if isinstance(loop, scf.ForOp) else 1
-    if isinstance(op, arith.ShLIOp) and constant_value(op.rhs) in range(_INDEX_BITS):
+    if isinstance(op, arith.ShLIOp) and constant_value(op.rhs) in range(INDEX_BITS):
         return known_divisor(op.lhs, depth - 1) << constant_value(op.rhs)
     if isinstance(op, arith.MulIOp | arith.IndexCastOp):
         return math.prod(known_divisor(operand, depth - 1) for operand in op.operands)
@@ -85,7 +77,10 @@ def vector_conditions(
 
 
 def tma_conditions(host: Host, op: Op, memory: ir.Value, offsets: Sequence[ir.Value]) -> list[Expr]:
-    """What a tensor map and a copy through it need (CUDA driver API, cuTensorMapEncodeTiled)."""
+    """What a tensor map and a copy through it need (CUDA driver API, cuTensorMapEncodeTiled).
+
+    A store must also not start before the array, which is for its caller to prove or test.
+    """
     view, run = host.view(memory), CHUNK_BYTES // element_bytes(memory.type)
     if not 1 <= len(view.shape) <= MAX_TMA_RANK:
         return [0]
@@ -93,23 +88,8 @@ def tma_conditions(host: Host, op: Op, memory: ir.Value, offsets: Sequence[ir.Va
     positive = [apply("lt", 0, size) for size in view.shape if size not in _sizes_with_work(host, op)]
     conditions = [*_rows_aligned(view, run), start, *positive]
     if isinstance(op, tile.StoreOp | pipe.StoreAsyncOp):
-        # A TMA store clips a row only to whole chunks, and cannot start before the array.
-        conditions.append(is_multiple(view.shape[-1], run))
-        conditions += [int((_first_value(offset) or 0) >= 0) for offset in offsets]
+        conditions.append(is_multiple(view.shape[-1], run))  # A store clips a row only to whole chunks.
     return conditions
-
-
-def _first_value(value: ir.Value, depth: int = _SEARCH_DEPTH) -> int | None:
-    """What an integer is in the first work item, if that follows from constants."""
-    op = producer(value)
-    if op is None:
-        return 0 if isinstance(owner(value), tile.GridOp | pipe.WorkOp) else None
-    if isinstance(op, pipe.ClusterIdOp):
-        return 0
-    if type(op) not in _ARITHMETIC or depth == 0:
-        return constant_value(value)
-    left, right = (_first_value(operand, depth - 1) for operand in op.operands)
-    return None if left is None or right is None else _ARITHMETIC[type(op)](left, right)
 
 
 def _sizes_with_work(host: Host, op: Op) -> set[Expr]:

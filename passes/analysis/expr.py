@@ -2,12 +2,14 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from typing import Any
 
 Expr = int | tuple[Any, ...]
 """A number, a leaf such as `("dim", value, axis)`, or an operation such as `("add", left, right)`."""
+
+INDEX_BITS = 32
 
 _OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
@@ -44,9 +46,25 @@ def apply(name: str, left: Expr, right: Expr) -> Expr:
         return 0
     if name == "mod" and isinstance(right, int) and right and divisor(left) % right == 0:
         return 0
+    if name == "lt" and right == 0 and is_natural(left):
+        return 0
     if left == right and name in ("eq", "le"):
         return 1
     return (name, left, right)
+
+
+def choose(condition: Expr, when_true: Expr, when_false: Expr) -> Expr:
+    """A `select`, simplified."""
+    if isinstance(condition, int):
+        return when_true if condition else when_false
+    return ("select", condition, when_true, when_false)
+
+
+def total(terms: Sequence[Expr]) -> Expr:
+    """The sum, as a balanced tree."""
+    if len(terms) <= 1:
+        return terms[0] if terms else 0
+    return apply("add", total(terms[: len(terms) // 2]), total(terms[len(terms) // 2 :]))
 
 
 def product(factors: Iterable[Expr]) -> Expr:
@@ -84,7 +102,9 @@ def is_natural(value: Expr) -> bool:
         return value >= 0
     if value[0] == "max":
         return any(map(is_natural, value[1:]))
-    if value[0] in ("add", "mul", "floordiv", "ceildiv", "mod", "min", "select"):
+    if value[0] == "mod":
+        return is_natural(value[2])
+    if value[0] in ("add", "mul", "floordiv", "ceildiv", "min", "select"):
         return all(map(is_natural, value[-2:]))
     return value[0] not in ("sub", "scalar")
 
@@ -96,8 +116,5 @@ def substitute(value: Expr, leaf: Callable[[tuple[Any, ...]], Expr]) -> Expr:
     if value[0] in _OPERATIONS:
         return apply(value[0], substitute(value[1], leaf), substitute(value[2], leaf))
     if value[0] == "select":
-        condition, when_true, when_false = (substitute(part, leaf) for part in value[1:])
-        if isinstance(condition, int):
-            return when_true if condition else when_false
-        return ("select", condition, when_true, when_false)
+        return choose(*(substitute(part, leaf) for part in value[1:]))
     return leaf(value)

@@ -8,7 +8,8 @@ from mlir import ir
 from mlir.dialects import arith, func, memref
 
 from mlsysc.dialects import pipe
-from mlsysc.passes.analysis.expr import Expr, apply, is_natural, product, substitute
+from mlsysc.passes.analysis.expr import Expr, apply, product, substitute
+from mlsysc.passes.analysis.host_arithmetic import Number, formula_of
 from mlsysc.passes.kit import (
     Op,
     body,
@@ -22,23 +23,7 @@ from mlsysc.passes.kit import (
 )
 
 MAX_FORMULA_OPS = 4096
-MAX_FORMULA_DEPTH = 64
-_BINARY = {
-    "arith.addi": "add",
-    "arith.subi": "sub",
-    "arith.muli": "mul",
-    "arith.divui": "floordiv",
-    "arith.floordivsi": "floordiv",
-    "arith.ceildivui": "ceildiv",
-    "arith.ceildivsi": "ceildiv",
-    "arith.remui": "mod",
-    "arith.minui": "min",
-    "arith.minsi": "min",
-    "arith.maxui": "max",
-    "arith.maxsi": "max",
-}
-_LOGICAL = {"arith.andi": "and", "arith.ori": "or", "arith.xori": "ne"}
-_CASTS = (arith.IndexCastOp, arith.IndexCastUIOp, arith.ExtSIOp, arith.ExtUIOp)
+MAX_FORMULA_DEPTH = 128
 VIEWS = (
     memref.CastOp,
     memref.TransposeOp,
@@ -85,23 +70,30 @@ class Host:
         self.returned = [base_of(value) for value in terminator(top).operands]
         self._positions = {value: position for position, value in enumerate(self.values)}
         self._formulas: dict[ir.Value, Expr | None] = {}
-        self._extents: dict[ir.Value, tuple[int, int]] = {}
+        self._sizes: set[ir.Value] = set()
+        """The values whose formulas name no scalar argument."""
+        self._extents: dict[int, tuple[Expr, int, int]] = {}
 
     def formula(self, value: ir.Value) -> Expr | None:
         """An integer value as a formula, if the runtime can compute it."""
         if value not in self._formulas:
             for part in postorder(value, lambda v: [x for x in _terms(v) if x not in self._formulas]):
-                self._formulas[part] = self._derive(part) if self._is_short(part) else None
-                if isinstance(self._formulas[part], int):
-                    self._extents[part] = 1, 1
+                formula = self._derive(part)
+                size, depth = self._extent(formula or 0)
+                is_short = size <= MAX_FORMULA_OPS and depth <= MAX_FORMULA_DEPTH
+                self._formulas[part] = formula if is_short else None
+                if producer(part) is not None and self._sizes.issuperset(_terms(part)):
+                    self._sizes.add(part)
         return self._formulas[value]
 
-    def _is_short(self, value: ir.Value) -> bool:
-        """A formula is a tree, so one whose ops share their operands can be exponentially long."""
-        terms = [self._extents[term] for term in _terms(value)]
-        size, depth = 1 + sum(n for n, _ in terms), 1 + max((n for _, n in terms), default=0)
-        self._extents[value] = min(size, MAX_FORMULA_OPS + 1), depth
-        return size <= MAX_FORMULA_OPS and depth <= MAX_FORMULA_DEPTH
+    def _extent(self, formula: Expr) -> tuple[int, int]:
+        """Size and depth. A formula is a tree, so one whose ops share operands can be exponentially long."""
+        if isinstance(formula, int):
+            return 1, 1
+        if id(formula) not in self._extents:
+            sizes, depths = zip((0, 0), *map(self._extent, formula[1:]), strict=True)
+            self._extents[id(formula)] = formula, 1 + sum(sizes), 1 + max(depths)
+        return self._extents[id(formula)][1:]
 
     def required(self, value: ir.Value) -> Expr:
         """Like `formula`, for a value that must be known before the launch."""
@@ -110,8 +102,7 @@ class Host:
             raise error(
                 producer(value) or self.function,
                 "this value must be known before the launch",
-                "compute it from sizes and integer arguments with add, sub, mul, div, rem, min, max, "
-                f"cmpi and select, at most {MAX_FORMULA_DEPTH} deep",
+                "compute it from sizes and integer arguments, with a few dozen integer operations at most",
             )
         return formula
 
@@ -128,26 +119,11 @@ class Host:
         if isinstance(op, memref.DimOp):
             shape, axis = self.view(op.source).shape, constant_value(op.index)
             return shape[axis] if axis in range(len(shape)) else None
-        if not _terms(value):
+        formulas: list[Any] = [self.formula(operand) for operand in _terms(value)]
+        if not formulas or None in formulas:
             return None
-        operands: list[Any] = [self.formula(operand) for operand in op.operands]
-        name = op.operation.name
-        if None in operands:
-            return None
-        if isinstance(op, _CASTS):
-            is_sign = isinstance(op, arith.ExtSIOp | arith.IndexCastOp) and str(op.operands[0].type) == "i1"
-            return apply("sub", 0, operands[0]) if is_sign else operands[0]
-        if isinstance(op, arith.SelectOp):
-            return ("select", *operands)
-        if isinstance(op, arith.CmpIOp):
-            return _compare(arith.CmpIPredicate(op.predicate.value).name, *operands)
-        if isinstance(op, arith.DivSIOp | arith.RemSIOp):
-            quotient = _truncated_quotient(*operands)
-            remainder = apply("sub", operands[0], apply("mul", quotient, operands[1]))
-            return quotient if isinstance(op, arith.DivSIOp) else remainder
-        if name in _LOGICAL and str(value.type) == "i1":
-            return apply(_LOGICAL[name], *operands)
-        return apply(_BINARY[name], *operands) if name in _BINARY else None
+        pairs = zip(op.operands, formulas, strict=True)
+        return formula_of(op, [Number.of(term, formula, term in self._sizes) for term, formula in pairs])
 
     def view(self, value: ir.Value) -> View:
         """A memref value as a view."""
@@ -262,20 +238,3 @@ def _collapsed(source: View, groups: list[list[int]]) -> View:
         shape.append(size)
         strides.append(source.strides[inner])
     return View(source.buffer, source.offset, tuple(shape), tuple(strides), tuple(assumes))
-
-
-def _compare(predicate: str, left: Expr, right: Expr) -> Expr:
-    name = predicate[-2:]
-    swapped = {"gt": "lt", "ge": "le"}
-    signed = apply(swapped[name], right, left) if name in swapped else apply(name, left, right)
-    if not predicate.startswith("u") or (is_natural(left) and is_natural(right)):
-        return signed
-    # Without a sign, a negative number is above all others: opposite signs turn the answer round.
-    return apply("ne", signed, apply("ne", apply("lt", left, 0), apply("lt", right, 0)))
-
-
-def _truncated_quotient(left: Expr, right: Expr) -> Expr:
-    negative = apply("lt", apply("mul", left, right), 0)
-    return substitute(
-        ("select", negative, ("ceildiv", left, right), ("floordiv", left, right)), lambda leaf: leaf
-    )

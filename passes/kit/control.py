@@ -99,7 +99,7 @@ def grid(extents: Sequence[ir.Value | int]) -> Iterator[tuple[Op, list[V]]]:
 
 def trip_count(loop: scf.ForOp) -> V:
     """Build the number of iterations of `loop`."""
-    return ceil_div(maximum(V(loop.upperBound) - loop.lowerBound, 0), loop.step)
+    return ceil_div(maximum(loop.upperBound, loop.lowerBound) - loop.lowerBound, loop.step)
 
 
 def carry_more(loop: scf.ForOp, initial: Sequence[ir.Value]) -> Op:

@@ -7,14 +7,19 @@ from mlsysc.errors import CompileError
 
 def place(location: ir.Location) -> str | None:
     """`file:line:col` of the first source position in a location."""
-    if location.is_a_file():
-        return f"{location.filename}:{location.start_line}:{location.start_col}"
-    if location.is_a_name():
-        return place(location.child_loc)
-    if location.is_a_callsite():
-        return place(location.callee)
-    if location.is_a_fused():
-        return next(filter(None, map(place, location.locations)), None)
+    pending, seen = [location], set()
+    while pending:
+        if (location := pending.pop()) in seen:
+            continue
+        seen.add(location)
+        if location.is_a_file():
+            return f"{location.filename}:{location.start_line}:{location.start_col}"
+        if location.is_a_name():
+            pending.append(location.child_loc)
+        elif location.is_a_callsite():
+            pending.append(location.callee)
+        elif location.is_a_fused():
+            pending += reversed(location.locations)
     return None
 
 

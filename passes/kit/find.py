@@ -78,6 +78,14 @@ def ancestor_in(block: ir.Block, op: ir.OpView) -> Op:
     return None
 
 
+def comes_before(one: ir.OpView, other: ir.OpView) -> bool:
+    """Whether `one` is earlier in the source than `other`. Neither may be inside the other."""
+    for op in (one, *ancestors(one)):
+        if parent(op) is not None and (beside := ancestor_in(op.operation.block, other)) is not None:
+            return op != beside and op.is_before_in_block(beside)
+    return False
+
+
 def producer(value: ir.Value, *kinds: type) -> Op:
     """The op whose result `value` is, if it has one of the given classes; otherwise None."""
     owner = value.owner

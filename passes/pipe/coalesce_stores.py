@@ -17,7 +17,6 @@ from mlir.dialects import scf
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES, REG, Layout, coalesced
 from mlsysc.dialects.target import KIB
-from mlsysc.passes.analysis.accesses import written_buffers
 from mlsysc.passes.analysis.alignment import widest_run
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
@@ -71,10 +70,11 @@ def _store_by_bands(kernel: Op, store: Op) -> None:
     layout, element = layout_of(store.value), store.value.type.element_type
     (rows, columns), slowest = layout.shape, layout.dims[0][0]
     band = layout.sliced([rows // slowest.extent if slowest.axis == REG else rows, columns]) or layout
-    by_rows, written = _by_rows(kernel, store, band), written_buffers(kernel)
+    by_rows = _by_rows(kernel, store, band)
+    bands = {row: Parts(store) for row in range(0, rows, band.shape[0])}
     with before(store):
-        for row in range(0, rows, band.shape[0]):
-            part = Parts(written).cut(store.value, band, [row, 0])
+        for row, parts in bands.items():
+            part = parts.cut(store.value, band, [row, 0])
             if by_rows is not None:
                 part = tile.convert_layout(by_rows.tensor(element), part)
             store_part(store, part, [row, 0])

@@ -13,9 +13,8 @@ from dataclasses import dataclass
 from mlir import ir
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.passes.analysis.accesses import ORDERED, buffer_of, written_buffers
+from mlsysc.passes.analysis.accesses import ORDERED
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
-from mlsysc.passes.analysis.rings import role_of
 from mlsysc.passes.kit import (
     Op,
     before,
@@ -29,7 +28,7 @@ from mlsysc.passes.kit import (
     walk,
 )
 from mlsysc.passes.pipe.panels import Panels, corners_of, panel_layout
-from mlsysc.passes.pipe.parts import store_part
+from mlsysc.passes.pipe.parts import Parts, store_part
 
 LEAST_ELEMENTS = 96
 """In each thread. Two smaller tiles fit in the registers together."""
@@ -54,9 +53,8 @@ def _needs_two_tiles(store: Op) -> bool:
         return False
     if math.prod(layout_of(store.value).local_shape) < LEAST_ELEMENTS:
         return False
-    written = written_buffers(role_of(store))
     makers = map(producer, closure([store.value], _elementwise_operands))
-    return any(isinstance(op, tile.LoadOp) and buffer_of(op) not in written for op in makers)
+    return any(map(Parts(store).can_load_again, makers))
 
 
 def _elementwise_operands(value: ir.Value) -> list[ir.Value]:

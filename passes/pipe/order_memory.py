@@ -2,26 +2,26 @@
 
     tile.store %x, %scratch[...]
     %y = tile.load %scratch[...]
-gets a `pipe.sync` before each of the two. Stores that cannot touch the same elements need none.
+gets a `pipe.sync` before each of the two. Accesses that cannot touch the same elements need none, nor do
+atomics that only accumulate. An argument that `out=` may be counts as that result.
 
 An atomic on a scalar becomes one on a tile of one element, between two syncs: one thread then releases
 and acquires for the whole role.
 """
 
+import itertools
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import scf, tensor
+from mlir.dialects import tensor
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.passes.analysis.accesses import ORDERED, READS, WRITES, buffer_of, written_buffers
-from mlsysc.passes.analysis.overlap import may_meet
+from mlsysc.passes.analysis.accesses import ORDERED, READS, WRITES
+from mlsysc.passes.analysis.overlap import meeting
 from mlsysc.passes.kit import (
     Op,
     before,
-    enclosing,
     erase_dead_ops,
-    previous,
     register_pass,
     replace,
     walk,
@@ -38,21 +38,14 @@ class OrderMemory:
             for atomic in walk(role, tile.AtomicOp):
                 if not isinstance(atomic.result.type, ir.RankedTensorType):
                     _order_by(atomic)
-                    erase_dead_ops(role)
-            written = written_buffers(role)
-            accesses = [op for op in walk(role, *READS, *WRITES) if buffer_of(op) in written]
-            for op in accesses:
-                repeats = enclosing(op, scf.ForOp) is not None and not isinstance(op, tile.AtomicOp)
-                others = (other for other in accesses if other != op and buffer_of(other) == buffer_of(op))
-                is_racing = repeats or any(may_meet(op, other) for other in others)
-                if is_racing and not isinstance(op, pipe.StoreAsyncOp):
-                    _sync_before(op)
-
-
-def _sync_before(op: Op) -> None:
-    if not isinstance(previous(op), pipe.SyncOp):
-        with before(op):
-            pipe.sync()
+            erase_dead_ops(role)
+            ops = walk(role)
+            racing = set(meeting([op for op in ops if isinstance(op, READS + WRITES)]))
+            for earlier, op in itertools.pairwise([role, *ops]):
+                is_synced = isinstance(earlier, pipe.SyncOp) and earlier.operation.block == op.operation.block
+                if op in racing and not is_synced and not isinstance(op, pipe.StoreAsyncOp):
+                    with before(op):
+                        pipe.sync()
 
 
 def _order_by(atomic: Op) -> None:

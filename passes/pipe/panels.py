@@ -9,8 +9,6 @@ from mlir.dialects import arith
 
 from mlsysc.dialects import tile
 from mlsysc.dialects.layout import BANK_ROW_BYTES, REG, WARP, Layout
-from mlsysc.passes.analysis.accesses import written_buffers
-from mlsysc.passes.analysis.rings import role_of
 from mlsysc.passes.kit import (
     Op,
     before,
@@ -48,7 +46,7 @@ class Panels(Parts):
     """Builds panels of the tiles that `user` needs, by repeating on panels the ops beside it."""
 
     def __init__(self, user: Op) -> None:
-        super().__init__(written_buffers(role_of(user)))
+        super().__init__(user)
         self.block = user.operation.block
         self.starts: list[Op] = []
 
@@ -62,7 +60,7 @@ class Panels(Parts):
             return True
         if len(op.results) != 1 or op.operation.block != self.block:
             return False
-        return self._is_constant_load(op) or isinstance(op, tile.BroadcastOp) or is_elementwise(op)
+        return self.can_load_again(op) or isinstance(op, tile.BroadcastOp) or is_elementwise(op)
 
     def _load(self, load: Op, type: ir.Type, corner: Sequence[int]) -> ir.Value:
         with before(self.starts[-2:][0]):

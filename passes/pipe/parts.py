@@ -3,23 +3,27 @@
 from collections.abc import Collection, Sequence
 
 from mlir import ir
-from mlir.dialects import arith, tensor
+from mlir.dialects import arith, scf, tensor
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import Layout
-from mlsysc.passes.analysis.accesses import buffer_of
+from mlsysc.passes.analysis.accesses import WRITES, buffer_of, storage_of
 from mlsysc.passes.analysis.layouts import is_tile
+from mlsysc.passes.analysis.overlap import Window
 from mlsysc.passes.kit import (
     Op,
     V,
     clone,
     closure,
+    comes_before,
     constant,
     constant_value,
+    enclosing,
     int_type,
     is_elementwise,
     producer,
     users,
+    walk,
 )
 
 MOST_DEPTH = 100
@@ -41,14 +45,24 @@ def shifted(offsets: Sequence[ir.Value], corner: Sequence[int]) -> list[V]:
 
 def store_part(store: Op, part: ir.Value, corner: Sequence[int]) -> None:
     """Build what `store` does to one part."""
-    tile.store(part, store.dest, shifted(list(store.offsets), corner), store.bounds, loc=store.location)
+    copy = _at(store, corner)
+    copy.operands[0] = part
+
+
+def _at(access: Op, corner: Sequence[int]) -> Op:
+    """Build a copy of a load or a store, moved to a corner of its tile."""
+    offsets, copy = shifted(list(access.offsets), corner), clone(access, {})
+    for position, offset in enumerate(offsets, start=1 if isinstance(access, tile.LoadOp) else 2):
+        copy.operands[position] = offset
+    return copy
 
 
 class Parts:
-    """Loads of `written` buffers are not repeated. Of the reads of tensor memory, only `reads` are."""
+    """Builds parts just before `user`. Of the reads of tensor memory, only `reads` are repeated."""
 
-    def __init__(self, written: Collection[ir.Value], reads: Collection[Op] = ()) -> None:
-        self.written, self.reads = written, reads
+    def __init__(self, user: Op, reads: Collection[Op] = ()) -> None:
+        self.user, self.reads = user, reads
+        self._writes = walk(enclosing(user, pipe.KernelOp), *WRITES)
         self._built: dict[tuple[ir.Value, Layout, tuple[int, ...]], ir.Value] = {}
         self._depth = 0
 
@@ -69,16 +83,27 @@ class Parts:
                 [op], lambda op: filter(None, map(producer, op.operands)) if keeps_columns(op) else []
             )
             return len(users(op.result)) == 1 or any(maker in self.reads for maker in makers)
-        return op in self.reads or self._is_constant_load(op)
+        return op in self.reads or self.can_load_again(op)
 
-    def _is_constant_load(self, op: Op) -> bool:
-        return isinstance(op, tile.LoadOp) and buffer_of(op) not in self.written
+    def can_load_again(self, op: Op) -> bool:
+        """Whether `op` is a load whose parts still give the same elements when `user` needs them."""
+        if not isinstance(op, tile.LoadOp):
+            return False
+        writes = [write for write in self._writes if buffer_of(op) in storage_of(write)]
+        if writes and enclosing(op, scf.ForOp) != enclosing(self.user, scf.ForOp):
+            return False
+        return all(buffer_of(write) != buffer_of(op) and self._spares(write, op) for write in writes)
+
+    def _spares(self, write: Op, load: Op) -> bool:
+        """For a write to a result that may be the loaded argument. Each part may overwrite only its own."""
+        if write == self.user:
+            return Window.of(write) == Window.of(load)
+        return comes_before(write, load) or comes_before(self.user, write)
 
     def _load(self, load: Op, type: ir.Type, corner: Sequence[int]) -> ir.Value:
-        with load.location:
-            return V(
-                tile.load(type, load.source, shifted(list(load.offsets), corner), load.bounds, fill=load.fill)
-            )
+        copy = _at(load, corner)
+        copy.result.set_type(type)
+        return V(copy.result)
 
     def _build(self, value: ir.Value, layout: Layout, corner: list[int]) -> ir.Value:
         op, type = producer(value), layout.tensor(ir.ShapedType(value.type).element_type)

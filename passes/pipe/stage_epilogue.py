@@ -7,10 +7,12 @@ becomes, for each 128-byte panel of columns,
 
 The loads and elementwise ops before the store are cut into the same panels, so that one panel is computed
 while the one before it is on its way. Where a warp holds whole rows, it stores them without waiting for
-the others.
+the others. TMA cannot start before an array, so where an offset may be negative, a test picks plain stores.
 """
 
+import operator
 from dataclasses import dataclass
+from functools import partial, reduce
 
 from mlir import ir
 from mlir.dialects import scf
@@ -22,8 +24,9 @@ from mlsysc.passes.analysis.accesses import ORDERED, READS, WRITES, buffer_of
 from mlsysc.passes.analysis.alignment import may_assume, tma_conditions
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
+from mlsysc.passes.analysis.limits import MAX_EXTENT, Limits, limits_of
 from mlsysc.passes.analysis.operands import fits_tma
-from mlsysc.passes.analysis.overlap import may_meet
+from mlsysc.passes.analysis.overlap import may_meet, shared_loops
 from mlsysc.passes.analysis.rings import (
     acquire,
     buffer_for,
@@ -35,20 +38,27 @@ from mlsysc.passes.analysis.rings import (
 from mlsysc.passes.analysis.shared_map import place_rings
 from mlsysc.passes.kit import (
     Op,
+    V,
     before,
+    comes_before,
+    constant,
     element_bytes,
     enclosing,
     erase,
     erase_dead_ops,
+    if_else,
+    int_type,
     register_pass,
     schedule_of,
     target_of,
     walk,
 )
-from mlsysc.passes.pipe.panels import Panels, corners_of, panel_layout
-from mlsysc.passes.pipe.parts import shifted
+from mlsysc.passes.pipe.panels import Corner, Panels, corners_of, panel_layout
+from mlsysc.passes.pipe.parts import shifted, store_part
 
 MOST_SLOTS = 4
+LEAST_SLOTS_IN_A_LOOP = 2
+"""With one, each iteration would wait for the store of the one before."""
 
 
 @register_pass("stage-epilogue")
@@ -73,12 +83,13 @@ class StageEpilogue:
 
 def _may_be_asynchronous(host: Host, store: Op) -> bool:
     """Nothing orders a TMA store with the work item's other accesses, so none may touch the same elements."""
-    if not is_tile(store.value) or store.value.type.rank < 2 or store.bounds or enclosing(store, scf.ForOp):
+    if not is_tile(store.value) or store.value.type.rank < 2 or store.bounds:
         return False
     for op in walk(role_of(store), *READS, *WRITES):
-        if ORDERED in op.attributes or (
-            op != store and buffer_of(op) == buffer_of(store) and may_meet(store, op)
-        ):
+        # `order-memory` has made an earlier load of an argument that `out=` may be finish first.
+        is_alias = isinstance(op, READS) and buffer_of(op) != buffer_of(store)
+        is_over = is_alias and comes_before(op, store) and not shared_loops(op, store)
+        if ORDERED in op.attributes or (not is_over and may_meet(store, op)):
             return False
     return may_assume(host, tma_conditions(host, store, store.dest, store.offsets))
 
@@ -106,7 +117,8 @@ class _Stager:
         corners = corners_of(layout, panel)
         key = buffer, _rows_of_each_warp(panel, role_of(store).warps.value)
         room = target_of(store).shared_bytes - place_rings(self.kernel).size
-        slots = min(room // self.sharers // padded_bytes(buffer), len(corners), MOST_SLOTS)
+        wanted = max(len(corners), LEAST_SLOTS_IN_A_LOOP if enclosing(store, scf.ForOp) else 1)
+        slots = min(room // self.sharers // padded_bytes(buffer), wanted, MOST_SLOTS)
         if key not in self.rings and slots >= 1 and fits_tma(buffer):
             self.rings[key] = declare_ring(store, "staging", [buffer], slots)
         if key in self.rings:
@@ -114,15 +126,31 @@ class _Stager:
 
 
 def _store_by_panels(
-    store: Op, ring: ir.Value, panel: Layout, corners: list[tuple[int, ...]], warp_rows: int | None
+    store: Op, ring: ir.Value, panel: Layout, corners: list[Corner], warp_rows: int | None
 ) -> None:
     panels = Panels(store)
+    doubtful = [offset for offset in store.offsets if not _is_natural(offset, layout_of(store.value))]
+
+    def by_tma(part: ir.Value, corner: Corner) -> list[ir.Value]:
+        pipe.write(part, acquire(ring)[0])
+        pipe.commit(ring)
+        pipe.store_async(wait(ring)[0], store.dest, shifted(list(store.offsets), corner), warp_rows=warp_rows)
+        pipe.release(ring, [])
+        return []
+
+    def directly(part: ir.Value, corner: Corner) -> list[ir.Value]:
+        store_part(store, part, corner)
+        return []
+
     with before(store):
+        tests = [V(offset).below(MAX_EXTENT) for offset in doubtful]
+        is_legal = reduce(operator.and_, tests) if tests else constant(1, int_type(1))
         for corner in corners:
-            pipe.write(panels.next(store.value, panel, corner), acquire(ring)[0])
-            pipe.commit(ring)
-            pipe.store_async(
-                wait(ring)[0], store.dest, shifted(list(store.offsets), corner), warp_rows=warp_rows
-            )
-            pipe.release(ring, [])
+            part = panels.next(store.value, panel, corner)
+            if_else(is_legal, [], partial(by_tma, part, corner), partial(directly, part, corner))
     erase(store)
+
+
+def _is_natural(offset: ir.Value, layout: Layout) -> bool:
+    """Whether no panel can start at a negative coordinate, for which TMA raises an illegal instruction."""
+    return limits_of(offset).within(Limits(0, Limits.of_type(offset.type).high + 1 - max(layout.shape)))

@@ -14,7 +14,6 @@ from mlir import ir
 from mlir.dialects import scf
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.passes.analysis.accesses import written_buffers
 from mlsysc.passes.analysis.layouts import layout_of
 from mlsysc.passes.analysis.registers import panel_words
 from mlsysc.passes.analysis.rings import guest_of, role_of
@@ -49,10 +48,9 @@ class CutReads:
                 continue
             for read, sinks in ends.items():
                 _hold_until(read, sinks)
-            written = written_buffers(enclosing(role, pipe.KernelOp))
             for sink in dict.fromkeys(sink for sinks in ends.values() for sink in sinks):
                 with before(sink):
-                    _cut_sink(sink, Parts(written, ends))
+                    _cut_sink(sink, Parts(sink, ends))
             erase_dead_ops(role)
 
 

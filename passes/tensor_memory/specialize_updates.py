@@ -9,12 +9,13 @@ The consumer then neither waits for the accumulator's MMAs nor holds it in regis
 that the new role needs of the old one is vectors, which go through small rings in shared memory.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mlir import ir
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.passes.analysis.accesses import ORDERED, READS, WRITES, buffer_of
+from mlsysc.passes.analysis.accesses import ORDERED, READS, WRITES, buffer_of, changing_reads
 from mlsysc.passes.analysis.dependence import controls, sources
 from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.analysis.registers import share_registers
@@ -37,6 +38,7 @@ from mlsysc.passes.kit import (
     defined_in,
     erase,
     erase_dead_ops,
+    inputs,
     is_pure,
     producer,
     register_pass,
@@ -66,15 +68,22 @@ class SpecializeUpdates:
                 _split_off(kernel, role, uses[0])
 
 
+def _reached(ops: Iterable[Op]) -> list[Op]:
+    """Some ops, and all that use their results in turn."""
+    return closure(ops, lambda op: [user for result in op.results for user in users(result)])
+
+
 def _sinks(kernel: Op, use: RingUse) -> list[Op] | None:
     """The writes and stores that the accumulator's values end in; None if they go anywhere else."""
-    reached = closure(use.readers, lambda op: [user for result in op.results for user in users(result)])
-    sinks = [op for op in reached if not op.results]
-    stores = [op for op in sinks if isinstance(op, tile.StoreOp)]
+    reached = [op for op in _reached(use.readers) if op not in use.readers]
+    stores = [op for op in reached if isinstance(op, tile.StoreOp)]
+    if not all(op in stores or _can_move(op) for op in reached):
+        return None
+    # Nothing orders the accesses of the two roles.
     others = [op for op in walk(kernel, *READS, *WRITES) if op not in stores]
     if any(buffer_of(op) in map(buffer_of, stores) or ORDERED in op.attributes for op in others):
         return None
-    return sinks if all(op in stores or op in use.readers for op in sinks) else None
+    return None if changing_reads(kernel) else [*(op for op in use.readers if not op.results), *stores]
 
 
 def _mail(sinks: list[Op], use: RingUse) -> list[tuple[Op, int]] | None:
@@ -92,22 +101,21 @@ def _mail(sinks: list[Op], use: RingUse) -> list[tuple[Op, int]] | None:
 
     mail, pending = [], list(sinks)
     for op in pending:
+        scalars = [x for x in (*inputs(op), *controls(op)) if not is_tile(x) and not pipe.is_buffer(x.type)]
+        if not all(map(_is_known, sources(scalars))):
+            return None
         for position, value in enumerate(op.operands):
             maker = producer(value)
             if not is_tile(value):
-                if not pipe.is_buffer(value.type) and not all(map(_is_known, sources([value]))):
-                    return None
-            elif value.type.rank == 1 and is_foreign(value) and not is_own(value):
+                continue
+            if value.type.rank == 1 and is_foreign(value) and not is_own(value):
                 mail.append((op, position))
             elif maker is None or not (maker in use.readers or _can_move(maker)):
                 return None
             elif maker not in pending:
                 pending.append(maker)
     # An op that gets mail moves, so the old role must have no use for it.
-    receivers = closure(
-        [op for op, _ in mail], lambda op: [u for result in op.results for u in users(result)]
-    )
-    return mail if all(op in pending for op in receivers) else None
+    return mail if all(op in pending for op in _reached(op for op, _ in mail)) else None
 
 
 def _can_move(op: Op) -> bool:

@@ -28,7 +28,8 @@ from mlsysc.passes.analysis.rings import (
     wait,
 )
 from mlsysc.passes.analysis.scales import GROUP, scaled_operands
-from mlsysc.passes.analysis.tensor_memory import BLOCK_ROWS
+from mlsysc.passes.analysis.shared_map import tensor_columns
+from mlsysc.passes.analysis.tensor_memory import BLOCK_ROWS, buffer_columns
 from mlsysc.passes.kit import (
     Op,
     V,
@@ -74,7 +75,7 @@ class TensorMma:
                 _give_up(kernel, dots[0])
             products: list[_Product] = []
             for dot in fitting:
-                if all(dot != product.dot for product in products):
+                if all(dot != product.dot for product in products) and _has_room(kernel, dot):
                     products += _place_accumulator(dot, fitting)
             for product in products:
                 start_mma(product.dot, product.sums, product.accumulate)
@@ -92,6 +93,13 @@ def _fits(dot: Op) -> bool:
     return on_tensor_cores(element, target_of(dot), schedule_of(dot).tf32) and fits_tcgen05(
         m, n, k, element, role_of(dot).warps.value
     )
+
+
+def _has_room(kernel: Op, dot: Op) -> bool:
+    """A dot for which no columns are left stays in registers, unless tensor memory was asked for."""
+    needed = buffer_columns(pipe.tensor_buffer_type(dot.result.type.shape, dot.result.type.element_type))
+    is_wanted = "mma" in request_of(kernel) or scaled_operands(dot) is not None
+    return is_wanted or tensor_columns(kernel) + needed <= target_of(kernel).tensor_columns
 
 
 def _give_up(kernel: Op, dot: Op) -> None:

@@ -16,11 +16,14 @@ from mlsysc.passes.kit import (
     ValueMap,
     as_value,
     body,
+    ceil_div,
     clone,
     constant,
     constant_value,
-    minimum,
+    index_type,
+    maximum,
     parent,
+    select,
     shape_of,
     terminator,
     users,
@@ -47,6 +50,8 @@ class Sum:
         ops = list(body(grid).operations)
         loops = [op for op in ops if isinstance(op, scf.ForOp) and walk(op, tile.DotOp)]
         if len(loops) != 1 or DONE in grid.attributes or not loops[0].results:
+            return None
+        if loops[0].step.type != index_type():
             return None
         (loop,), written = loops, written_buffers(grid)
         position = ops.index(loop)
@@ -81,7 +86,8 @@ class Sum:
     def part(self, mapping: ValueMap, first: V, last: V) -> list[ir.Value]:
         """Build the sum, from zero, of the iterations numbered from `first` up to `last`."""
         start, stop, step = self.bounds(mapping)
-        operands = [first * step + start, minimum(last * step + start, stop), step]
+        trips = steps_between(start, stop, step)
+        operands = [*(select(n.below(trips), n * step + start, stop) for n in (first, last)), step]
         operands += [constant(0, result.type) for result in self.loop.results]
         copy = clone(self.loop, mapping)
         for position, operand in enumerate(operands):
@@ -113,6 +119,11 @@ class Sum:
         (recorded_on(self.grid) | choices).attach(main)
         FINISHING.attach(finishing)
         main.attributes[DONE] = ir.UnitAttr.get()
+
+
+def steps_between(start: V, stop: V, step: V) -> V:
+    """Build the iterations of a loop with these bounds."""
+    return ceil_div(maximum(stop, start) - start, step)
 
 
 def _only_added_to(loop: Op, position: int) -> bool:

@@ -26,13 +26,12 @@ from mlsysc.passes.kit import (
     error,
     for_loop,
     grid,
-    maximum,
     register_pass,
     request_of,
     schedule_of,
     walk,
 )
-from mlsysc.passes.tile.partial_sums import DONE, Sum
+from mlsysc.passes.tile.partial_sums import DONE, Sum, steps_between
 from mlsysc.passes.tile.subdivide import subdivide
 from mlsysc.passes.work.map_work import item_count
 
@@ -79,8 +78,7 @@ def _split(whole: Sum, parts: int) -> None:
         workspace = whole.allocate([parts, item_count(list(whole.grid.extents))])
         with grid([parts, *extents]) as (main, (part, *item)):
             mapping = whole.start(item)
-            start, stop, step = whole.bounds(mapping)
-            each = ceil_div(ceil_div(maximum(stop - start, 0), step), parts)
+            each = ceil_div(steps_between(*whole.bounds(mapping)), parts)
             whole.store(whole.part(mapping, part * each, part * each + each), workspace, [part, number(item)])
 
         with grid([*extents, 1]) as (finishing, (*item, _)):

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from mlir import ir
 
 from mlsysc.dialects import tile
+from mlsysc.dialects.schedule import record
 from mlsysc.passes.heuristic.choose_schedule import RASTER_ROWS
 from mlsysc.passes.kit import (
+    Op,
     V,
     before,
     ceil_div,
@@ -26,13 +28,14 @@ from mlsysc.passes.kit import (
     maximum,
     minimum,
     register_pass,
+    request_of,
     schedule_of,
     select,
     target_of,
     walk,
     when,
 )
-from mlsysc.passes.tile.partial_sums import Sum
+from mlsysc.passes.tile.partial_sums import Sum, steps_between
 from mlsysc.passes.tile.split_k import sum_to_split
 from mlsysc.passes.tile.subdivide import subdivide
 from mlsysc.passes.work.lower_work import item_at
@@ -53,31 +56,34 @@ class StreamK:
             if not schedule.get("stream_k", bool(self.workers)):
                 continue
             if schedule.split_k > 1 or schedule.cluster != (1, 1):
-                raise error(
-                    op,
-                    "stream_k=1 cannot be combined with split_k or with a cluster",
-                    "leave one of them out",
-                )
-            if whole := sum_to_split(op, "stream_k"):
-                _stream(
-                    whole,
-                    self.workers or schedule.ctas or target_of(op).sms,
-                    schedule.get("raster", RASTER_ROWS),
-                )
+                _decline(op, "stream_k=1 cannot be combined with split_k or with a cluster", "leave one out")
+            elif (whole := sum_to_split(op, "stream_k")) is None:
+                continue
+            elif any(defined_in(x, op) and constant_value(x) is None for x in list(whole.loop.operands)[:3]):
+                _decline(op, "stream_k=1 needs loop bounds that are computed outside the grid", "use split_k")
+            else:
+                workers = self.workers or schedule.ctas or target_of(op).sms
+                _stream(whole, workers, schedule.get("raster", RASTER_ROWS))
         erase_dead_ops(module)
+
+
+def _decline(grid: Op, reason: str, remedy: str) -> None:
+    if "stream_k" in request_of(grid):
+        raise error(grid, reason, remedy)
+    record(grid, stream_k=False)
 
 
 def _steps(whole: Sum) -> V:
     """Build the iterations of the loop on the host. An empty loop counts as one, which adds nothing."""
-    bounds = []
-    for bound in list(whole.loop.operands)[:3]:
-        if defined_in(bound, whole.grid) and constant_value(bound) is None:
-            raise error(
-                whole.loop, "stream_k=1 needs loop bounds that are computed outside the grid", "use split_k"
-            )
-        bounds.append(constant(constant_value(bound)) if defined_in(bound, whole.grid) else V(bound))
-    start, stop, step = bounds
-    return ceil_div(maximum(stop - start, 1), step)
+    bounds = list(whole.loop.operands)[:3]
+    outside = [constant(constant_value(x)) if defined_in(x, whole.grid) else V(x) for x in bounds]
+    return maximum(steps_between(*outside), 1)
+
+
+def _item_at(number: V, extents: list[ir.Value], raster: int) -> list[V]:
+    """The clamps change nothing, but show later passes that the coordinates lie in the grid."""
+    item = zip(item_at(number, extents, raster), extents, strict=True)
+    return [maximum(minimum(coordinate, maximum(extent, 1) - 1), 0) for coordinate, extent in item]
 
 
 def _stream(whole: Sum, workers: int, raster: int) -> None:
@@ -99,7 +105,7 @@ def _stream(whole: Sum, workers: int, raster: int) -> None:
                 is_whole, steps, minimum(minimum(worker * run + run, shared * steps) - own * steps, steps)
             )
             mapping = whole.start(
-                item_at(select(is_whole, number, minimum(unshared + own, tiles - 1)), extents, raster)
+                _item_at(select(is_whole, number, minimum(unshared + own, tiles - 1)), extents, raster)
             )
             sums = whole.part(mapping, first, last)
             with when(is_whole):

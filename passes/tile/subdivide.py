@@ -8,26 +8,29 @@ from mlir.dialects import arith, scf, tensor
 from mlsysc.dialects import tile
 from mlsysc.dialects.layout import coalesced
 from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
-from mlsysc.passes.analysis.accesses import READS, WRITES, buffer_of, written_buffers
+from mlsysc.passes.analysis.accesses import WRITES, buffer_of, changing_reads, storage_of, written_buffers
 from mlsysc.passes.analysis.dependence import sources
 from mlsysc.passes.analysis.layouts import is_tile
+from mlsysc.passes.analysis.overlap import is_in_place
 from mlsysc.passes.kit import (
     Op,
     V,
     before,
     body,
     clone,
+    closure,
     constant,
     constant_value,
     convert,
     element_type,
-    erase,
     erase_dead_ops,
     is_elementwise,
+    owner,
     parent,
     producer,
     shape_of,
     terminator,
+    users,
     walk,
 )
 
@@ -41,7 +44,6 @@ _CUT = (
     tensor.SplatOp,
     tile.IotaOp,
     tile.BroadcastOp,
-    tile.TransposeOp,
     tile.LoadOp,
     tile.GatherOp,
 )
@@ -49,10 +51,13 @@ _CUT = (
 
 def subdivide(grid: Op) -> None:
     """Use the grid's last coordinate, whose extent is 1 so far, to number the bands, if its ops allow."""
-    stores, written = walk(grid, *WRITES), written_buffers(grid)
+    erase_dead_ops(grid)
+    stores = walk(grid, *WRITES)
     if not all(isinstance(op, tile.StoreOp) and is_tile(op.value) and parent(op) == grid for op in stores):
         return
-    if len(written) != len(stores) or any(buffer_of(op) in written for op in walk(grid, *READS)):
+    if len(written_buffers(grid)) != len(stores) or not stores:
+        return
+    if not all(_is_updated_in_place(load, stores) for load in changing_reads(grid)):
         return
     tiles = list(filter(is_tile, sources(op.value for op in stores)))
     if len(tiles) > MOST_TILES or not all(map(_can_cut, tiles)):
@@ -67,8 +72,8 @@ def subdivide(grid: Op) -> None:
     for store in stores:
         with before(store):
             band = bands.cut(store.value, 0)
-            tile.store(band, store.dest, bands.offsets(store, band, 0), store.bounds)
-        erase(store)
+            for position, operand in enumerate([band, store.dest, *bands.offsets(store, band, 0)]):
+                store.operands[position] = operand
     erase_dead_ops(grid)
 
 
@@ -79,11 +84,25 @@ def _effort(shape: list[int], bands: int) -> int:
     return each * each * bands
 
 
+def _ends_of(value: ir.Value) -> list[Op]:
+    """The ops other than elementwise ones that a tile reaches through elementwise ones."""
+    reached = closure(users(value), lambda op: users(op.results[0]) if is_elementwise(op) else [])
+    return [op for op in reached if not is_elementwise(op) or len(op.results) != 1]
+
+
+def _is_updated_in_place(load: Op, stores: list[Op]) -> bool:
+    """No band may read what another band writes."""
+    writers = [store for store in stores if buffer_of(load) in storage_of(store)]
+    return _ends_of(load.result) == writers and all(is_in_place(load, store) for store in writers)
+
+
 def _can_cut(value: ir.Value) -> bool:
-    op = producer(value) or ir.BlockArgument(value).owner.owner
-    return isinstance(op, _CUT) or (
-        len(op.results) == 1 and (is_elementwise(op) or isinstance(op, scf.ForOp))
-    )
+    op = owner(value)
+    if isinstance(op, scf.ForOp):  # Each band of a carried tile must depend on that band alone.
+        return len(op.results) == 1 and set(_ends_of(op.inner_iter_args[0])) <= {terminator(op.body)}
+    if isinstance(op, tile.TransposeOp):
+        return len(shape_of(value)) == 2
+    return isinstance(op, _CUT) or (len(op.results) == 1 and is_elementwise(op))
 
 
 class _Bands:
@@ -127,7 +146,8 @@ class _Bands:
 
     def _loop(self, loop: Op, axis: int) -> ir.Value:
         """Cut a copy of the loop in place: its body is then cut on demand, from the yield backwards."""
-        copy = clone(loop, {loop.initArgs[0]: self.cut(loop.initArgs[0], axis)})
+        first, copy = self.cut(loop.initArgs[0], axis), clone(loop, {})
+        copy.operands[len(copy.operands) - 1] = first
         carried, end = copy.inner_iter_args[0], terminator(copy.body)
         inside = _Bands(self.number, self.count)
         inside.made = {**self.made, (carried, axis): carried}

@@ -6,6 +6,11 @@ import pytest
 import mlsysc
 from mlsysc import lang
 
+
+def narrowed(module, x):
+    return x.astype(np.int8) if module is np else x.to(lang.i8)
+
+
 MASKS = {
     "band": lambda m, i, j: abs(i - j) < 40,
     "blocks": lambda m, i, j: i // 48 == j // 48,
@@ -14,6 +19,9 @@ MASKS = {
     "either": lambda m, i, j: (j < 20) ^ (j >= m.maximum(i, 70)),
     "choice": lambda m, i, j: j <= m.where(i < 8, 60, i * 3),
     "unknown": lambda m, i, j: (j % 3 != 0) | (j > 64),
+    "sum that wraps": lambda m, i, j: j + (2**31 - 70) >= i,
+    "product that wraps": lambda m, i, j: (j + 1) * 2**25 > i,
+    "narrowing": lambda m, i, j: narrowed(m, j + 60) + narrowed(m, i) >= 0,
 }
 
 
@@ -31,6 +39,6 @@ def count(*, mask):
 
 @pytest.mark.parametrize("name", MASKS)
 def test_masks(device, name):
-    expected = MASKS[name](np, *np.ogrid[:64, :160]).astype(float)
+    expected = MASKS[name](np, *(x.astype(np.int32) for x in np.ogrid[:64, :160])).astype(float)
     result = mlsysc.compile(count.specialize(mask=MASKS[name]), target="sm_90a")(device=device)
     np.testing.assert_array_equal(result, np.broadcast_to(expected, (64, 160)).reshape(64, 10, 16).sum(1))

@@ -50,3 +50,30 @@ func.func @stores_that_overlap_do(%out: memref<256xf32>, %i: index) {
   }
   return
 }
+
+// CHECK-LABEL: @a_store_that_walks_on_needs_no_order
+func.func @a_store_that_walks_on_needs_no_order(%out: memref<?xf32>, %start: index, %stop: index) {
+  %c64 = arith.constant 64 : index
+  tile.grid () in () {
+    %ones = arith.constant dense<1.0> : tensor<64xf32>
+    scf.for %at = %start to %stop step %c64 {
+      tile.store %ones, %out[%at] : tensor<64xf32>, memref<?xf32>
+    }
+  }
+  return
+}
+
+// CHECK-LABEL: @only_atomics_that_accumulate_commute
+// CHECK: tile.atomic add
+// CHECK-NEXT: pipe.sync
+// CHECK-NEXT: tile.atomic exchange
+func.func @only_atomics_that_accumulate_commute(%sums: memref<64xi32>, %last: memref<64xi32>, %n: index) {
+  tile.grid () in () {
+    %places = tile.iota axis 0 : tensor<64xi32>
+    scf.for %at = %n to %n step %n {
+      %0 = tile.atomic add %places, %sums[%places] : tensor<64xi32>, memref<64xi32>[tensor<64xi32>]
+      %1 = tile.atomic exchange %places, %last[%places] : tensor<64xi32>, memref<64xi32>[tensor<64xi32>]
+    }
+  }
+  return
+}
