@@ -24,7 +24,8 @@ find_in_wheel(MLIR_LIBRARY mlir/_mlir_libs/libMLIRPythonCAPI${so})
 find_in_wheel(LLVM_LIBRARY llvm/lib/libLLVM${so})
 
 set(source "${CMAKE_SOURCE_DIR}/dialects")
-set(definitions "${source}/Types.td" "${source}/tile/Tile.td" "${source}/pipe/Pipe.td")
+set(definitions "${source}/Types.td" "${source}/tile/Tile.td" "${source}/pipe/Pipe.td"
+                "${source}/tm_tensor/TM_Tensor.td")
 
 # tablegen(OUTPUT flags...) runs mlir-tblgen on the file of the current ${dialect}.
 macro(tablegen output)
@@ -36,7 +37,7 @@ macro(tablegen output)
   list(APPEND generated "${path}")
 endmacro()
 
-foreach(name Tile Pipe)
+foreach(name Tile Pipe TM_Tensor)
   string(TOLOWER ${name} dialect)
   set(td "${source}/${dialect}/${name}.td")
   file(MAKE_DIRECTORY "${CMAKE_BINARY_DIR}/${dialect}")
@@ -57,7 +58,7 @@ foreach(name Tile Pipe)
 endforeach()
 
 add_library(mlsysc_dialects MODULE
-  dialects/Exports.cpp dialects/tile/Tile.cpp dialects/pipe/Pipe.cpp ${generated})
+  dialects/Exports.cpp dialects/tile/Tile.cpp dialects/pipe/Pipe.cpp dialects/tm_tensor/TM_Tensor.cpp ${generated})
 set_target_properties(mlsysc_dialects PROPERTIES
   CXX_STANDARD 17 SUFFIX .so VISIBILITY_INLINES_HIDDEN ON)
 target_include_directories(mlsysc_dialects PRIVATE "${source}" "${CMAKE_BINARY_DIR}")
