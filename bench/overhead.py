@@ -21,6 +21,7 @@ from typing import Any
 from gemm import Gemm, machine
 
 import mlsysc
+from mlsysc import lang
 from mlsysc.runtime import Program, gpus, timing
 
 # Few enough that the driver's queue never fills, which would make the host wait for the GPU.
@@ -28,8 +29,48 @@ CALLS = 200
 ROUNDS = 31
 SETS = 8
 COMMAND_RUNS = 5
+CHAIN = 32
 SMALL = Gemm("overhead", (256, 256, 256), "kn")
 LARGE = Gemm("overhead", (4096, 4096, 4096))
+
+
+@lang.kernel
+def product(a, b, *, rows=128, columns=128, depth=64):  # type: ignore[no-untyped-def]
+    c = lang.empty((a.shape[0], b.shape[1]), a.dtype)
+    for i, j in lang.grid(lang.cdiv(a.shape[0], rows), lang.cdiv(b.shape[1], columns)):
+        total = lang.zeros((rows, columns))
+        for at in range(0, a.shape[1], depth):
+            total += a.load((i * rows, at), (rows, depth)) @ b.load((at, j * columns), (depth, columns))
+        c.store((i * rows, j * columns), total)
+    return c
+
+
+@lang.kernel
+def chain(x):  # type: ignore[no-untyped-def]
+    for _ in range(CHAIN):
+        y = lang.empty(x.shape, x.dtype)
+        for i in lang.grid(lang.cdiv(x.shape[0], 1024)):
+            y.store(i * 1024, x.load(i * 1024, 1024) + 1)
+        x = y
+    return x
+
+
+def chain_microseconds() -> dict[str, float]:
+    """One warm call of a program of many small kernels: the host's time, and the time until it is done."""
+    import torch
+
+    x, calls = torch.zeros(4096, device="cuda"), 16
+    assert (chain(x) == CHAIN).all()
+    samples = []
+    for _ in range(ROUNDS):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            chain(x)
+        queued = time.perf_counter()
+        torch.cuda.synchronize()
+        samples.append((1e6 * (queued - start) / calls, 1e6 * (time.perf_counter() - start) / calls))
+    return dict(zip(("host", "done"), map(statistics.median, zip(*samples, strict=True)), strict=True))
 
 
 def launch_microseconds(program: Program, case: Gemm) -> dict[str, dict[str, float]]:
@@ -45,7 +86,11 @@ def launch_microseconds(program: Program, case: Gemm) -> dict[str, dict[str, flo
             function(a, b, out=c) if with_out else function(a, b)
         return 1e6 * (time.perf_counter() - start) / len(calls)
 
-    contenders: list[tuple[str, Callable[..., Any]]] = [("mlsysc", program), ("torch.mm", torch.mm)]
+    contenders: list[tuple[str, Callable[..., Any]]] = [
+        ("program", program),
+        ("kernel", product),
+        ("torch.mm", torch.mm),
+    ]
     same, changing = [sets[0]] * CALLS, sets * (CALLS // SETS)
     situations = {
         "same arrays": (same, False),
@@ -101,6 +146,8 @@ def main() -> None:
                 f"a warm launch, {situation}: "
                 + ", ".join(f"{name} {us:.1f} us" for name, us in times.items())
             )
+        results["chain_microseconds"] = times = chain_microseconds()
+        print(f"a warm program of {CHAIN} kernels: {times['host']:.1f} us, done in {times['done']:.1f} us")
     if options.json:
         options.json.write_text(json.dumps(results, indent=1) + "\n")
 

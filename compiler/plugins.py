@@ -1,16 +1,13 @@
 """Brings in the passes and schedule keys: ours, those of installed packages, and those of `--load`."""
 
 import functools
-import hashlib
 import importlib.metadata
 import sys
-import types
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from mlsysc.compiler.activity import doing
-from mlsysc.compiler.messages import raised_at, refusal, summary
+from mlsysc.compiler import scripts
 from mlsysc.dialects.schedule import KEYS
 from mlsysc.errors import Error
 from mlsysc.passes.registry import PASSES, load_builtin_passes
@@ -59,17 +56,13 @@ def _load_installed() -> None:
         package = entry.dist.name if entry.dist else entry.name
         remedy = f"mend it, or `pip uninstall {package}`"
         if entry.module not in _installed:
-            _installed[entry.module] = _register(f"the plugin {entry.value}", entry.load, None, remedy)
+            _installed[entry.module] = _register(
+                scripts.importing(f"the plugin {entry.value}", None, remedy)(entry.load)
+            )
 
 
 def _load_file(name: str) -> None:
-    try:
-        path = Path(name).resolve()
-        if path.exists() and not path.is_file():
-            raise refusal("cannot load this plugin: it is not a file", at=name)
-        code = path.read_bytes()
-    except OSError as failure:
-        raise refusal(f"cannot load this plugin: {failure.strerror}", at=name) from None
+    code, path = scripts.read(name, "plugin"), Path(name).resolve()
     if path in _files:
         if _files[path][0] == code:
             return
@@ -80,20 +73,10 @@ def _load_file(name: str) -> None:
         _installed.pop(installed).withdraw()
     if any(getattr(sys.modules.get(d.__module__), "__file__", None) == str(path) for d in PASSES.values()):
         return  # The program has imported it.
-
-    # Not through importlib, whose bytecode cache misses an edit that keeps the size within one second.
-    module = types.ModuleType(f"mlsysc_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:8]}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    registered = _register(
-        f"the plugin {name}", lambda: exec(compile(code, path, "exec"), vars(module)), str(path), None
-    )
-    _files[path] = code, registered
+    _files[path] = code, _register(lambda: scripts.run(name, code, f"the plugin {name}"))
 
 
-def _register(plugin: str, run: Callable[[], object], file: str | None, remedy: str | None) -> _Registered:
+def _register(run: Callable[[], object]) -> _Registered:
     """Run a plugin's code. If it fails, nothing of it stays registered."""
     passes, keys = frozenset(PASSES), frozenset(KEYS)
 
@@ -101,15 +84,8 @@ def _register(plugin: str, run: Callable[[], object], file: str | None, remedy: 
         return _Registered(frozenset(PASSES) - passes, frozenset(KEYS) - keys)
 
     try:
-        with doing(f"loading {plugin}"):
-            run()
-    except (Exception, SystemExit) as failure:
+        run()
+    except Error:
         added().withdraw()
-        if isinstance(failure, SyntaxError):
-            at = f"{failure.filename}:{failure.lineno}:{failure.offset}" if failure.lineno else file
-            raise refusal(f"{plugin} failed to import: {failure.msg}", remedy, at=at) from failure
-        reason = str(failure).removeprefix("error: ") if isinstance(failure, Error) else summary(failure)
-        raise refusal(
-            f"{plugin} failed to import: {reason}", *raised_at(failure, file)[:1], remedy
-        ) from failure
+        raise
     return added()

@@ -48,7 +48,7 @@ def bind(manifest: Manifest, args: Sequence[Any], out: Any) -> Binding:
         raise LaunchError(
             f"{manifest.name} takes {len(manifest.arguments)} arguments ({wanted}), not {len(args)}"
         )
-    outs = _outs(manifest, out)
+    outs = outs_of(manifest, out)
     arrays = [(v.name, v, x) for v, x in zip(manifest.arguments, args, strict=True) if v.kind == "argument"]
     arrays += [
         ("out" if len(outs) == 1 else f"out[{position}]", manifest.values[index], array)
@@ -86,7 +86,7 @@ def type_text(value: Value) -> str:
     )
 
 
-def _outs(manifest: Manifest, out: Any) -> tuple[Any, ...]:
+def outs_of(manifest: Manifest, out: Any) -> tuple[Any, ...]:
     if out is None:
         return (None,) * len(manifest.results)
     outs = tuple(out) if isinstance(out, tuple | list) else (out,)

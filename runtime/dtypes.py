@@ -19,7 +19,7 @@ class DType:
 
     @property
     def is_integer(self) -> bool:
-        return self.name.startswith("i")
+        return self.name.startswith(("i", "u"))
 
     @property
     def is_in_numpy(self) -> bool:
@@ -52,6 +52,10 @@ DTYPES = {
         DType("i16", 2, "int16", 0, "UINT16"),
         DType("i32", 4, "int32", 0, "INT32"),
         DType("i64", 8, "int64", 0, "INT64"),
+        DType("u8", 1, "uint8", 1, "UINT8"),
+        DType("u16", 2, "uint16", 1, "UINT16"),
+        DType("u32", 4, "uint32", 1, "UINT32"),
+        DType("u64", 8, "uint64", 1, "UINT64"),
     )
 }
 DTYPES["index"] = DTYPES["i32"]

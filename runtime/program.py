@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import sys
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -97,6 +98,9 @@ class Program:
         `sim` or `auto`, which simulates when the arrays are on the host and no card can run the target.
         `seed` picks the simulator's order of warps. With a `timeout` in seconds, the call waits for the GPU.
         """
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+            untraced = torch.compiler.disable(Program.__call__)
+            return untraced(self, *args, out=out, device=device, seed=seed, timeout=timeout)
         if timeout is None and device in _MAY_USE_GPU and (warm := self.warm.repeat(args, out)):
             result, self.last_run = warm
             return result

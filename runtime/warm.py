@@ -101,7 +101,7 @@ class WarmCalls:
             key.append(addresses[index])
         return tuple(key), addresses
 
-    def repeat(self, args: tuple[Any, ...], out: Any) -> tuple[Any, Run] | None:
+    def repeat(self, args: Sequence[Any], out: Any) -> tuple[Any, Run] | None:
         """Make the call if it is warm, and give what it returns."""
         arrays = [*args] if out is None else [*args, *out] if type(out) is tuple else [*args, out]
         call = self._latest[out is None]

@@ -13,7 +13,7 @@ import json
 import math
 import os
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -36,6 +36,8 @@ MAX_SETTINGS = 256
 class Sweep:
     settings: dict[str, Options]
     sizes: list[Any]
+    constants: dict[str, list[str]] = field(default_factory=dict)
+    """What each setting adds to `--set`."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,8 +50,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         const="",
         metavar="KEY=A,B,...",
-        help="time each value of a schedule key, of `rung` or of `size`; repeat it for all combinations. "
-        "With or without a key, edits of the pipeline are timed on and off",
+        help="time each value of a schedule key, a constant, `rung` or `size`; repeat it for all "
+        "combinations. With or without a key, edits of the pipeline are timed on and off",
     )
     group.add_argument(
         "--plot", metavar="FILE.svg", help="draw the times (default for a sweep: NAME.sweep.svg)"
@@ -74,19 +76,6 @@ def _usage(message: str, *notes: str) -> flags.UsageError:
     return flags.UsageError(refusal(message, *notes))
 
 
-def _axes(texts: list[str]) -> dict[str, list[str]]:
-    axes: dict[str, list[str]] = {}
-    for text in filter(None, texts):
-        key, _, listed = text.partition("=")
-        values = list(dict.fromkeys(value.strip() for value in listed.split(",")))
-        if not key or not all(values) or "=" in listed:
-            raise _usage(f"--sweep takes one key and its values, as in stages=2,3,4, not {quoted(text)}")
-        if key in axes:
-            raise _usage(f"--sweep names {quoted(key)} twice")
-        axes[key] = values
-    return axes
-
-
 def _with(options: Options, key: str, value: str) -> Options:
     if key != "rung":
         return options.with_schedule(f"{key}={value}")
@@ -96,7 +85,7 @@ def _with(options: Options, key: str, value: str) -> Options:
 
 
 def plan_sweep(args: argparse.Namespace) -> Sweep:
-    base, axes = flags.options_from(args), _axes(args.sweep)
+    base, axes = flags.options_from(args), flags.axes_from("--sweep", args.sweep, "stages=2,3,4")
     if not axes and not base.edits:
         raise _usage(
             "--sweep has nothing to vary",
@@ -109,15 +98,18 @@ def plan_sweep(args: argparse.Namespace) -> Sweep:
     sizes = [size_parser.parse_args([f"--size={text}"]).size for text in axes.pop("size", [])] or [args.size]
     if (count := math.prod(map(len, axes.values()))) > MAX_SETTINGS:
         raise _usage(f"this sweep has {count} combinations, and the limit is {MAX_SETTINGS}")
-    settings = {}
+    known = flags.kernel_from(args).defaults if flags.is_python(args.file) else {}
+    sweep = Sweep({}, sizes)
     for values in itertools.product(*axes.values()):
         options, label = base, ",".join(map("=".join, zip(axes, values, strict=True)))
         for key, value in zip(axes, values, strict=True):
-            options = _with(options, key, value)
-        if base.edits:
-            settings[f"{label} edits off".lstrip()] = replace(options, edits=())
+            options = options if key in known else _with(options, key, value)
+        settings = {f"{label} edits off".lstrip(): replace(options, edits=())} if base.edits else {}
         settings[f"{label} edits on".lstrip() if base.edits else label or "mlsysc"] = options
-    return Sweep(settings, sizes)
+        sweep.settings.update(settings)
+        constants = [f"{key}={value}" for key, value in zip(axes, values, strict=True) if key in known]
+        sweep.constants.update(dict.fromkeys(settings, constants) if constants else {})
+    return sweep
 
 
 def _compile_all(args: argparse.Namespace, sweep: Sweep) -> "dict[str, Program | CompileError]":
@@ -128,11 +120,13 @@ def _compile_all(args: argparse.Namespace, sweep: Sweep) -> "dict[str, Program |
 
     if len(sweep.settings) == 1 and flags.is_saved(args.file):
         return dict.fromkeys(sweep.settings, flags.program_from(args))
-    source = flags.source_from(args)
+    source = None if sweep.constants else flags.source_from(args)
     compiled: dict[str, Program | CompileError] = {}
     for name, options in tqdm(sweep.settings.items(), "compiling", leave=False, disable=None):
         try:
-            compiled[name] = flags.warned(build(source, options))
+            compiled[name] = flags.warned(
+                build(source or flags.source_from(args, sweep.constants[name]), options)
+            )
         except CompileError as error:
             compiled[name] = error
     errors = [error for error in compiled.values() if isinstance(error, CompileError)]

@@ -44,7 +44,9 @@ def main(args: argparse.Namespace) -> int:
     whole = bisection.compile()
     arguments = inputs.arguments_from(args, whole)
     reference = inputs.reference_from(args, whole)
-    expected = reference and check.evaluate(reference, arguments, args.function if args.reference else None)
+    expected = reference and check.evaluate(
+        reference, arguments, flags.options_from(args).function if args.reference else None
+    )
 
     def differences(outputs: check.Outputs) -> str | None:
         return "\n".join(check.failures(check.compare(expected, outputs, args.rtol, args.atol))) or None

@@ -6,15 +6,18 @@ import math
 import os
 import re
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, get_args
 
-from mlsysc.compiler.messages import nearest, refusal
+from mlsysc.compiler.messages import nearest, quoted, refusal
 from mlsysc.compiler.options import RUNGS, Edit, EditKind, Options
+from mlsysc.compiler.scripts import split_name
 from mlsysc.compiler.source import ELF_MAGIC, Source
 from mlsysc.tools.guard import UsageError
 
 if TYPE_CHECKING:
+    from mlsysc.lang import Kernel
     from mlsysc.runtime import Program
 
 __all__ = ["UsageError"]
@@ -43,6 +46,13 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{self.prog}: {refusal(message, guess, f'`{self.prog} --help` lists the flags')}")
 
 
+class _File(argparse.Action):
+    """Takes `kernels.py:name` apart, so that `file` is always a path."""
+
+    def __call__(self, parser: Any, args: argparse.Namespace, text: Any, flag: str | None = None) -> None:
+        args.file, args.kernel = split_name(text) if text else (None, None)
+
+
 def add_request_flags(group: Any) -> None:
     """The flags that say what to compile for."""
     group.add_argument("--target", help="sm_80, sm_86, sm_89, sm_90a, sm_100a or sm_120")
@@ -63,11 +73,22 @@ def add_request_flags(group: Any) -> None:
 
 def add_compile_flags(parser: argparse.ArgumentParser, needs_file: bool = True) -> None:
     parser.add_argument(
-        "file", metavar="FILE", nargs=None if needs_file else "?", help="the input; - is standard input"
+        "file",
+        metavar="FILE",
+        nargs=None if needs_file else "?",
+        action=_File,
+        help="MLIR, or a Python file to run for its kernel, as in kernels.py:name; - is standard input",
     )
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
     group = parser.add_argument_group("compiling")
     add_request_flags(group)
+    group.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="give a constant of a Python kernel, as in rows=64",
+    )
     group.add_argument("--function", metavar="NAME", help="which of several functions to compile")
     group.add_argument(
         "--line-info", action="store_true", help="keep source lines in the output, for profilers"
@@ -126,7 +147,7 @@ def options_from(args: argparse.Namespace) -> Options:
         target=args.target,
         schedule=",".join(args.schedule),
         rung=args.rung,
-        function=args.function,
+        function=None if is_python(args.file) else args.function,
         line_info=args.line_info,
         cache=not args.no_cache,
         load=tuple(args.load),
@@ -135,8 +156,70 @@ def options_from(args: argparse.Namespace) -> Options:
     )
 
 
-def source_from(args: argparse.Namespace) -> Source:
+def is_python(file: str | None) -> bool:
+    return file is not None and file.endswith(".py")
+
+
+def split_list(text: str) -> list[str]:
+    """The pieces between commas that are outside brackets and quotes."""
+    pieces, depth = [""], 0
+    for token in re.findall(r"""'[^']*'|"[^"]*"|.""", text, re.DOTALL):
+        depth += (token in "([{") - (token in ")]}")
+        if token == "," and depth == 0:
+            pieces.append("")
+        else:
+            pieces[-1] += token
+    return [piece.strip() for piece in pieces]
+
+
+def axes_from(flag: str, texts: Iterable[str], example: str) -> dict[str, list[str]]:
+    """The values that each use of a flag lists for a name, as in `rows=64,128`."""
+    axes: dict[str, list[str]] = {}
+    for text in filter(None, texts):
+        name, _, listed = text.partition("=")
+        values = list(dict.fromkeys(split_list(listed)))
+        if not name or not all(values) or "=" in listed:
+            raise UsageError(
+                refusal(f"{flag} takes one key and its values, as in {example}, not {quoted(text)}")
+            )
+        if name in axes:
+            raise UsageError(refusal(f"{flag} names {quoted(name)} twice"))
+        axes[name] = values
+    return axes
+
+
+def kernel_from(args: argparse.Namespace, more: Iterable[str] = ()) -> "Kernel":
+    """The kernel in a Python FILE, with the constants of `--set` and `more` of that form."""
+    from mlsysc.compiler import kernels
+
+    pairs = [piece.partition("=") for text in (*args.set, *more) for piece in split_list(text)]
+    for name, _, value in pairs:
+        if not name.isidentifier() or not value:
+            raise UsageError(refusal(f"--set takes NAME=VALUE, as in rows=64, not {quoted(name)}"))
+    kernel = kernels.read(args.file, args.kernel or args.function)
+    return kernels.with_constants(kernel, {name: value for name, _, value in pairs})
+
+
+def source_from(args: argparse.Namespace, more: Iterable[str] = ()) -> Source:
+    """FILE as MLIR. A kernel has its tuned constants."""
+    if is_python(args.file):
+        from mlsysc.compiler.kernels import source_of
+
+        return source_of(kernel_from(args, more), options_from(args))
+    if args.set:
+        note = "--schedule sets schedule keys"
+        raise UsageError(refusal("--set is for the constants of a Python kernel", note, at=args.file))
     return Source.read(args.file)
+
+
+def read_source(name: str) -> Source:
+    """MLIR, or the kernel of `kernels.py:name` as it stands."""
+    file, kernel = split_name(name)
+    if not is_python(file):
+        return Source.read(file)
+    from mlsysc.compiler import kernels
+
+    return Source.of(kernels.read(file, kernel))
 
 
 def is_saved(path: str | os.PathLike[str]) -> bool:
@@ -161,7 +244,7 @@ def program_from(args: argparse.Namespace) -> "Program":
     program = load(args.file)
     if options.target and options.target.lower().removesuffix("a") != program.target.removesuffix("a"):
         raise refusal(f"this cubin is for {program.target}, not {options.target}", at=args.file)
-    if options != Options(target=options.target, cache=options.cache, tuned=options.tuned):
+    if args.set or options != Options(target=options.target, cache=options.cache, tuned=options.tuned):
         raise UsageError(
             f"{args.file}: error: a cubin is compiled already, so it takes no flags for compiling"
         )

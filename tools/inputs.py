@@ -88,7 +88,7 @@ def arguments_from(args: argparse.Namespace, program: "Program") -> list[Any]:
 def reference_from(args: argparse.Namespace, program: "Program") -> Source | None:
     from mlsysc.compiler.check import reference_of
 
-    return Source.read(args.reference) if args.reference else reference_of(program)
+    return flags.read_source(args.reference) if args.reference else reference_of(program)
 
 
 def _argument(word: str, value: "Value") -> Any:

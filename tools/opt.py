@@ -135,7 +135,7 @@ def _main(argv: Sequence[str]) -> int:
             call.resolve()
 
     outputs, failed = [], False
-    for part in _parts(Source.read(args.file), args.split_input_file):
+    for part in _parts(flags.read_source(args.file), args.split_input_file):
         reports: list[str] = []
         output, refused = "", False
         try:

@@ -10,6 +10,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from mlsysc.compiler.messages import counted, refusal
+from mlsysc.compiler.scripts import split_name
 from mlsysc.errors import HazardError
 from mlsysc.tools import flags, inputs
 from mlsysc.tools.guard import FAILED
@@ -54,7 +55,7 @@ def _check_output_paths(args: argparse.Namespace, names: list[str]) -> None:
     if len(set(map(os.path.realpath, args.output))) < len(names):
         raise flags.UsageError("error: --output names one file twice")
     for path in args.output:
-        flags.protect_inputs(path, args.file, *filter(None, [args.reference]))
+        flags.protect_inputs(path, args.file, *split_name(args.reference or "")[:1])
         if not os.path.isdir(os.path.dirname(path) or "."):
             raise refusal("cannot write this file: its folder does not exist", at=path)
 
@@ -108,7 +109,9 @@ def main(args: argparse.Namespace) -> int:
 
     comparisons = {}
     if reference is not None:
-        expected = check.evaluate(reference, arguments, args.function if args.reference else None)
+        expected = check.evaluate(
+            reference, arguments, flags.options_from(args).function if args.reference else None
+        )
         comparisons = check.compare(expected, outputs, args.rtol, args.atol)
     wrong = check.failures(comparisons)
     if checking and reference is None:

@@ -4,6 +4,7 @@ Candidates compile in parallel. Each one's results are checked, and one that fai
 left out. Keys that --schedule gives stay as they are.
 
   mlsysc tune matmul.mlir --size=512x512x32768 --seconds=30
+  mlsysc tune kernels.py:gemm --size=4096 --vary rows=64,128 --vary columns=128,256
 """
 
 import argparse
@@ -27,6 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_compile_flags(parser)
     group = parser.add_argument_group("tuning")
     flags.add_size_flags(group)
+    group.add_argument(
+        "--vary",
+        action="append",
+        default=[],
+        metavar="NAME=A,B,...",
+        help="values to try for a constant of a Python kernel, or for a schedule key",
+    )
     group.add_argument("--seconds", type=flags.seconds, default=60.0, help="the time budget (default 60)")
     group.add_argument(
         "--timeout",
@@ -52,11 +60,9 @@ def _summary(tuning: "Tuning") -> str:
         (each for each in tuning.candidates if each.speedup), key=lambda each: -(each.speedup or 0)
     )
     lines = [f"tried {counted(len(tuning.candidates), 'schedule')}: {outcomes}"]
-    lines += [f"  {each.speedup:.3f}  {each.schedule or 'default'}" for each in timed[:SHOWN]]
-    if tuning.schedule:
-        lines.append(
-            f"best: {tuning.microseconds:.1f} us, {tuning.speedup:.3f} of the default, with {tuning.schedule}"
-        )
+    lines += [f"  {each.speedup:.3f}  {each.name or 'default'}" for each in timed[:SHOWN]]
+    if best := " ".join(filter(None, [*map("=".join, tuning.constants.items()), tuning.schedule])):
+        lines.append(f"best: {tuning.microseconds:.1f} us, {tuning.speedup:.3f} of the default, with {best}")
     else:
         lines.append(f"best: {tuning.microseconds:.1f} us, with the default schedule")
     return "\n".join(lines + [f"wrote {tuning.record}"] * bool(tuning.record))
@@ -65,12 +71,14 @@ def _summary(tuning: "Tuning") -> str:
 def main(args: argparse.Namespace) -> int:
     if flags.is_saved(args.file):
         raise flags.UsageError(refusal("a cubin is compiled already", "tune its source", at=args.file))
-    source = flags.source_from(args)
+    vary = flags.axes_from("--vary", args.vary, "rows=64,128")
+    source = flags.kernel_from(args) if flags.is_python(args.file) else flags.source_from(args)
     from mlsysc.compiler.tuner.sources import tune_source
 
     tuning = tune_source(
         source,
         flags.options_from(args),
+        vary=vary,
         size=args.size,
         seed=args.seed,
         seconds=args.seconds,
@@ -81,10 +89,11 @@ def main(args: argparse.Namespace) -> int:
     for each in tuning.candidates:
         if each.outcome in ("wrong", "failed"):
             what = "gave wrong results" if each.outcome == "wrong" else "did not run"
-            print(f"warning: {each.schedule} {what}: {each.detail.splitlines()[0]}", file=sys.stderr)
+            print(f"warning: {each.name} {what}: {each.detail.splitlines()[0]}", file=sys.stderr)
     report = {
         "function": tuning.program.name,
         "schedule": tuning.schedule,
+        "constants": tuning.constants,
         "microseconds": tuning.microseconds,
         "default_microseconds": tuning.default_microseconds,
         "record": tuning.record and str(tuning.record),

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,9 @@ _IMMATERIAL = re.compile(
     re.M,
 )
 _SCHEDULE = re.compile(r"(\w+=[\w.]+(,\w+=[\w.]+)*)?", re.ASCII)
+
+generation = 0
+"""Counts the records that this process has written, so that what it holds in memory can follow them."""
 
 
 def folder() -> Path:
@@ -52,8 +56,13 @@ def path_of(name: str) -> Path:
     return folder() / f"{name}.json"
 
 
-def _checksum(name: str, schedule: str) -> str:
-    return key(name, schedule)
+def constants_key(source: Source, options: Options) -> str:
+    """For the constants of a kernel. The source that they give has a record of its own, with the schedule."""
+    return key("constants", key_of(source, options))
+
+
+def _checksum(name: str, schedule: str, constants: Mapping[str, str]) -> str:
+    return key(name, schedule, *(f"{each}={text}" for each, text in sorted(constants.items())))
 
 
 def prepare() -> None:
@@ -67,16 +76,19 @@ def prepare() -> None:
         raise refusal(f"cannot keep tuning records here: {error.strerror}", note, at=str(folder())) from None
 
 
-def save(name: str, schedule: str, about: dict[str, Any]) -> Path:
+def save(name: str, schedule: str, about: dict[str, Any], constants: Mapping[str, str] | None = None) -> Path:
     """`about` is for people, and nothing reads it."""
+    global generation
     prepare()
     record = {
         "format": FORMAT,
         "version": VERSION,
         "schedule": schedule,
-        "checksum": _checksum(name, schedule),
+        **({} if constants is None else {"constants": constants}),
+        "checksum": _checksum(name, schedule, constants or {}),
     }
     write_together({path_of(name): (json.dumps(record | {"about": about}, indent=1) + "\n").encode()})
+    generation += 1
     return path_of(name)
 
 
@@ -93,14 +105,27 @@ def ignore_refused(name: str, error: CompileError) -> None:
 
 
 def find(name: str) -> str | None:
-    """The schedule in a record. One that cannot be used is reported, and counts as missing."""
+    """The schedule in a record."""
+    return (_read(name) or {}).get("schedule")
+
+
+def constants_for(source: Source, options: Options) -> tuple[str, dict[str, str]] | None:
+    """The name of the record with a kernel's tuned constants, and those as `--set` spells them."""
+    if not options.tuned or not os.path.isdir(folder()):
+        return None
+    name = constants_key(source, options)
+    return (name, constants) if (constants := (_read(name) or {}).get("constants")) else None
+
+
+def _read(name: str) -> dict[str, Any] | None:
+    """A record that cannot be used is reported, and counts as missing."""
     path = path_of(name)
     if not os.path.lexists(path):
         return None
     try:
         if not path.is_file() or path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is not a file of at most {MAX_BYTES >> 10} KiB")
-        return _schedule_in(name, path.read_bytes())
+        return _checked(name, path.read_bytes())
     except OSError as error:
         ignore(name, f"it cannot be read ({error.strerror})")
     except ValueError as error:
@@ -108,7 +133,7 @@ def find(name: str) -> str | None:
     return None
 
 
-def _schedule_in(name: str, content: bytes) -> str:
+def _checked(name: str, content: bytes) -> dict[str, Any]:
     try:
         record = json.loads(content)
     except (ValueError, RecursionError):
@@ -124,9 +149,12 @@ def _schedule_in(name: str, content: bytes) -> str:
     schedule = record.get("schedule")
     if not isinstance(schedule, str) or not _SCHEDULE.fullmatch(schedule):
         raise ValueError("its schedule is damaged")
-    if record.get("checksum", _checksum(name, schedule)) != _checksum(name, schedule):
+    constants = record.get("constants", {})
+    if not isinstance(constants, dict) or not all(isinstance(text, str) for text in constants.values()):
+        raise ValueError("its constants are damaged")
+    if record.get("checksum", checksum := _checksum(name, schedule, constants)) != checksum:
         raise ValueError('its schedule does not match its checksum (to edit one by hand, delete "checksum")')
-    return schedule
+    return record
 
 
 def applied(source: Source, options: Options) -> tuple[Options, str | None]:

@@ -6,10 +6,12 @@ temperature, so every heat includes the default schedule, and a candidate's scor
 
 import contextlib
 import itertools
+import math
+import random
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,7 @@ from mlsysc.runtime import Program
 
 FAVOURITES = 32
 """How many of the heuristic's schedules are tried before any step is taken."""
+MOST_COMBINATIONS = 4096
 HEAT_SIZE = 8
 HEAT_SECONDS_EACH = 0.06
 FINALISTS = 6
@@ -44,11 +47,17 @@ class Candidate:
     outcome: str
     detail: str = ""
     speedup: float | None = None
+    constants: dict[str, str] = field(default_factory=dict)
+    """Those of a kernel that were varied, as `--set` spells them."""
+
+    @property
+    def name(self) -> str:
+        return " ".join(filter(None, [*map("=".join, self.constants.items()), self.schedule]))
 
 
 @dataclass
 class Tuning:
-    """What a search found. An empty `schedule` means that nothing beat the default."""
+    """What a search found. With no `schedule` and no `constants`, nothing beat the default."""
 
     schedule: str
     microseconds: float
@@ -56,6 +65,7 @@ class Tuning:
     candidates: list[Candidate]
     program: Program = field(repr=False)
     record: Path | None = None
+    constants: dict[str, str] = field(default_factory=dict)
 
     @property
     def speedup(self) -> float:
@@ -64,14 +74,45 @@ class Tuning:
 
 @dataclass(frozen=True)
 class Space:
-    job: Callable[[Schedule], tuple[Source, Options]]
-    """How to compile a candidate."""
+    job: Callable[..., tuple[Source, Options]]
+    """How to compile a candidate, given its schedule and, as keywords, its constants."""
     favourites: Sequence[Schedule]
     """Best first by the heuristic's model."""
     fixed: frozenset[str]
     """The keys that the user or the source has chosen."""
     start: Schedule = field(default_factory=Schedule)
     """Keys that give the default. Steps from it start with these."""
+    constants: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The values to try for constants of a kernel."""
+    keys: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The values to try for schedule keys, in place of the usual steps."""
+
+
+Point = tuple[Mapping[str, str], Schedule]
+"""A candidate's constants and schedule."""
+
+
+def _first_points(space: Space) -> Iterator[Point]:
+    """Each combination of the listed values, in an order that spreads a small budget over all of them."""
+    axes = [*space.constants.items(), *space.keys.items()]
+    count = math.prod(len(values) for _, values in axes)
+    numbers = random.Random(0).sample(range(count), min(count, MOST_COMBINATIONS))
+    for schedule, number in itertools.product(space.favourites or [Schedule()], numbers):
+        chosen = {}
+        for name, values in axes:
+            number, at = divmod(number, len(values))
+            chosen[name] = values[at]
+        keys = Schedule.parse(",".join(f"{name}={chosen.pop(name)}" for name in space.keys))
+        yield chosen, schedule | keys
+
+
+def _steps(space: Space, origin: "Candidate", got: Schedule) -> Iterator[Point]:
+    asked = Schedule.parse(origin.schedule) or space.start
+    for name, values in space.constants.items() if origin.constants else ():
+        yield from ((origin.constants | {name: value}, asked) for value in values)
+    for name, values in space.keys.items():
+        yield from ((origin.constants, asked | Schedule.parse(f"{name}={value}")) for value in values)
+    yield from ((origin.constants, step) for step in neighbours(asked, got, {*space.fixed, *space.keys}))
 
 
 Progress = Callable[[int, float], object]
@@ -104,9 +145,9 @@ class Search:
         self._candidates = {"": Candidate("", "timed", speedup=1.0)}
         self._programs, self._seen = {"": default}, {_identity(default)}
         self._compiling: dict[Future[Program], str] = {}
-        self._favourites = iter(space.favourites)
-        self._steps: dict[str, Iterator[Schedule]] = {}
-        self._proposed = {""}
+        self._favourites = _first_points(space)
+        self._steps: dict[str, Iterator[Point]] = {}
+        self._proposed = dict(self._candidates)
 
     def run(self, seconds: float, deadline: float, progress: Progress) -> Tuning:
         """`deadline` is when the budget of `seconds` ends, by `time.monotonic`."""
@@ -135,35 +176,36 @@ class Search:
         timed = (each for each in self._candidates.values() if each.outcome == "timed" and each.speedup)
         return sorted(timed, key=lambda each: -(each.speedup or 0))
 
-    def _proposals(self) -> Iterator[Schedule]:
+    def _proposals(self) -> Iterator[Point]:
+        # Not `yield from` a generator itself, which would close it when this one is dropped.
         if len(self._proposed) <= FAVOURITES:
-            yield from self._favourites
+            yield from itertools.chain(self._favourites)
         ranking = self._ranking()
         for each in ranking:
             if (each.speedup or 0) < PROMISING * (ranking[0].speedup or 0):
                 break
-            if each.schedule not in self._steps:
-                got = _schedule_of(self._programs[each.schedule])
-                asked = Schedule.parse(each.schedule) or self._space.start
-                self._steps[each.schedule] = neighbours(asked, got, self._space.fixed)
-            # Not `yield from`, which would close the steps when this generator is dropped.
-            yield from itertools.chain(self._steps[each.schedule])
-        yield from self._favourites
+            if each.name not in self._steps:
+                self._steps[each.name] = _steps(self._space, each, _schedule_of(self._programs[each.name]))
+            yield from itertools.chain(self._steps[each.name])
+        yield from itertools.chain(self._favourites)
 
     def _refill(self) -> None:
         """Keep every compiler busy, but no further ahead: later proposals know more."""
         while len(self._compiling) < self._compilers.count + 2:
-            schedule = next((each for each in self._proposals() if str(each) not in self._proposed), None)
-            if schedule is None:
+            for constants, schedule in self._proposals():
+                candidate = Candidate(str(schedule), "", constants=dict(constants))
+                if candidate.name not in self._proposed:
+                    break
+            else:
                 return
-            self._proposed.add(name := str(schedule))
+            self._proposed[name := candidate.name] = candidate
             try:
-                self._compiling[self._compilers.submit(*self._space.job(schedule))] = name
+                self._compiling[self._compilers.submit(*self._space.job(schedule, **constants))] = name
             except Error as error:
                 self._reject(name, "refused", str(error))
 
     def _reject(self, name: str, outcome: str, detail: str = "") -> bool:
-        self._candidates[name] = Candidate(name, outcome, detail)
+        self._candidates[name] = replace(self._proposed[name], outcome=outcome, detail=detail)
         return False
 
     def _admit(self, name: str, compiled: Future[Program]) -> bool:
@@ -195,14 +237,17 @@ class Search:
             alone = (self._race([name], budget / len(names)) for name in names)
             return {name: time for each in alone for name, time in each.items()}
         for name in names:
-            self._candidates[name] = Candidate(name, "timed", speedup=seconds[""] / seconds[name])
+            self._candidates[name] = replace(
+                self._proposed[name], outcome="timed", speedup=seconds[""] / seconds[name]
+            )
         return seconds
 
     def _final(self, budget: float) -> Tuning:
         """The best of many noisy timings is partly luck, so the leaders are timed again for longer."""
-        finalists = [each.schedule for each in self._ranking() if each.schedule][:FINALISTS]
+        finalists = [each.name for each in self._ranking() if each.name][:FINALISTS]
         seconds = self._race(finalists, budget) or self._trials.time([""], budget)
         best = min(seconds, key=seconds.__getitem__)
         best = best if seconds[""] / seconds[best] >= LEAST_GAIN else ""
         tried = list(self._candidates.values())
-        return Tuning(best, 1e6 * seconds[best], 1e6 * seconds[""], tried, self._programs[best])
+        winner, times = self._proposed[best], (1e6 * seconds[best], 1e6 * seconds[""])
+        return Tuning(winner.schedule, *times, tried, self._programs[best], constants=winner.constants)

@@ -4,6 +4,7 @@ import functools
 import math
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
@@ -27,6 +28,8 @@ DEFAULT_TIMEOUT = 5.0
 COMPILE_TIMEOUT = 60.0
 
 Maker = Callable[[Program], Track]
+Recorder = Callable[[Tuning, dict[str, Any]], Path]
+"""Writes the records of a result, with facts for people."""
 
 
 def check_seconds(**limits: Any) -> None:
@@ -75,7 +78,7 @@ def tune(
     space: Space,
     default: Program,
     track: tuple[Maker, str],
-    record: str | None,
+    record: str | Recorder | None,
     seconds: float,
     *,
     started: float | None = None,
@@ -83,7 +86,7 @@ def tune(
     progress: bool | None = None,
     about: str = "",
 ) -> Tuning:
-    """`record` names the record to write. `progress` is by default shown on a terminal."""
+    """`record` names the record to write, or writes it. `progress` is by default shown on a terminal."""
     started = time.monotonic() if started is None else started
     make, gpu = track
     if record:
@@ -106,5 +109,8 @@ def tune(
     if record:
         facts = {"function": default.name, "sizes": about, "gpu": gpu, "mlsysc": mlsysc.__version__}
         times = {"microseconds": tuning.microseconds, "default_microseconds": tuning.default_microseconds}
-        tuning.record = records.save(record, tuning.schedule or str(space.start), facts | times)
+        if isinstance(record, str):
+            tuning.record = records.save(record, tuning.schedule or str(space.start), facts | times)
+        else:
+            tuning.record = record(tuning, facts | times)
     return tuning

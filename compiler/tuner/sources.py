@@ -1,21 +1,23 @@
-"""Tunes a linalg or tile source."""
+"""Tunes a linalg or tile source, or a kernel of `mlsysc.lang` with its constants."""
 
 import functools
+import inspect
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from mlsysc.compiler import check, driver
+from mlsysc.compiler import check, driver, kernels, plugins
 from mlsysc.compiler.lowering import lowering
-from mlsysc.compiler.messages import refusal
+from mlsysc.compiler.messages import nearest, quoted, refusal
 from mlsysc.compiler.options import Options
 from mlsysc.compiler.source import Source
 from mlsysc.compiler.tuner import records, session
 from mlsysc.compiler.tuner.search import Space, Tuning
 from mlsysc.dialects import tile
-from mlsysc.dialects.schedule import Schedule, recorded_on
+from mlsysc.dialects.schedule import KEYS, Schedule, recorded_on
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.operands import origin
 from mlsysc.passes.heuristic.gemm import ranked_schedules
@@ -24,6 +26,8 @@ from mlsysc.passes.kit import Op, element_bytes, producer, request_of, target_of
 from mlsysc.runtime import Program
 from mlsysc.runtime.arguments import bind, example_shapes
 from mlsysc.runtime.plan import Fact, Facts, Layout
+
+Axes = dict[str, Sequence[str]]
 
 
 def _contraction(grid: Op, sizes: Facts) -> Contraction | None:
@@ -90,11 +94,38 @@ def _sizes(default: Program, arguments: Sequence[Any], size: check.Size, at: str
     return Facts(known)
 
 
+def _axes(given: Any, options: Options, vary: Mapping[str, Sequence[str]]) -> tuple[Axes, Axes]:
+    """Which of the names are constants of the kernel, and which schedule keys."""
+    known = given.defaults if kernels.is_kernel(given) else {}
+    constants = {name: values for name, values in vary.items() if name in known}
+    keys = {name: values for name, values in vary.items() if name not in known}
+    plugins.load(options.load)
+    for name, values in vary.items():
+        if name not in (*known, *KEYS):
+            listed = f"the kernel's constants are {', '.join(known)}" if known else None
+            raise refusal(
+                f"{quoted(name)} is neither a constant nor a schedule key",
+                nearest(name, [*known, *KEYS]),
+                listed,
+            )
+        if name in (given.constants if name in known else Schedule.parse(options.schedule)):
+            raise refusal(
+                f"{name} is fixed already, so it cannot vary",
+                "leave it out of --set, --schedule or specialize",
+            )
+        if not values:
+            raise refusal(f"{name} has no values to try")
+        for value in values:
+            given.constant_from(name, value) if name in known else Schedule.parse(f"{name}={value}")
+    return constants, keys
+
+
 def tune_source(
-    source: Source,
+    given: Any,
     options: Options,
     arguments: Sequence[Any] = (),
     *,
+    vary: Mapping[str, Sequence[str]] | None = None,
     size: check.Size = None,
     seed: int = 0,
     seconds: float = session.DEFAULT_SECONDS,
@@ -103,16 +134,42 @@ def tune_source(
     save: bool = True,
     progress: bool | None = None,
 ) -> Tuning:
+    """`given` is whatever `mlsysc.compile` takes, and `vary` has values as `--vary` spells them."""
     started = time.monotonic()
     session.check_seconds(seconds=seconds, timeout=timeout)
+    constants, keys = _axes(given, options, vary or {})
+    if kernels.is_kernel(given):
+        given = given.typed_like(arguments) if arguments else given
+        arguments = (
+            [x for x in given.calls.arrange(tuple(arguments), {})[0] if x is not None] if arguments else ()
+        )
+        undecided = (name for name in constants if given.defaults[name] is inspect.Parameter.empty)
+        given = kernels.with_constants(given, {name: constants[name][0] for name in undecided})
+    source = Source.of(given)
+
+    @functools.cache
+    def variant(**texts: str) -> Source:
+        return Source.of(kernels.with_constants(given, texts)) if texts else source
+
+    def job(schedule: Schedule, /, **texts: str) -> tuple[Source, Options]:
+        return _job(variant(**texts), options, schedule)
+
+    def record(tuning: Tuning, about: dict[str, Any]) -> Path:
+        path = records.save(records.key_of(variant(**tuning.constants), options), tuning.schedule, about)
+        name = records.constants_key(source, options)
+        # A search without constants was made at their defaults, so earlier ones no longer go with it.
+        if constants or records.path_of(name).exists():
+            return records.save(name, tuning.schedule, about, tuning.constants)
+        return path
+
     default = driver.build(source, replace(options, tuned=False))
     sizes = _sizes(default, arguments, size, source.name)
     shapes = ("x".join(map(str, each.shape)) for each in sizes.values if isinstance(each, Layout))
     return session.tune(
-        space_of(source, options, sizes),
+        replace(space_of(source, options, sizes), job=job, constants=constants, keys=keys),
         default,
         session.on_gpu(default, arguments, size, seed, timeout),
-        records.key_of(source, options) if save else None,
+        record if save else None,
         seconds,
         started=started,
         jobs=jobs,

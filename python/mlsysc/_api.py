@@ -5,10 +5,9 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from mlsysc.compiler import driver, ptxas
+from mlsysc.compiler import driver, kernels, ptxas
 from mlsysc.compiler.messages import refusal
 from mlsysc.compiler.options import Edit, EditKind, Options
-from mlsysc.compiler.source import Source
 from mlsysc.runtime import Program
 
 if TYPE_CHECKING:
@@ -69,6 +68,7 @@ def compile(
     dictionary. Raises `CompileError`, and warns if ptxas spilled registers or undid an optimisation.
     """
     _check_names(target=target, function=function)
+    source, function = kernels.named_by(source, function)
     changes: dict[EditKind, Names] = {
         "insert-after": insert_after,
         "insert-before": insert_before,
@@ -81,7 +81,7 @@ def compile(
     options = Options(
         target, schedule_text(schedule), rung, function, line_info, cache, _listed("load", load), edits, tuned
     )
-    program = driver.build(Source.of(source), options)
+    program = driver.build(kernels.source_of(source, options), options)
     for concern in ptxas.concerns(program.manifest.get("ptxas", {})):
         warnings.warn(concern, RuntimeWarning, stacklevel=2)
     return program
@@ -90,6 +90,7 @@ def compile(
 def tune(
     source: Any,
     *arguments: Any,
+    vary: Mapping[str, Iterable[Any]] | None = None,
     size: int | Sequence[int] | None = None,
     seconds: float = 60.0,
     target: str | None = None,
@@ -100,12 +101,15 @@ def tune(
 ) -> "Tuning":
     """Search the GPU for the fastest schedule, and record it for later compiles with the same keywords.
 
-    Candidates run on copies of `arguments`, or on random inputs whose dynamic sizes are `size`.
+    Candidates run on copies of `arguments`, or on random inputs whose dynamic sizes are `size`. `vary`
+    lists the values to try for constants of a kernel, or for schedule keys.
     """
     from mlsysc.compiler.tuner.sources import tune_source
 
     _check_names(target=target, function=function)
+    source, function = kernels.named_by(source, function)
     options = Options(target, schedule_text(schedule), function=function)
+    texts = kernels.spelled(source, vary or {})
     return tune_source(
-        Source.of(source), options, arguments, size=size, seconds=seconds, save=save, progress=progress
+        source, options, arguments, vary=texts, size=size, seconds=seconds, save=save, progress=progress
     )

@@ -43,6 +43,21 @@ def refuse_tangents(torch: Any, name: str, values: Sequence[Any]) -> None:
         )
 
 
+def is_watched(torch: Any, name: str, values: Sequence[Any]) -> bool:
+    """Whether autograd, a tracer or a tensor's class has to see a call with these operands."""
+    if is_intercepted(torch):
+        refuse_tangents(torch, name, values)
+        return any(isinstance(value, torch.Tensor) for value in values)
+    plain = torch.Tensor
+    for value in values:
+        if type(value) is plain or isinstance(value, plain):
+            if value.requires_grad and torch.is_grad_enabled():
+                return True
+            if type(value) is not plain and has_own_dispatch(torch, value):
+                return True
+    return False
+
+
 def _refuse_tracers(torch: Any, name: str) -> None:
     proxy = torch._C._TorchDispatchModeKey.PROXY
     if (

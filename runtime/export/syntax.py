@@ -19,7 +19,7 @@ def quote(text: str) -> str:
 
 def scalar_type(dtype: DType) -> str:
     """Types that C lacks are passed as their bits."""
-    if dtype.is_integer and dtype.name != "i1":
+    if dtype.name.startswith("i") and dtype.name != "i1":
         return f"int{8 * dtype.size}_t"
     return {"f32": "float", "f64": "double"}.get(dtype.name, f"uint{8 * dtype.size}_t")
 

@@ -76,6 +76,7 @@ def test_a_program_refuses_what_cannot_follow_it(add, small):
     for message, call in cases:
         with pytest.raises(mlsysc.LaunchError, match=message):
             call()
+    assert torch.equal(torch.compile(lambda x: add(x + 1) * 2, backend="aot_eager")(x), 4 * (x + 1))
     with forward_ad.dual_level():
         assert torch.equal(add(x), 2 * x)
         with pytest.raises(mlsysc.LaunchError, match="no forward-mode derivative"):

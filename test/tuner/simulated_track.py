@@ -19,6 +19,12 @@ def keys_of(program):
     return program.manifest["variants"][0]["launches"][0]["schedule"].split(",")
 
 
+def copy_time(program):
+    """Best with a width of 128, and then better still if it is persistent."""
+    is_wide = "tensor<128xf32>" in program.manifest["source"]
+    return 10 - is_wide * (2 + ("persistent=1" in keys_of(program)))
+
+
 class SimulatedTrack:
     def __init__(self, default, mishaps=False):
         self.arguments, self.mishaps = check.random_arguments(default), mishaps
@@ -35,13 +41,15 @@ class SimulatedTrack:
             case "hang":
                 time.sleep(600)
         result = program(*self.arguments, device="sim")
-        result[-1, -1] += self.mishap(program) == "wrong"
+        result.flat[-1] += self.mishap(program) == "wrong"
         return [result]
 
     def seconds(self, programs, budget):
         if any(self.mishap(program) for program in programs.values()):
             raise mlsysc.LaunchError("an illegal instruction")
         gains = {"stages=7": 2, "epilogue=direct": 1}
+        if any(program.name == "copy" for program in programs.values()):
+            return {name: 1e-6 * copy_time(each) for name, each in programs.items()}
         return {
             name: 1e-6 * (10 - sum(gains.get(key, 0) for key in keys_of(each)))
             for name, each in programs.items()

@@ -2,68 +2,167 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import inspect
+import itertools
 import linecache
-from collections.abc import Callable, Mapping, Sequence
+import sys
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mlir import ir
 from mlir.dialects import func
 
+from mlsysc.compiler.messages import nearest
 from mlsysc.dialects import context
 from mlsysc.errors import CompileError
 from mlsysc.lang import rewriting
 from mlsysc.lang.arrays import DYNAMIC, Array, require
 from mlsysc.lang.tracing import Mistake, emit, is_users, position, tracing
-from mlsysc.lang.types import ArrayType, DType, index, type_of
+from mlsysc.lang.types import ArrayType, DType, dtype, index, type_of
 from mlsysc.lang.values import Value, as_value
 from mlsysc.passes import kit
+
+if TYPE_CHECKING:
+    from mlsysc.lang.calls import Calls
+    from mlsysc.runtime import Program
+
+Type = ArrayType | DType | None
+"""An argument's type. With None, the kernel gets None, and the program lacks that argument."""
+
+BY_HANDLE: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
+"""A PyTorch graph can hold a string, but no kernel."""
+_numbers = itertools.count()
 
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """A program to give to `mlsysc.compile`. Make one with `@kernel`."""
+    """A program to call, or to give to `mlsysc.compile`. Make one with `@kernel`."""
 
     function: Callable[..., Any]
-    types: Sequence[ArrayType | DType] | None = None
+    types: Sequence[Type] | None = None
     constants: Mapping[str, Any] = field(default_factory=dict)
+    backward: Callable[..., Any] | None = None
+    handle: str = field(init=False, repr=False, compare=False)
 
-    def specialize(self, *types: ArrayType | DType, **constants: Any) -> Kernel:
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "handle", f"{self.function.__name__}#{next(_numbers)}")
+        BY_HANDLE[self.handle] = self
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        """Run the kernel, compiling it first if need be.
+
+        Keywords set its constants. `out`, `device`, `seed` and `timeout` are as for a program, and `target`
+        and `schedule` as for `mlsysc.compile`.
+        """
+        torch = sys.modules.get("torch")
+        if torch is not None and torch.compiler.is_dynamo_compiling():
+            from mlsysc.torch.kernels import call_in_graph
+
+            return call_in_graph(self.handle, *args, **keywords)
+        return self.calls.call(args, keywords)
+
+    def program(self, /, *args: Any, **keywords: Any) -> Program:
+        """The program that a call with these arguments runs."""
+        return self.calls.program(self.calls.arrange(args, keywords)[0], keywords)
+
+    def specialize(self, /, *types: Type, **constants: Any) -> Kernel:
         """This kernel with other types for all of its arguments, or other values for some constants."""
         return replace(self, types=types or self.types, constants={**self.constants, **constants})
 
+    def with_backward(self, backward: Callable[..., Any]) -> Kernel:
+        """This kernel with a gradient for PyTorch's autograd. `backward` is a kernel, or calls kernels.
+
+        It takes a gradient for each floating-point result, then this kernel's arguments, and then its
+        results if it has parameters left. It gives a gradient for each floating-point array argument.
+        """
+        if not callable(backward):
+            raise Mistake(f"a backward is a kernel or a function, not {backward!r}")
+        return replace(self, backward=backward)
+
+    @cached_property
+    def calls(self) -> Calls:
+        """Internal."""
+        from mlsysc.lang.calls import Calls
+
+        return Calls(self)
+
+    @cached_property
+    def declared_types(self) -> list[Type]:
+        """Internal: the types from `specialize` or the annotations, with None where there is none."""
+        if self.types is not None:
+            return list(self.types)
+        with self._reporting():
+            parameters = inspect.signature(self.function, eval_str=True).parameters.values()
+        annotations = [item.annotation for item in parameters if item.kind <= item.POSITIONAL_OR_KEYWORD]
+        return [each if isinstance(each, ArrayType | DType) else None for each in annotations]
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """Internal: each constant's default, or `inspect.Parameter.empty`."""
+        parameters = inspect.signature(self.function).parameters.values()
+        return {item.name: item.default for item in parameters if item.kind == item.KEYWORD_ONLY}
+
+    def typed_like(self, args: Sequence[Any]) -> Kernel:
+        """Internal: this kernel with the types that a call with these arguments gives it."""
+        return self.specialize(*self.calls.types_of(self.calls.arrange(tuple(args), {})[0]))
+
+    def constant_from(self, name: str, text: str) -> Any:
+        """Internal: a value for a constant, as a command line or a tuning record spells it."""
+        default = self.defaults.get(name)
+        if isinstance(default, str) and not text.startswith(("'", '"')):
+            return text
+        with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError):
+            return ast.literal_eval(text.title() if text in ("true", "false", "none") else text)
+        if text in self.function.__globals__:
+            return self.function.__globals__[text]
+        with contextlib.suppress(Mistake):
+            return dtype(text)
+        if default is None or default is inspect.Parameter.empty:
+            return text
+        raise Mistake(
+            f"the constant {name} cannot be {text!r}",
+            f"give a literal, an element type or a name from the kernel's file; the default is {default!r}",
+        )
+
     def mlir(self) -> str:
         """The tile program as MLIR text, with each op located at its Python line."""
-        code = self.function.__code__
-        definition = (code.co_filename, code.co_firstlineno, 1)
-        with context(), ir.Location.file(*definition):
+        with context(), ir.Location.file(*self._definition):
             module = ir.Module.create()
-            try:
+            with self._reporting():
                 self._trace(module)
-            except Exception as error:
-                raise _located(error, definition) from (None if isinstance(error, Mistake) else error)
             return str(module.operation.get_asm(enable_debug_info=True))
 
-    def __call__(self, *args: Any, **kwargs: Any) -> None:
-        name = self.function.__name__
-        raise Mistake(f"the kernel {name} must be compiled first", f"call mlsysc.compile({name})(...)")
+    @property
+    def _definition(self) -> tuple[str, int, int]:
+        return self.function.__code__.co_filename, self.function.__code__.co_firstlineno, 1
 
-    def _arguments(self) -> dict[str, ArrayType | DType]:
-        signature = inspect.signature(self.function, eval_str=self.types is None)
-        parameters = signature.parameters.values()
-        named = [
-            item for item in parameters if item.kind in (item.POSITIONAL_ONLY, item.POSITIONAL_OR_KEYWORD)
-        ]
-        types = [item.annotation for item in named] if self.types is None else self.types
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise _located(error, self._definition) from (None if isinstance(error, Mistake) else error)
+
+    def _arguments(self) -> dict[str, Type]:
+        signature, types = inspect.signature(self.function), self.declared_types
         try:
             signature.bind(*types, **self.constants)
         except TypeError as error:
-            raise Mistake(f"{error}", "arguments are positional, and constants follow a `*`") from None
-        names = [item.name for item in named] + [f"argument {at}" for at in range(len(named), len(types))]
+            guesses = (nearest(name, self.defaults) for name in self.constants if name not in self.defaults)
+            note = next(filter(None, guesses), "arguments are positional, and constants follow a `*`")
+            raise Mistake(f"{error}", note) from None
+        names = [
+            name for name, item in signature.parameters.items() if item.kind <= item.POSITIONAL_OR_KEYWORD
+        ]
+        names += [f"argument {at}" for at in range(len(names), len(types))]
         for name, type in zip(names, types, strict=False):
-            if not isinstance(type, ArrayType | DType):
+            if not isinstance(type, ArrayType | DType) and (type is not None or self.types is None):
                 raise Mistake(
                     f"{name} needs a type such as lang.f32 or lang.array(lang.f16, 'M', 'K')",
                     "annotate it, or pass every argument's type to .specialize(); constants follow a `*`",
@@ -71,17 +170,18 @@ class Kernel:
         return dict(zip(names, types, strict=False))
 
     def _trace(self, module: ir.Module) -> None:
-        arguments = self._arguments()
+        parameters = self._arguments()
+        arguments = {name: type for name, type in parameters.items() if type is not None}
         inputs = list(map(_argument_type, arguments.values()))
         with ir.InsertionPoint(module.body):
             function = func.FuncOp(self.function.__name__, ir.FunctionType.get(inputs, []))
         with tracing(function.add_entry_block()):
             sizes: dict[str, tuple[Value, str]] = {}
-            values = [
-                _array(name, type, ssa, sizes) if isinstance(type, ArrayType) else Value(ssa)
+            values = {
+                name: _array(name, type, ssa, sizes) if isinstance(type, ArrayType) else Value(ssa)
                 for (name, type), ssa in zip(arguments.items(), function.arguments, strict=True)
-            ]
-            results = _results(self.function(*values, **self.constants))
+            }
+            results = _results(self.function(*map(values.get, parameters), **self.constants))
             function.attributes["function_type"] = ir.TypeAttr.get(
                 ir.FunctionType.get(inputs, [result.type for result in results])
             )

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
-from mlsysc.runtime.arrays.pytorch import has_own_dispatch, is_intercepted, refuse_tangents
+from mlsysc.runtime.arrays.pytorch import is_watched
 
 Parameters = ParamSpec("Parameters")
 
@@ -17,25 +17,12 @@ def visible_to_pytorch(op: Callable[Parameters, Any]) -> Callable[Parameters, An
     @functools.wraps(op)
     def call(*args: Parameters.args, **settings: Parameters.kwargs) -> Any:
         torch = sys.modules.get("torch")
-        if torch is not None and _is_watched(torch, name, (*args, *settings.values())):
+        if torch is not None and (
+            torch.compiler.is_compiling() or is_watched(torch, name, (*args, *settings.values()))
+        ):
             from mlsysc.torch import functions
 
             return getattr(functions, name)(*args, **settings)
         return op(*args, **settings)
 
     return call
-
-
-def _is_watched(torch: Any, name: str, values: tuple[Any, ...]) -> bool:
-    if torch.compiler.is_compiling():
-        return True
-    if is_intercepted(torch):
-        refuse_tangents(torch, name, values)
-        return any(isinstance(value, torch.Tensor) for value in values)
-    plain, tracks = torch.Tensor, torch.is_grad_enabled()
-    for value in values:
-        if isinstance(value, plain) and (
-            (tracks and value.requires_grad) or (type(value) is not plain and has_own_dispatch(torch, value))
-        ):
-            return True
-    return False
