@@ -32,6 +32,16 @@ COMMAND_RUNS = 5
 CHAIN = 32
 SMALL = Gemm("overhead", (256, 256, 256), "kn")
 LARGE = Gemm("overhead", (4096, 4096, 4096))
+FIRST_MATMUL = """
+import time, torch
+a = torch.ones(4096, 4096, dtype=torch.bfloat16, device="cuda")
+start = time.perf_counter()
+from mlsysc import ops
+assert ops.matmul(a, a.T)[0, 0].item() == 4096
+print(time.perf_counter() - start)
+ops.warm_up()
+print(time.perf_counter() - start)
+"""
 
 
 @lang.kernel
@@ -127,6 +137,14 @@ def command_cost() -> dict[str, float]:
     return {"seconds": statistics.median(seconds), "megabytes": max(kilobytes) * 1024 / 1e6}
 
 
+def first_matmul_seconds() -> dict[str, float]:
+    """The first `ops.matmul` of a process with an empty cache, and the time until `ops.warm_up` returns."""
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"MLSYSC_CACHE_DIR": folder}
+        printed = subprocess.check_output([sys.executable, "-c", FIRST_MATMUL], env=environment)
+    return dict(zip(("first", "all"), map(float, printed.split()), strict=True))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -146,6 +164,8 @@ def main() -> None:
                 f"a warm launch, {situation}: "
                 + ", ".join(f"{name} {us:.1f} us" for name, us in times.items())
             )
+        results["first_matmul_seconds"] = times = first_matmul_seconds()
+        print("the first ops.matmul, empty cache: {first:.2f} s; all sizes after {all:.2f} s".format(**times))
         results["chain_microseconds"] = times = chain_microseconds()
         print(f"a warm program of {CHAIN} kernels: {times['host']:.1f} us, done in {times['done']:.1f} us")
     if options.json:

@@ -6,6 +6,7 @@ no locks, and a truncated or damaged entry is a miss.
 
 import contextlib
 import functools
+import glob
 import hashlib
 import importlib.util
 import json
@@ -13,11 +14,11 @@ import os
 from pathlib import Path
 
 import mlsysc
+from mlsysc import runtime
 from mlsysc.compiler import ptxas
 from mlsysc.compiler.options import Options
 from mlsysc.compiler.source import Source
 from mlsysc.errors import Error
-from mlsysc.runtime import Program, present_target
 from mlsysc.runtime.storage import MAX_BYTES, digest, write_together
 
 VARIABLE = "MLSYSC_CACHE_DIR"
@@ -40,9 +41,9 @@ def compiler_digest() -> str:
     for package in (*_PACKAGES, "_generated"):
         spec = importlib.util.find_spec(f"mlsysc.{package}")
         for root in (spec and spec.submodule_search_locations) or ():
-            for path in sorted(path for path in Path(root).rglob("*") if path.suffix in (".py", ".so")):
-                with contextlib.suppress(OSError):
-                    hashed.update(bytes(path.relative_to(root)) + hashlib.sha256(path.read_bytes()).digest())
+            for name in sorted(glob.glob("**/*.[ps][yo]", root_dir=root, recursive=True)):
+                with contextlib.suppress(OSError), open(os.path.join(root, name), "rb") as file:
+                    hashed.update(os.fsencode(name) + hashlib.sha256(file.read()).digest())
     return hashed.hexdigest()
 
 
@@ -54,14 +55,14 @@ def key(source: Source, options: Options) -> str:
         FORMAT,
         compiler_digest(),
         status and (assembler, status.st_size, status.st_mtime_ns),
-        options.target or present_target(),
+        options.target or runtime.present_target(),
         options,
         source,
     )
     return digest(ascii(parts).encode())
 
 
-def fetch(key: str) -> Program | None:
+def fetch(key: str) -> "runtime.Program | None":
     path = folder() / f"{key}{SUFFIX}"
     try:
         if not path.is_file() or path.stat().st_size > MAX_BYTES:
@@ -70,7 +71,7 @@ def fetch(key: str) -> Program | None:
         if stated != digest(key.encode() + content).encode():
             return None
         manifest, _, cubin = content.partition(b"\n")
-        program = Program(json.loads(manifest), cubin or None)
+        program = runtime.Program(json.loads(manifest), cubin or None)
     except (OSError, ValueError, Error):
         return None
     with contextlib.suppress(OSError):
@@ -78,7 +79,7 @@ def fetch(key: str) -> Program | None:
     return program
 
 
-def store(key: str, program: Program) -> None:
+def store(key: str, program: "runtime.Program") -> None:
     content = json.dumps(program.manifest).encode() + b"\n" + (program.cubin or b"")
     with contextlib.suppress(OSError, Error):
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)

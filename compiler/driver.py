@@ -1,5 +1,8 @@
 """A source in, a program out. MLIR is imported only when the cache cannot answer."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -8,13 +11,13 @@ from mlsysc.compiler.options import Options
 from mlsysc.compiler.source import Source
 from mlsysc.compiler.tuner import records
 from mlsysc.errors import CompileError
-from mlsysc.runtime import Program
 
 if TYPE_CHECKING:
     from mlsysc.compiler.lowering import Observer
+    from mlsysc.runtime import Program
 
 
-def build(source: Source, options: Options, observe: "Observer | None" = None) -> Program:
+def build(source: Source, options: Options, observe: "Observer | None" = None) -> "Program":
     """Compile a source. `observe` sees the module after each pass."""
     tuned, record = records.applied(source, options)
     if record:
@@ -37,16 +40,30 @@ def as_built(source: Source, options: Options) -> Options:
     return tuned
 
 
-def _build(source: Source, options: Options, observe: "Observer | None") -> Program:
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Compiling makes many objects and few cycles, and each full collection scans all of PyTorch too."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _build(source: Source, options: Options, observe: "Observer | None") -> "Program":
     # A plugin may import, read or print anything, so no key could say that its result still holds.
     key = cache.key(source, options) if options.cache and not options.runs_plugins else None
     if key and observe is None and (cached := cache.fetch(key)):
         return cached
-    from mlsysc.compiler.lowering import lowering
+    with collector_paused():
+        from mlsysc.compiler.lowering import lowering
 
-    with lowering(source, options) as work:
-        work.run(work.calls, observe)
-        program = work.program()
+        with lowering(source, options) as work:
+            if observe is not None:
+                work.run(work.calls, observe)
+            program = work.finish() if observe is None else work.program()
     if key:
         cache.store(key, program)
     return program

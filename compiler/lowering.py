@@ -2,9 +2,20 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from mlsysc.compiler import driver, pipeline, plugins, provenance, ptx, ptxas, request, versions
+from mlsysc.compiler import (
+    driver,
+    forking,
+    parts,
+    pipeline,
+    plugins,
+    provenance,
+    ptx,
+    ptxas,
+    request,
+    versions,
+)
 from mlsysc.compiler.activity import doing
 from mlsysc.compiler.cards import default_target
 from mlsysc.compiler.diagnostics import session
@@ -14,6 +25,7 @@ from mlsysc.compiler.parsing import parse, to_text
 from mlsysc.compiler.pipeline import Call
 from mlsysc.compiler.runner import run_pass
 from mlsysc.compiler.source import Source
+from mlsysc.compiler.worker import available_cores
 from mlsysc.dialects.target import target_of
 
 if TYPE_CHECKING:
@@ -65,14 +77,29 @@ class Lowering:
         """After all the passes: the PTX for ptxas, and the same with line information."""
         target = target_of(self.module.operation)
         located = ptx.translate(self.module, target, ptx.isa_version(target, ptxas.find()))
-        return located if self.options.line_info else ptx.without_lines(located), located
+        return self._plain(located), located
+
+    def _plain(self, located: str) -> str:
+        return located if self.options.line_info else ptx.without_lines(located)
+
+    def translated(self) -> parts.Translated:
+        """After all the passes: the manifest, and the PTX with line information."""
+        return request.valid_manifest(self.module), self.ptx()[1]
+
+    def finish(self) -> "Program":
+        """Run all the passes and give the program, on several cores where that is safe."""
+        # A plugin's pass may look across variants, or keep state. Line labels are numbered through a module.
+        may_fork = forking.is_allowed and not (self.options.runs_plugins or self.options.line_info)
+        return self._assembled(*parts.translate(self, self.calls, available_cores() if may_fork else 1))
 
     def program(self, assemble: bool = True) -> "Program":
         """After all the passes: the program. Without a cubin it still runs on the simulator."""
+        return self._assembled(*self.translated(), assemble)
+
+    def _assembled(self, manifest: dict[str, Any], located: str, assemble: bool = True) -> "Program":
         from mlsysc.runtime import Program
 
-        manifest, cubin = request.valid_manifest(self.module), None
-        plain, located = self.ptx()
+        plain, cubin = self._plain(located), None
         launched = {launch["kernel"] for variant in manifest["variants"] for launch in variant["launches"]}
         if missing := sorted(launched - ptx.kernels_in(plain)):
             raise refusal(

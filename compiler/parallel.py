@@ -2,7 +2,7 @@
 
 import queue
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from typing import Self
 
 from mlsysc.compiler import cache, driver
@@ -56,27 +56,36 @@ class Compilers:
                 return
 
 
-def _cached(source: Source, options: Options) -> Program | None:
+def cached(source: Source, options: Options) -> Program | None:
     if not options.cache or options.runs_plugins:
         return None
     return cache.fetch(cache.key(source, records.applied(source, options)[0]))
 
 
-def build_all(jobs: Sequence[Job]) -> list[Program | CompileError]:
-    """A program or a refusal for each job. What another process cannot do is done in this one."""
-    built: list[Program | CompileError | None] = [_cached(*job) for job in jobs]
-    missing = [position for position, program in enumerate(built) if program is None]
-    if len(missing) > 1 and available_cores() > 1:
-        with Compilers() as compilers:
-            futures = {position: compilers.submit(*jobs[position]) for position in missing}
-            for position, future in futures.items():
-                # A refusal is made again here, where the keys and passes of plugins are known.
-                if not isinstance(future.exception(), CompileError | WorkerLost):
-                    built[position] = future.result()
-    return [program or _build(*job) for job, program in zip(jobs, built, strict=True)]
+def build_all(jobs: Sequence[Job], progress: str | None = None) -> list[Program | CompileError]:
+    """A program or a refusal for each job. Equal jobs compile once. `progress` labels a bar on a terminal."""
+    from tqdm import tqdm  # A first call of an op need not pay for this import.
+
+    built: dict[Job, Program | CompileError | None] = {job: cached(*job) for job in dict.fromkeys(jobs)}
+    missing = [job for job, program in built.items() if program is None]
+    with tqdm(
+        desc=progress, total=len(missing), leave=False, disable=None if progress and missing else True
+    ) as bar:
+        if len(missing) > 1 and available_cores() > 1:
+            with Compilers() as compilers:
+                futures = {compilers.submit(*job): job for job in missing}
+                for future in as_completed(futures):
+                    # A refusal is made again here, where the keys and passes of plugins are known.
+                    if not isinstance(future.exception(), CompileError | WorkerLost):
+                        built[futures[future]] = future.result()
+                        bar.update()
+        for job in (job for job in missing if built[job] is None):
+            built[job] = build_here(*job)
+            bar.update()
+    return [program for job in jobs if (program := built[job]) is not None]
 
 
-def _build(source: Source, options: Options) -> Program | CompileError:
+def build_here(source: Source, options: Options) -> Program | CompileError:
     try:
         return driver.build(source, options)
     except CompileError as error:

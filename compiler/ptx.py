@@ -1,6 +1,7 @@
 """From the nvvm stage to PTX, through LLVM's NVPTX back end."""
 
 import re
+from collections.abc import Sequence
 
 from mlir import ir
 from mlir.dialects import gpu
@@ -24,6 +25,12 @@ _FILE_DIRECTIVE = re.compile(r"^[ \t]*\.file\b.*", re.MULTILINE)
 _ESCAPE = re.compile(r'\\(["\\])')
 _LINE_LABEL = re.compile(r"^\$L__(?:tmp|func_begin|func_end)\d+:.*\n", re.MULTILINE)
 _DEBUG_SECTION = re.compile(r"^[ \t]*\.section\s+\.debug\w*\s*\{[^}]*\}.*\n?", re.MULTILINE)
+_KERNEL_START = re.compile(r"^(?=\t// \.globl\t)", re.MULTILINE)
+_SHARED = re.compile(r"^\.extern \.shared .*\n\n?", re.MULTILINE)
+_OWN_DATA = re.compile(r"^(?:\.\w+ )?\.(?:global|const|func)\b|\binlined_at\b", re.MULTILINE)
+_FILE = re.compile(r"^[ \t]*\.file\s+(\d+) (.*)\n", re.MULTILINE)
+_LOCATION = re.compile(r"^([ \t]*\.loc\s+)(\d+)", re.MULTILINE)
+_NUMBERED_BY_KERNEL = re.compile(r"(\$L__(?:BB|func_begin|func_end)|\b__local_depot)\d+")
 _EMPTY_LINE = re.compile(r"^[ \t]*\n", re.MULTILINE)
 
 
@@ -61,6 +68,25 @@ def translate(module: ir.Module, target: Target, version: int) -> str:
     text = bytes(code).rstrip(b"\0").decode(errors="replace")
     # ptxas ends a file name at any quote, even an escaped one.
     return _FILE_DIRECTIVE.sub(lambda line: _ESCAPE.sub(lambda e: f"\\{ord(e[1]):03o}", line[0]), text)
+
+
+def joined(texts: Sequence[str]) -> str | None:
+    """The PTX that LLVM gives for several modules' kernels together, or None if their data may clash."""
+    files: dict[str, int] = {}
+    heads, kernels = [], list[str]()
+    for text in texts:
+        head, *pieces = _KERNEL_START.split(_DEBUG_SECTION.sub("", text))
+        if not pieces or _OWN_DATA.search(text):
+            return None
+        numbers = {old: files.setdefault(name, len(files) + 1) for old, name in _FILE.findall(text)}
+        heads.append(head)
+        for piece in pieces:
+            piece = _LOCATION.sub(lambda found: f"{found[1]}{numbers[found[2]]}", _FILE.sub("", piece))  # noqa: B023
+            kernels.append(_NUMBERED_BY_KERNEL.sub(rf"\g<1>{len(kernels)}", piece))
+    shared = [found[0] for kernel in kernels if (found := _SHARED.search(kernel))]
+    first, _, rest = "".join(_SHARED.sub("", kernel) for kernel in kernels).partition("\n")
+    listed = "".join(f"\t.file\t{number} {name}\n" for name, number in files.items())
+    return f"{heads[0]}{first}\n{''.join(shared[:1])}{rest}{listed}"
 
 
 def kernels_in(ptx: str) -> set[str]:

@@ -27,7 +27,8 @@ def _handle(wrapper: ir.DialectRegistry | ir.Operation, kind: str) -> ctypes.c_v
 
 _library.mlsyscRegisterDialects(_handle(_mlir_libs.get_dialect_registry(), "DialectRegistry"))
 # Without this the bindings look for the op classes under mlir.dialects, and give plain OpViews.
-_mlir_libs._mlir.globals.append_dialect_search_prefix("mlsysc.dialects")
+_bindings = _mlir_libs._mlir.globals
+_bindings.dialect_search_modules = ["mlsysc.dialects", *_bindings.dialect_search_modules]
 
 
 def _identity(op: ir.Operation) -> int:

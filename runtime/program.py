@@ -158,13 +158,15 @@ class Program:
 
     def preload(self, ordinal: int) -> None:
         """Internal: load every kernel on that GPU now, since loading one later may wait for its streams."""
-        device = self._gpu(driver.gpu_numbered(ordinal))
-        for value in self.spec.values:
-            if value.kind == "constant":
-                device.constant(value)
-        for variant in self.spec.variants:
-            for launch in variant.launches:
-                device.resident(launch)
+        gpu = driver.gpu_numbered(ordinal)
+        with driver.active(gpu), driver.beside_captures():
+            device = self._gpu(gpu)
+            for value in self.spec.values:
+                if value.kind == "constant":
+                    device.constant(value)
+            for variant in self.spec.variants:
+                for launch in variant.launches:
+                    device.resident(launch)
 
     def plan(self, *args: Any, out: Any = None) -> Plan:
         """The variant and the launches that the simulator would run for these arguments."""

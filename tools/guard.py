@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Callable
 from typing import NoReturn
 
-from mlsysc.compiler import activity
+from mlsysc.compiler import activity, forking
 from mlsysc.compiler.messages import raised_at, refusal, summary, wants_tracebacks
 from mlsysc.errors import Error
 
@@ -95,6 +95,7 @@ def guarded(command: Callable[[], int]) -> NoReturn:
     if not child:
         if child == 0:
             _become_child()
+        forking.is_allowed = child == 0
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
         status = reporting(command)
         gc.freeze()  # Spares the last collection, as the process is about to end.

@@ -185,6 +185,17 @@ def active(gpu: Gpu) -> Iterator[None]:
         call("cuCtxPopCurrent")
 
 
+@contextmanager
+def beside_captures() -> Iterator[None]:
+    """Let this thread load and allocate without spoiling a graph that any thread is capturing."""
+    relaxed = api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    before = call("cuThreadExchangeStreamCaptureMode", relaxed)
+    try:
+        yield
+    finally:
+        call("cuThreadExchangeStreamCaptureMode", before)
+
+
 def wait(timeout: float | None = None, ordinal: int = 0, stream: int = 0, *, event: Any = None) -> None:
     """Wait for a stream or an event. Polling, unlike the driver's wait, can time out or be interrupted."""
     with active(gpu_numbered(ordinal)):

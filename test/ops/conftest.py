@@ -2,7 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from mlsysc.compiler import parallel
+from mlsysc.compiler import background
 
 TYPES = {
     "f16": np.float16,
@@ -28,12 +28,7 @@ def small():
 
 @pytest.fixture
 def compiled(monkeypatch):
-    """Collects every job that a product's family asks for, whether or not the disk has it."""
-    jobs = []
-
-    def build_all(new):
-        jobs.extend(new)
-        return parallel.build_all(new)
-
-    monkeypatch.setattr("mlsysc.ops.family.build_all", build_all)
+    """Collects every job that an op asks for, whether or not the disk has it."""
+    jobs, pending = [], background.Pending
+    monkeypatch.setattr(background, "Pending", lambda job, gpu: jobs.append(job) or pending(job, gpu))
     return jobs

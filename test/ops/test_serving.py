@@ -27,16 +27,25 @@ def test_near_sizes_share_a_program(small, compiled):
     assert len(compiled) == 1
 
 
-def test_a_gpu_gets_every_program_at_once(small, compiled, monkeypatch):
-    loaded = []
-    monkeypatch.setattr(mlsysc.Program, "preload", lambda program, gpu: loaded.append(program))
-    monkeypatch.setattr("mlsysc.ops.gemm.schedules.SIZES", (16, 32, 4096, 2**20))
-    family = Family(describe({"a": small(1, 1024), "b": small(1024, 1024).T}, target="sm_90a").planner)
-    first = family.program(1, gpu=0)
-    assert len(compiled) == len(loaded) > 1
+def test_a_gpu_gets_what_it_needs_first_and_the_rest_in_the_background(small, compiled, monkeypatch):
+    loaded, may_load = [], threading.Event()
+
+    def preload(program, gpu):
+        assert threading.current_thread() is threading.main_thread() or may_load.wait(300)
+        loaded.append(program)
+
+    monkeypatch.setattr(mlsysc.Program, "preload", preload)
+    monkeypatch.setattr("mlsysc.ops.gemm.schedules.SIZES", (16, 2**20))
+    family = Family(describe({"a": small(1, 64), "b": small(1024, 64).T}, target="sm_90a").planner, gpu=0)
+    first, is_best = family.program(1)
+    assert is_best and loaded == [first] and len(compiled) > 1
+    assert family.program(10**6) == (first, False)
+    may_load.set()
+    ops.warm_up()
+    assert len(loaded) == len(compiled)
     compiled.clear()
-    programs = {family.program(rows, gpu=0) for rows in (0, 17, 1000, 10**6)}
-    assert not compiled and {first} < programs <= set(loaded)
+    large, is_best = family.program(10**6)
+    assert is_best and large in loaded[1:] and not compiled
 
 
 @pytest.mark.parametrize("n, k", [(3072, 8192), (28672, 4096), (200, 72)])
@@ -110,6 +119,7 @@ def test_a_new_batch_size_neither_compiles_nor_synchronises(torch, compiled):
     a, b, experts = integers(torch, 9000, 1024), integers(torch, 512, 1024).T, integers(torch, 2, 1024, 512)
     ends = torch.tensor([1, 2**30], dtype=torch.int32, device="cuda")
     ops.matmul(a[:8], b), ops.grouped_matmul(a[:8], experts, ends)
+    ops.warm_up()
     (
         torch.empty(2**28, device="cuda"),
         [torch.empty(2**17, device="cuda") for _ in range(64)],

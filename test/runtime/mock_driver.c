@@ -216,6 +216,12 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) { IN_CONTEXT; *stream 
 CUresult cuStreamDestroy(CUstream stream) { return 0; }
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) { capturing = calloc(1, sizeof *capturing); return 0; }
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) { *graph = (CUgraph)capturing, capturing = NULL; return 0; }
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+  static __thread CUstreamCaptureMode own;
+  CUstreamCaptureMode before = own;
+  own = *mode, *mode = before;
+  return 0;
+}
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) { IN_CONTEXT; *status = capturing || mock_user_captures; return 0; }
 CUresult cuGraphInstantiate(CUgraphExec *ready, CUgraph graph, unsigned long long flags) { *ready = (CUgraphExec)graph, mock_graphs++; return 0; }
 CUresult cuGraphDestroy(CUgraph graph) { return 0; }

@@ -45,7 +45,7 @@ def test_gradients_through_a_gate(small):
 def test_gradients_need_no_new_program_for_a_new_batch_size(small, monkeypatch):
     w = small(16, 16)
     assert_same_gradients(ops.matmul, torch.matmul, small(16, 16), w)
-    monkeypatch.setattr("mlsysc.ops.family.build_all", None)
+    monkeypatch.setattr("mlsysc.compiler.background.Pending", None)
     assert_same_gradients(ops.matmul, torch.matmul, small(5, 16), w)
 
 

@@ -5,6 +5,7 @@ The names below are public. The modules that they come from are internal.
 
 from mlsysc.ops import attending, gemm
 from mlsysc.ops.gemm.calls import tuning
+from mlsysc.ops.programs import warm_up
 from mlsysc.ops.pytorch import visible_to_pytorch
 
 attention = visible_to_pytorch(attending.attention)
@@ -13,4 +14,4 @@ matmul = visible_to_pytorch(gemm.matmul)
 paged_attention = visible_to_pytorch(attending.paged_attention)
 scaled_matmul = visible_to_pytorch(gemm.scaled_matmul)
 
-__all__ = ["attention", "grouped_matmul", "matmul", "paged_attention", "scaled_matmul", "tuning"]
+__all__ = ["attention", "grouped_matmul", "matmul", "paged_attention", "scaled_matmul", "tuning", "warm_up"]

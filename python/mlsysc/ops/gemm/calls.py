@@ -36,7 +36,7 @@ _facts: dict[type, Callable[[Any], Hashable]] = {
     **dict.fromkeys((int, float, np.float32, np.float64), type),
     np.ndarray: _numpy_facts,
 }
-_families: dict[Planner, Family] = {}
+_families: dict[tuple[Planner, int | None], Family] = {}
 _remembered: dict[Hashable, tuple[Program, list[tuple[str, bool]]]] = {}
 _tuning: list[dict[str, Any]] = []
 _lock = threading.Lock()
@@ -82,12 +82,15 @@ def _prepare(
     planner = product.planner
     if _tuning and product.tune(arrays, **_tuning[-1]):
         _forget()
+    gpu = gpu_for(planner.target, product.home, settings[-1])
     with _lock:
-        if planner not in _families:
-            _families[planner] = Family(planner)
-        family = _families[planner]
-    program = family.program(product.batch_size, gpu_for(planner.target, product.home, settings[-1]))
+        if (planner, gpu) not in _families:
+            _families[planner, gpu] = Family(planner, gpu)
+        family = _families[planner, gpu]
+    program, is_best = family.program(product.batch_size)
     prepared = program, [(name, operand.flipped) for name, operand in planner.form.operands]
+    if not is_best:
+        return prepared
     for array in arrays.values():
         for module, name, facts in (("torch", "Tensor", _torch_facts), ("cupy", "ndarray", _cupy_facts)):
             if isinstance(array, getattr(sys.modules.get(module), name, ())):
