@@ -3,15 +3,27 @@
 The names below are public. The modules that they come from are internal.
 """
 
-from mlsysc.ops import attending, gemm
+from mlsysc.ops import attending, gemm, quantized
 from mlsysc.ops.gemm.calls import tuning
 from mlsysc.ops.programs import warm_up
 from mlsysc.ops.pytorch import visible_to_pytorch
+from mlsysc.ops.quantized.weight import QuantizedWeight
 
 attention = visible_to_pytorch(attending.attention)
 grouped_matmul = visible_to_pytorch(gemm.grouped_matmul)
 matmul = visible_to_pytorch(gemm.matmul)
 paged_attention = visible_to_pytorch(attending.paged_attention)
+quantized_matmul = visible_to_pytorch(quantized.quantized_matmul)
 scaled_matmul = visible_to_pytorch(gemm.scaled_matmul)
 
-__all__ = ["attention", "grouped_matmul", "matmul", "paged_attention", "scaled_matmul", "tuning", "warm_up"]
+__all__ = [
+    "QuantizedWeight",
+    "attention",
+    "grouped_matmul",
+    "matmul",
+    "paged_attention",
+    "quantized_matmul",
+    "scaled_matmul",
+    "tuning",
+    "warm_up",
+]

@@ -10,9 +10,10 @@ from torch.nn import functional
 
 from mlsysc._api import schedule_text
 from mlsysc.errors import LaunchError
-from mlsysc.ops import attending, gemm
+from mlsysc.ops import attending, gemm, quantized
+from mlsysc.ops.quantized.weight import QuantizedWeight
 from mlsysc.runtime.dtypes import DTYPES
-from mlsysc.torch import library
+from mlsysc.torch import library, quantized_ops
 
 _ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
     None: lambda x: x,
@@ -57,6 +58,13 @@ def _as_tensor(scale: Any, a: Tensor) -> Any:
     return a.new_full((), scale, dtype=torch.float32) if isinstance(scale, int | float) else scale
 
 
+def _epilogue(sums: Tensor, activation: str | None, gated: Tensor | None, residual: Tensor | None) -> Tensor:
+    """In steps of PyTorch's, since the gradient needs the values before the activation."""
+    activate = _ACTIVATIONS[activation]
+    result = activate(sums) if gated is None else sums * activate(gated)
+    return result if residual is None else (result + residual).to(sums.dtype)
+
+
 def matmul(
     a: Tensor,
     b: Tensor,
@@ -79,13 +87,9 @@ def matmul(
         a, b, gate, residual = (arrays[name] for name in ("a", "b", "gate", "residual"))
         if not in_steps:
             return library.matmul(a, b, None, None, bias, activation, gate, residual, *settings)
-        # The gradient needs the values before the activation, so they must be stored.
         result = library.matmul(a, b, None, None, bias, None, None, None, *settings)
-        if gate is None:
-            result = _ACTIVATIONS[activation](result)
-        else:
-            result = result * _ACTIVATIONS[activation](library.matmul(a, gate, *[None] * 6, *settings))
-        return result if residual is None else (result + residual).to(dtype)
+        gated = None if gate is None else library.matmul(a, gate, *[None] * 6, *settings)
+        return _epilogue(result, activation, gated, residual)
 
     return _delivered(gemm.on_matrices(product, {"a": a, "b": b, "gate": gate, "residual": residual}), out)
 
@@ -133,6 +137,34 @@ def grouped_matmul(
     return _delivered(
         library.grouped_matmul(a, b, offsets, *extras, dtype, bool(tf32), *_place(**place)), out
     )
+
+
+def quantized_matmul(
+    x: Tensor,
+    weight: QuantizedWeight,
+    offsets: Tensor | None = None,
+    *,
+    bias: Tensor | None = None,
+    activation: str | None = None,
+    gate: QuantizedWeight | None = None,
+    residual: Tensor | None = None,
+    dtype: Any = None,
+    out: Tensor | None = None,
+    **place: Any,
+) -> Tensor:
+    quantized.check_weights({"weight": weight} if gate is None else {"weight": weight, "gate": gate})
+    settings = _result_type(dtype, out, x), *_place(**place)
+
+    def product(each: QuantizedWeight, bias: Tensor | None, epilogue: tuple[Any, ...] = (None,) * 5) -> Any:
+        parts = quantized_ops.flattened(each)
+        return quantized_ops.quantized_matmul(x, *parts, offsets, bias, *epilogue, *settings)
+
+    is_nonlinear = gate is not None or activation is not None
+    if is_nonlinear and activation in _ACTIVATIONS and _needs_gradient(x, bias, residual):
+        gated = None if gate is None else product(gate, None)
+        return _delivered(_epilogue(product(weight, bias), activation, gated, residual), out)
+    gate_arrays = (None,) * 3 if gate is None else quantized_ops.flattened(gate)[:3]
+    return _delivered(product(weight, bias, (activation, *gate_arrays, residual)), out)
 
 
 _eager_attention = torch.compiler.disable(attending.attention)

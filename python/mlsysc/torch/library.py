@@ -12,19 +12,19 @@ from mlsysc.ops import attending, gemm
 _PLACE = "str? target=None, str? schedule=None, str? device=None"
 
 
-def _define(name: str, parameters: str, results: str = "Tensor") -> Any:
+def define(name: str, parameters: str, results: str = "Tensor") -> Any:
     return torch.library.custom_op(
         f"mlsysc::{name}", mutates_args=(), schema=f"({parameters}, {_PLACE}) -> {results}"
     )
 
 
-def _place(
+def placed(
     target: str | None = None, schedule: str | None = None, device: str | None = None
 ) -> dict[str, Any]:
     return {"target": target, "schedule": schedule, "device": device}
 
 
-@_define(
+@define(
     "matmul",
     "Tensor a, Tensor b, Tensor? a_scale, Tensor? b_scale, Tensor? bias, str? activation, Tensor? gate, "
     "Tensor? residual, ScalarType dtype, bool tf32, bool open_k",
@@ -45,7 +45,7 @@ def matmul(
 ) -> Tensor:
     arrays = {"a": a, "b": b, "a_scale": a_scale, "b_scale": b_scale, "gate": gate}
     arrays |= {"bias": bias, "residual": residual}
-    return gemm.calls.call(arrays, None, activation, dtype, tf32, **_place(*place), open_k=open_k)
+    return gemm.calls.call(arrays, None, activation, dtype, tf32, **placed(*place), open_k=open_k)
 
 
 @matmul.register_fake
@@ -96,7 +96,7 @@ def _gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
 matmul.register_autograd(_gradients, setup_context=_save_factors)
 
 
-@_define(
+@define(
     "grouped_matmul",
     "Tensor a, Tensor b, Tensor offsets, Tensor? a_scale, Tensor? b_scale, Tensor? bias, str? activation, "
     "Tensor? gate, ScalarType dtype, bool tf32",
@@ -129,13 +129,13 @@ def _attention_result(q: Tensor, heads_inside: bool) -> Tensor:
     return q.new_empty_strided(q.shape, (length * heads * width, width, heads * width, 1))
 
 
-@_define("attention", "Tensor q, Tensor k, Tensor v, str? causal, float? scale, bool heads_inside")
+@define("attention", "Tensor q, Tensor k, Tensor v, str? causal, float? scale, bool heads_inside")
 def attention(
     q: Tensor, k: Tensor, v: Tensor, causal: str | None, scale: float | None, heads_inside: bool, *place: Any
 ) -> Tensor:
     """With `heads_inside`, the result lies in memory as [batch, length, heads, dim]."""
     out = _attention_result(q, heads_inside)
-    return attending.attention(q, k, v, causal or False, scale, out=out, **_place(*place))
+    return attending.attention(q, k, v, causal or False, scale, out=out, **placed(*place))
 
 
 @attention.register_fake
@@ -143,12 +143,12 @@ def _(q: Tensor, k: Tensor, v: Tensor, causal: Any, scale: Any, heads_inside: bo
     return _attention_result(q, heads_inside)
 
 
-@_define(
+@define(
     "paged_attention",
     "Tensor q, Tensor k_cache, Tensor v_cache, Tensor block_table, Tensor seq_lens, float? scale",
 )
 def paged_attention(*arguments: Any) -> Tensor:
-    return attending.paged_attention(*arguments[:6], **_place(*arguments[6:]))
+    return attending.paged_attention(*arguments[:6], **placed(*arguments[6:]))
 
 
 @paged_attention.register_fake

@@ -1,0 +1,130 @@
+"""The product with a quantised weight, as Y^T = W X^T: only an MMA's left operand may be in registers."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from mlsysc import lang
+from mlsysc.dialects.schedule import Schedule
+from mlsysc.lang import Array, Value
+from mlsysc.ops.epilogue import activated
+from mlsysc.ops.gemm.kernels import list_tiles
+from mlsysc.ops.quantized.checkpoints import BITS
+from mlsysc.ops.quantized.forms import QuantizedForm
+from mlsysc.ops.quantized.packing import BLOCK, HALF_BITS, LANES
+
+Index = Value | int
+_BF16_FRACTION_BITS = 7
+_REORDERED = 1024
+"""The inputs of a token that one work item puts in the weight's order."""
+
+
+def _codes(words: Value, bits: int) -> Value:
+    """Undo `packing.pack`. No code leaves the thread that loaded its word."""
+    rows, count = words.shape
+    shifts = (lang.arange(HALF_BITS // bits)[:, None] * bits + lang.arange(2)[None, :] * HALF_BITS).to(
+        lang.i32
+    )
+    by_lane = words.reshape(rows, count // LANES, LANES)[:, :, None, :, None]
+    return ((by_lane >> shifts[None, None, :, None, :]) & (2**bits - 1)).reshape(rows, BLOCK)  # type: ignore[no-any-return]
+
+
+def _e2m1(codes: Value) -> Value:
+    """The three low bits, put across the end of a bf16's exponent, are the value times 2^-126."""
+    bits = (codes & 7) << (_BF16_FRACTION_BITS - 1) | (codes & 8) << 12
+    return bits.to(lang.i16).bitcast(lang.bf16) * 2.0**126  # type: ignore[no-any-return]
+
+
+def _e8m0(exponents: Value) -> Value:
+    """As bf16. The least is subnormal there, and the greatest stands for NaN."""
+    biased = exponents.to(lang.i32) & 255
+    is_special = (biased == 0) | (biased == 255)
+    bits = biased << _BF16_FRACTION_BITS | lang.where(is_special, 1 << (_BF16_FRACTION_BITS - 1), 0)
+    return bits.to(lang.i16).bitcast(lang.bf16)  # type: ignore[no-any-return]
+
+
+class QuantizedWork:
+    """The arguments of one kernel, and what a work item does with them."""
+
+    def __init__(self, form: QuantizedForm, schedule: Schedule, given: Mapping[str, Array]) -> None:
+        self.form, self.given = form, given
+        self.tokens, self.outputs, _ = schedule.tile
+        self.factors = [name for name in ("weight", "gate") if f"{name}.words" in given]
+
+    def _for_each_code(self, array: Array, expert: Index, column: Index, block: Index, convert: Any) -> Value:
+        """The scales or zero points of a tile, each repeated along its grain."""
+        grains = array.shape[1] // self.given["weight.words"].shape[1]
+        if grains == 1:
+            return convert(array.load((expert, block, column), self.outputs))[:, None]  # type: ignore[no-any-return]
+        tile = convert(array.load((expert, block * grains, column), (grains, self.outputs))).T
+        spread = tile[:, :, None].broadcast_to((self.outputs, grains, BLOCK // grains))
+        return spread.reshape(self.outputs, BLOCK)  # type: ignore[no-any-return]
+
+    def weights(self, name: str, dtype: lang.DType, *at: Index) -> Any:
+        """A tile of `outputs` x 128, at an expert, a first output and a block."""
+        (expert, column, block), bits = at, BITS[self.form.format]
+        words, scales, zeros = (self.given.get(f"{name}.{part}") for part in ("words", "scales", "zeros"))
+        assert words is not None and scales is not None
+        codes = _codes(words.load((expert, block, column, 0), (self.outputs, words.shape[-1])), bits)
+        if self.form.format == "mxfp4":
+            return (_e2m1(codes) * self._for_each_code(scales, expert, column, block, _e8m0)).to(dtype)
+        zero, scale = (
+            None if each is None else self._for_each_code(each, expert, column, block, lambda x: x.to(dtype))
+            for each in (zeros, scales)
+        )
+        return ((codes - 2 ** (bits - 1)).to(dtype) if zero is None else codes.to(dtype) - zero) * scale
+
+    @lang.function
+    def sums(self, x: Array, expert: Index, row: Index, column: Index, blocks: Index) -> list[Value]:
+        totals = [lang.zeros((self.outputs, self.tokens)) for _ in self.factors]
+        for block in range(blocks):
+            inputs = x.load((row, block * BLOCK), (self.tokens, BLOCK)).T
+            totals = [
+                total + self.weights(name, x.dtype, expert, column, block) @ inputs
+                for total, name in zip(totals, self.factors, strict=True)
+            ]
+        return [total.T for total in totals]
+
+    def finish(self, sums: list[Value], group: list[Index], row: Index, column: Index) -> Value:
+        value = sums[0]
+        if "bias" in self.given:
+            value = value + self.given["bias"].load((*group, column), self.outputs).to(lang.f32)[None, :]
+        value = activated(value, self.form.activation, *sums[1:])
+        if "residual" in self.given:
+            value = value + self.given["residual"].load((row, column), value.shape).to(lang.f32)
+        return value.to(self.form.result)
+
+
+@lang.function
+def _reordered(x: Array, order: Array) -> Array:
+    m, (depth,) = x.shape[0], order.shape
+    copy = lang.empty((m, depth), x.dtype)
+    for row, part in lang.grid(m, lang.cdiv(depth, _REORDERED), schedule="consumers=1,cluster=1x1"):
+        copy.store((row, part * _REORDERED), x[row, order.load(part * _REORDERED, _REORDERED)])
+    return copy
+
+
+@lang.kernel
+def quantized_matmul(*arguments: Array, form: QuantizedForm, schedule: Schedule) -> Array:
+    given = {name: array for (name, _, _), array in zip(form.arguments, arguments, strict=True)}
+    (*leading, k), n = given["x"].shape, form.n
+    result = lang.empty((*leading, n), form.result, may_alias=[given["residual"]] if form.in_place else [])
+    m = math.prod(leading[1:], start=leading[0]) if leading else 1
+    x, y = given["x"].reshape(m, k), result.reshape(m, n)
+    if "residual" in given:
+        given["residual"] = given["residual"].reshape(m, n)
+    if "order" in given:
+        x = _reordered(x, given["order"])
+    work, (experts, blocks, *_) = QuantizedWork(form, schedule, given), given["weight.words"].shape
+    columns = lang.cdiv(n, work.outputs)
+    if "offsets" not in given:
+        for i, j in lang.grid(lang.cdiv(m, work.tokens), columns, schedule=str(schedule)):
+            row, column = i * work.tokens, j * work.outputs
+            y.store((row, column), work.finish(work.sums(x, 0, row, column, blocks), [], row, column))
+    else:
+        table = list_tiles(given["offsets"], m, work.tokens)
+        for i, j in lang.grid(table.shape[0], columns, schedule=str(schedule | {"cluster": (1, 1)})):
+            (expert, row, end), column = (table[i, at].to(lang.index) for at in range(3)), j * work.outputs
+            sums = work.sums(x, expert, row, column, lang.where((expert < experts) & (row < end), blocks, 0))
+            y.store((row, column), work.finish(sums, [expert], row, column), (end, None))
+    return result
