@@ -15,6 +15,8 @@ from mlir import ir
 from mlsysc.errors import CompileError
 
 ATTRIBUTE = "mlsysc.schedule"
+REQUEST = "mlsysc.request"
+"""On a kernel: the keys that the user asked for on the op that it was made from."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,9 @@ for _key in (
         "Parts that a work item's sum is cut into. A second kernel adds them in order.",
     ),
     ("stream_k", switch, False, "Spread the sums of the last, partial wave of work items over all the SMs."),
-    ("swap", switch, True, "Exchange the operands of a dot with too few rows for wgmma."),
+    ("swap", switch, True, "Compute a dot as its transpose, where that suits wgmma better."),
+    ("prefetch", switch, True, "Copy all of a loop's loads ahead, and not only the operands of its dots."),
+    ("widen", switch, True, "Let one work item do the work of two neighbours, where they share their loads."),
     (
         "promote",
         switch,
@@ -225,9 +229,13 @@ def schedule_of(op: ir.OpView | ir.Operation) -> Schedule:
 
 
 def request_of(op: ir.OpView | ir.Operation) -> Schedule:
-    """What the user asked for in the module around `op`."""
+    """What the user asked for at `op`: in its module, then its function, then its kernel."""
     parent = op.operation.parent
-    return recorded_on(op) if parent is None else request_of(parent)
+    if parent is None:
+        return recorded_on(op)
+    if REQUEST in op.attributes:
+        return request_of(parent) | Schedule.parse(ir.StringAttr(op.attributes[REQUEST]).value)
+    return request_of(parent) | recorded_on(op) if op.operation.name == "func.func" else request_of(parent)
 
 
 def record(op: ir.OpView, **choices: Any) -> None:
