@@ -10,8 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
-from mlsysc.compiler.options import EditKind
+from mlsysc.compiler import pipeline, plugins
+from mlsysc.compiler.diagnostics import session
+from mlsysc.compiler.options import Edit, EditKind
 from mlsysc.compiler.worker import available_cores
+from mlsysc.dialects.schedule import Schedule
 from mlsysc.tools import flags
 from mlsysc.tools.fuzz.campaign import Campaign
 from mlsysc.tools.fuzz.case import Case
@@ -23,16 +26,24 @@ __all__ = ["replay"]
 LISTED_FILES = 4
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
+    return int(text)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", nargs="*", metavar="FILE.py", help="cases to try again, in place of drawn ones")
     add("--device", choices=("sim", "gpu"), default="sim", help="where programs run (default sim)")
     add("--seed", type=int, default=0, help="the first program's seed; the others follow it (default 0)")
-    add("--count", type=int, default=1000, help="how many programs to draw (default 1000)")
+    add("--count", type=_count, default=1000, help="how many programs to draw (default 1000)")
     add("--seconds", type=flags.seconds, default=math.inf, help="start no program after this time")
     add("--shrink-seconds", type=float, default=300, help="the time for shrinking failures (default 300)")
     add("--timeout", type=flags.seconds, default=120, help="when a program counts as hung (default 120)")
-    add("--jobs", type=int, default=available_cores(), help="worker processes (default: one for each core)")
+    add(
+        "--jobs", type=_count, default=available_cores(), help="worker processes (default: one for each core)"
+    )
     add("--failures", type=Path, default=Path("failures"), metavar="FOLDER", help="where failing cases go")
     add("--style", action="append", choices=STYLES, help="draw only programs of this kind")
     add("--show", action="store_true", help="print the first seed's case, and run nothing")
@@ -53,6 +64,15 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def _check(options: dict[str, Any]) -> None:
+    """Refuse a misspelt flag once, and not for each program."""
+    with session():
+        plugins.load(options.get("load", ()))
+        Schedule.parse(",".join(options.get("schedule", ())))
+        kinds = get_args(EditKind)
+        pipeline.plan(Edit(kind, text) for kind in kinds for text in options.get(kind.replace("-", "_"), ()))
+
+
 def _report(campaign: Campaign) -> None:
     for cause, failures in campaign.by_cause().items():
         paths = [str(failure.path(campaign.folder)) for failure in failures[:LISTED_FILES]]
@@ -60,7 +80,7 @@ def _report(campaign: Campaign) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    options = _options(args)
+    _check(options := _options(args))
     request = Request(args.device, tuple(args.style or STYLES), options)
     if args.show:
         print(draw_case(args.seed, request).text(f"The program of seed {args.seed}."), end="")

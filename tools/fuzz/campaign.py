@@ -15,6 +15,7 @@ from typing import TypeVar
 from mlsysc.compiler.worker import Worker, WorkerLost
 from mlsysc.tools.fuzz.case import Case
 from mlsysc.tools.fuzz.draw import Request, draw_case
+from mlsysc.tools.fuzz.linalg import linalg_text
 from mlsysc.tools.fuzz.shrink import shrunk
 from mlsysc.tools.fuzz.trial import Verdict, judge
 
@@ -33,6 +34,8 @@ class Failure:
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.path(folder).write_text(self.case.text(f"{self.verdict.kind}: {self.verdict.message}"))
+        if self.case.form != "lang":
+            self.path(folder).with_suffix(".mlir").write_text(linalg_text(self.case))
 
 
 @dataclass

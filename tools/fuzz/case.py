@@ -1,11 +1,14 @@
 """One test of the compiler, and the Python file that keeps it."""
 
 import ast
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from mlsysc.compiler.messages import refusal
 
 _LANG_NAMES = re.compile(r"\b(array|index|bf16|f8e[45]m[23]|[fiu](?:1|8|16|32|64))\b")
 _FILE = '''\
@@ -14,13 +17,11 @@ _FILE = '''\
 `python FILE` runs this again. Its arrays hold whole numbers from -2 to 2, or those of RANGES.
 """
 
-{imports}
-
-
-@lang.kernel
+{head}
 {source}
 
 
+FORM = {form!r}
 CALLS = {calls}
 RANGES = {ranges}
 OPTIONS = {options}
@@ -42,15 +43,44 @@ class Case:
     """The bounds of an array's random contents, as for `range`."""
     options: Mapping[str, Any]
     """Keywords of `mlsysc.compile`."""
+    form: str = "lang"
+    """The source is a kernel, or else works on whole tensors and stands for linalg of this form."""
 
-    def text(self, heading: str = "A drawn program.") -> str:
-        """A file that `mlsysc` compiles, and that Python runs."""
+    def program(self, language: Any, types: Iterable[str], **names: Any) -> Any:
+        """The function, with `language` as its `lang`. A type is its name, and an array's a tuple."""
+        names |= {name: name for name in types} | {
+            "lang": language,
+            "array": lambda *type: type,
+            "inf": math.inf,
+        }
+        exec(self.source, names)
+        return names["program"]
+
+    def _head(self) -> list[str]:
+        if self.form != "lang":
+            return [
+                "from __future__ import annotations",
+                "",
+                "",
+                "# The .mlir file beside this one has it in linalg.",
+            ]
         imports = ["from math import inf", ""] * bool(re.search(r"\binf\b", self.source))
         names = ", ".join(sorted({"array", *_LANG_NAMES.findall(self.source)}))
-        imports += ["from mlsysc import lang", f"from mlsysc.lang import {names}"]
+        return [
+            *imports,
+            "from mlsysc import lang",
+            f"from mlsysc.lang import {names}",
+            "",
+            "",
+            "@lang.kernel",
+        ]
+
+    def text(self, heading: str = "A drawn program.") -> str:
+        """A file that Python runs. If it holds a kernel, `mlsysc` compiles it too."""
         return _FILE.format(
             heading=heading.replace("\\", "\\\\").replace('"""', "'''"),
-            imports="\n".join(imports),
+            head="\n".join(self._head()),
+            form=self.form,
             source=self.source.strip(),
             calls=list(self.calls),
             ranges=dict(self.ranges),
@@ -60,11 +90,16 @@ class Case:
     @staticmethod
     def read(path: str | Path) -> "Case":
         """The case in a file as `text` gives it, which may have been edited."""
-        parts: dict[str, Any] = {"RANGES": {}, "OPTIONS": {}, "CALLS": [{}]}
-        for node in ast.parse(Path(path).read_bytes(), path).body:
-            if isinstance(node, ast.FunctionDef):
-                node.decorator_list = []
-                parts[node.name] = ast.unparse(node)
-            elif isinstance(node, ast.Assign):
-                parts[ast.unparse(node.targets[0])] = ast.literal_eval(node.value)
-        return Case(parts["program"], parts["CALLS"], parts["RANGES"], parts["OPTIONS"])
+        parts: dict[str, Any] = {"RANGES": {}, "OPTIONS": {}, "CALLS": [{}], "FORM": "lang"}
+        try:
+            for node in ast.parse(Path(path).read_bytes(), path).body:
+                if isinstance(node, ast.FunctionDef):
+                    node.decorator_list = []
+                    parts[node.name] = ast.unparse(node)
+                elif isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) in parts:
+                    parts[ast.unparse(node.targets[0])] = ast.literal_eval(node.value)
+        except (SyntaxError, ValueError) as error:
+            raise refusal(f"cannot read this case: {error}", at=str(path)) from None
+        if "program" not in parts:
+            raise refusal("this is not a case: it has no function named program", at=str(path))
+        return Case(parts["program"], parts["CALLS"], parts["RANGES"], parts["OPTIONS"], parts["FORM"])

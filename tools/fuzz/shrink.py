@@ -6,63 +6,29 @@ costs far less than a compilation.
 
 import ast
 import copy
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from mlsysc.tools.fuzz.case import Case
-from mlsysc.tools.fuzz.reference import evaluate
+from mlsysc.tools.fuzz.linalg import linalg_text
+from mlsysc.tools.fuzz.pruning import blocks, prune, written
+from mlsysc.tools.fuzz.reference import evaluate, variables
+from mlsysc.tools.fuzz.reference.numbers import TYPES
+from mlsysc.tools.fuzz.reference.values import Value
 
-_WRITES = ("store", "scatter", "atomic")
-
-
-def _names(node: ast.AST, context: type) -> set[str]:
-    return {part.id for part in ast.walk(node) if isinstance(part, ast.Name) and type(part.ctx) is context}
-
-
-def _blocks(function: ast.AST) -> list[list[ast.stmt]]:
-    holders = [node for node in ast.walk(function) if isinstance(node, ast.stmt)]
-    return [
-        block for node in holders for field in ("body", "orelse") if (block := getattr(node, field, None))
-    ]
+Edit = tuple[int, int]
+"""A statement's line at the start of a round, and which of its simpler forms takes its place."""
+ALONE = -1
+"""In place of a form: delete every other write."""
 
 
-def _written(statement: ast.stmt) -> set[str]:
-    """The arrays that a simple statement writes."""
-    calls = [node.func for node in ast.walk(statement) if isinstance(node, ast.Call)]
-    arrays = [call.value for call in calls if isinstance(call, ast.Attribute) and call.attr in _WRITES]
-    return {ast.unparse(array) for array in arrays}
-
-
-def _prune(function: ast.FunctionDef) -> None:
-    """Delete the statements, results and arguments that no write depends on."""
-    statements = [statement for block in _blocks(function) for statement in block]
-    simple = [node for node in statements if not hasattr(node, "body") and node is not function.body[-1]]
-    live: set[ast.AST] = {node for node in simple if _written(node)}
-    needed: set[str] = set()
-    while True:
-        holders = [node for node in statements if hasattr(node, "body") and live & set(ast.walk(node))]
-        heads = [getattr(node, "iter", None) or node.test for node in holders]  # type: ignore[attr-defined]
-        found = {name for node in [*live, *heads] for name in _names(node, ast.Load)}
-        found |= {
-            name for node in live if isinstance(node, ast.AugAssign) for name in _names(node, ast.Store)
-        }
-        if found == needed:
-            break
-        needed = found
-        live |= {node for node in simple if _names(node, ast.Store) & needed}
-    for block in _blocks(function):
-        block[:] = [node for node in block if node in live or node in holders or isinstance(node, ast.Return)]
-    for holder in holders:
-        holder.body = holder.body or [ast.Pass()]  # type: ignore[attr-defined]
-    results: Any = function.body[-1]
-    results.value.elts = [result for result in results.value.elts if _names(result, ast.Load) <= needed]
-    function.args.args = [argument for argument in function.args.args if argument.arg in needed]
-
-
-def _simpler_statements(statement: ast.stmt) -> Iterator[list[ast.stmt]]:
+def _simpler_statements(statement: Any, values: dict[str, Value]) -> Iterator[list[ast.stmt]]:
     """What may stand in place of a statement."""
-    if isinstance(statement, ast.Return | ast.Pass):
+    if isinstance(statement, ast.Return):
+        results = ast.unparse(statement).removeprefix("return ").strip("(,)").split(", ")
+        yield from (ast.parse(f"return ({result},)").body for result in results if result)
         return
     yield []
     if isinstance(statement, ast.If):
@@ -70,7 +36,9 @@ def _simpler_statements(statement: ast.stmt) -> Iterator[list[ast.stmt]]:
     elif isinstance(statement, ast.For) and "grid" not in ast.unparse(statement.iter):
         yield [*ast.parse(f"{ast.unparse(statement.target)} = 0").body, *statement.body]
     elif isinstance(statement, ast.Assign | ast.AugAssign):
-        for value in _parts(statement.value):
+        tile = values.get(ast.unparse(statement).partition(" ")[0])
+        constants = [] if tile is None else [f"lang.full({tile.shape}, 1, {tile.dtype})"]
+        for value in [*(ast.parse(text, mode="eval").body for text in constants), *_parts(statement.value)]:
             simpler = copy.copy(statement)
             simpler.value = value
             yield [simpler]
@@ -84,30 +52,51 @@ def _parts(value: ast.expr) -> Iterator[ast.expr]:
         yield ast.Call(value.func, value.args, [])
 
 
+def _edited(function: Any, edit: Edit, values: dict[str, Value]) -> Any:
+    """A copy with the edit made, as far as its statement is still there."""
+    (line, form), function = edit, copy.deepcopy(function)
+    for block in blocks(function):
+        for statement in list(block):
+            at = block.index(statement)
+            if (
+                form == ALONE
+                and statement.lineno != line
+                and not hasattr(statement, "body")
+                and written(statement)
+            ):
+                del block[at]
+            elif form != ALONE and statement.lineno == line:
+                block[at : at + 1] = next(
+                    itertools.islice(_simpler_statements(statement, values), form, None), [statement]
+                )
+    prune(function)
+    return ast.fix_missing_locations(function)
+
+
+def _edits(function: Any, values: dict[str, Value]) -> list[Edit]:
+    """Every edit of a function, with those that take the most away first."""
+    edits = []
+    for statement in itertools.chain(*blocks(function)):
+        edits += [(statement.lineno, form) for form, _ in enumerate(_simpler_statements(statement, values))]
+        edits += [(statement.lineno, ALONE)] * (not hasattr(statement, "body") and bool(written(statement)))
+    return sorted(edits, key=lambda edit: len(ast.unparse(_edited(function, edit, values))))
+
+
 def _with_function(case: Case, function: ast.FunctionDef) -> Case:
-    _prune(function)
-    source = ast.unparse(ast.fix_missing_locations(function))
+    source = ast.unparse(function)
     words = {*(node.arg for node in function.args.args), *source.split("'")}
     calls = [{name: value for name, value in call.items() if name in words} for call in case.calls]
     ranges = {name: bounds for name, bounds in case.ranges.items() if name in words}
     return replace(case, source=source, calls=calls, ranges=ranges)
 
 
-def _simpler_sources(case: Case) -> Iterator[Case]:
-    function: Any = ast.parse(case.source).body[0]
-    for block in _blocks(function):
-        for at in reversed(range(len(block))):
-            before = list(block)
-            for statements in _simpler_statements(block[at]):
-                block[at : at + 1] = statements
-                edited = copy.deepcopy(function)
-                block[:] = before
-                yield _with_function(case, edited)
-
-
 def _simpler_settings(case: Case) -> Iterator[Case]:
     if len(case.calls) > 1:
         yield from (replace(case, calls=[call]) for call in case.calls)
+    for name, value in case.calls[0].items() if len(case.calls) == 1 else ():
+        if repr(name) in case.source:
+            call = {other: number for other, number in case.calls[0].items() if other != name}
+            yield replace(case, source=case.source.replace(repr(name), str(value)), calls=[call])
     for name in ("schedule", "skip"):
         items = case.options.get(name, [])
         others = {key: value for key, value in case.options.items() if key != name}
@@ -115,9 +104,17 @@ def _simpler_settings(case: Case) -> Iterator[Case]:
             yield replace(case, options=others | ({name: kept} if kept else {}))
 
 
+def _weight(case: Case) -> tuple[int, int]:
+    """What every edit must lower, so that shrinking ends."""
+    uses = [node.id for node in ast.walk(ast.parse(case.source)) if isinstance(node, ast.Name)]
+    return sum(name not in (*TYPES, "lang") for name in uses), len(case.text())
+
+
 def _is_valid(case: Case) -> bool:
     try:
         evaluate(case)
+        if case.form != "lang":
+            linalg_text(case)
     except Exception:  # An edit may leave any mistake that Python or NumPy can raise.
         return False
     return True
@@ -125,18 +122,22 @@ def _is_valid(case: Case) -> bool:
 
 def shrunk(case: Case, still_fails: Callable[[Case], bool]) -> Iterator[Case]:
     """Ever smaller cases that fail. The caller may stop at any of them."""
-    tried = {case.text()}
-    skipped, progressed = 0, False
-    while True:
-        # After a success, go on from the same place: the edits before it have just been tried.
-        for at, smaller in enumerate([*_simpler_settings(case), *_simpler_sources(case)][skipped:], skipped):
-            if smaller.text() not in tried and len(smaller.text()) < len(case.text()):
-                tried.add(smaller.text())
-                if _is_valid(smaller) and still_fails(smaller):
-                    case, skipped, progressed = smaller, at, True
-                    yield case
-                    break
-        else:
-            if not progressed:
-                return
-            skipped, progressed = 0, False
+    tried: set[str] = set()
+
+    def is_better(smaller: Case) -> bool:
+        is_new = smaller.text() not in tried and _weight(smaller) < _weight(case)
+        tried.add(smaller.text())
+        return is_new and _is_valid(smaller) and still_fails(smaller)
+
+    before = None
+    while case != before:
+        before = case
+        function, values = ast.parse(case.source).body[0], variables(case)
+        for edit in _edits(function, values):
+            edited = _edited(function, edit, values)
+            if is_better(smaller := _with_function(case, edited)):
+                case, function = smaller, edited
+                yield case
+        while simpler := next(filter(is_better, _simpler_settings(case)), None):
+            case = simpler
+            yield case

@@ -12,6 +12,7 @@ import numpy as np
 
 import mlsysc
 from mlsysc.tools.fuzz.case import Case
+from mlsysc.tools.fuzz.linalg import linalg_text
 from mlsysc.tools.fuzz.reference import Evaluation, evaluate
 
 Kind = Literal["passed", "declined", "wrong", "hazard", "crashed", "hung", "refused"]
@@ -38,14 +39,14 @@ class Verdict:
         """The message without its places and numbers, so that failures of one cause compare equal."""
         headline = self.message.partition("\n")[0].rpartition("error: ")[2]
         headline = re.sub(r"<.*>|(?<![\w.])[%-]?\d[\w.]*|\b[a-z]+\d+\b", "_", headline)
-        return self.kind if self.kind == "wrong" else f"{self.kind}: {headline[:110]}"
+        return self.kind if self.kind in ("wrong", "passed") else f"{self.kind}: {headline[:110]}"
 
 
 def _compile(case: Case) -> mlsysc.Program:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Of spills, mostly.
         Path(folder, "case.py").write_text(case.text())
-        source = runpy.run_path(f"{folder}/case.py")["program"]
+        source = runpy.run_path(f"{folder}/case.py")["program"] if case.form == "lang" else linalg_text(case)
         return mlsysc.compile(source, cache=False, tuned=False, **case.options)
 
 

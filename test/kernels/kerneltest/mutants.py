@@ -5,7 +5,7 @@ import re
 
 import mlsysc
 from kerneltest import TARGET
-from kerneltest.drawn import Drawn
+from mlsysc import lang
 from mlsysc.compiler.lowering import lowering
 from mlsysc.compiler.options import Options
 from mlsysc.compiler.source import Source
@@ -22,6 +22,19 @@ WORDS = [
 ]
 
 
+@lang.kernel
+def without_dots(x: lang.array(lang.f8e5m2, 2, 24, 80), table: lang.array(lang.i32, 67)):
+    out, counts = lang.empty((2, 64, 24), lang.f64, clear=True), lang.empty(64, lang.i32, clear=True)
+    for item in lang.grid(2):
+        tile = x.load((item, 1, 1), (24, 64), bounds=(None, 20, None), fill=1)
+        places = table[tile.sum(0).to(lang.i32) % 3]
+        if item == 0:
+            places = counts.atomic("max", lang.arange(64), places)
+        out.store((item, -8, 0), tile.T + places[:, None])
+        counts[63 - lang.arange(64)] = places.reshape(8, 8).T.reshape(64)
+    return out, counts
+
+
 def emitted(text, through, schedule=""):
     with lowering(Source.of(text), Options(target=TARGET, schedule=schedule)) as work:
         work.run(work.calls_through(through))
@@ -32,14 +45,15 @@ def originals(examples):
     texts = {name: (examples / f"{name}.mlir").read_text() for name in ("block_sparse", "barriers_pipe")}
     two_dots = (examples / "dot_reduce_dot.mlir").read_text().replace("128", "64")
     sparse = texts["block_sparse"].replace("128", "32")
+    assorted = emitted(without_dots.mlir(), "check-tile")
     lowered = [
         emitted(sparse, "async-mma"),
         emitted(sparse, "pipe"),
         emitted(sparse, "pipe", "copy=async,mma=sync,stages=2"),
         emitted(two_dots, "pipe"),
-        emitted(Drawn(1, steps=4).text, "pipe"),
+        emitted(assorted, "pipe"),
     ]
-    return [sparse, two_dots, texts["barriers_pipe"], Drawn(2).text, Drawn(3, steps=4).text, *lowered]
+    return [sparse, two_dots, texts["barriers_pipe"], assorted, *lowered]
 
 
 def mutant(texts, number):

@@ -11,7 +11,7 @@ import numpy as np
 from mlsysc.dialects.target import Target, find_target
 from mlsysc.runtime.cuda.driver import gpu_numbered
 from mlsysc.tools.fuzz.case import Case
-from mlsysc.tools.fuzz.draw import kernels
+from mlsysc.tools.fuzz.draw import kernels, tensors
 from mlsysc.tools.fuzz.draw.draft import Draft
 from mlsysc.tools.fuzz.draw.options import TARGETS, draw_options
 from mlsysc.tools.fuzz.reference import Invalid, evaluate
@@ -20,6 +20,7 @@ STYLES: dict[str, tuple[Callable[[random.Random, Target], Draft], float]] = {
     "dots": (kernels.dots, 6),
     "streams": (kernels.streams, 1.5),
     "odd": (kernels.odd, 1.5),
+    "linalg": (tensors.layers, 2),
 }
 """What draws each kind of program, and how often."""
 MAX_SLACK = 0.05

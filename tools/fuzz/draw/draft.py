@@ -3,13 +3,14 @@
 import contextlib
 import math
 import random
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from mlsysc.tools.fuzz.case import Case
-from mlsysc.tools.fuzz.reference.numbers import FLOATS, Invalid, size_of
+from mlsysc.tools.fuzz.reference.numbers import FLOATS, FP8, Invalid, size_of
 
 Shape = tuple[int, ...]
 Size = int | str
@@ -17,7 +18,8 @@ Size = int | str
 Choice = TypeVar("Choice")
 
 THREADS = 128
-CALLS = 2
+CALLS = 3
+"""Each program runs this often, with other dynamic sizes and scalar arguments."""
 MAX_CODE = 2200
 """The elements that one thread computes over all of a program's lines. It bounds the compile time."""
 MAX_WORK = 2_500_000
@@ -90,8 +92,16 @@ def per_thread(shape: Shape) -> int:
     return math.prod(shape) // math.gcd(math.prod(shape), THREADS)
 
 
-class Draft:
+Source = Callable[["Draft", Shape, int], Tile]
+"""Makes a tile of a shape. The number is the depth: how many more levels of sources it may draw."""
+Step = Callable[["Draft", Tile, int], Tile]
+"""Makes a tile from another, in its shape."""
+
+
+class Draft(ABC):
     """`extents` are the few that the program's tiles have, so that its values often fit each other."""
+
+    form = "lang"
 
     def __init__(
         self, chance: random.Random, extents: Sequence[int], types: Sequence[str], room: int
@@ -110,6 +120,27 @@ class Draft:
         self.results: list[str] = []
         self.spent: Counter[str] = Counter()
         self._names: Counter[str] = Counter()
+
+    # The grammar
+
+    @abstractmethod
+    def sources(self, shape: Shape, depth: int) -> dict[Source, float]:
+        """The ways to make a tile here, with their weights."""
+
+    @abstractmethod
+    def steps(self, x: Tile, depth: int) -> dict[Step, float]:
+        """The ways to go on from `x`, with their weights."""
+
+    def tile(self, shape: Shape, depth: int) -> Tile:
+        """A tile of any type."""
+        return self.weighted(self.sources(shape, depth))(self, shape, depth - 1)
+
+    def step(self, x: Tile, depth: int) -> Tile:
+        """Something computed from `x`, in its shape."""
+        if x.dtype in (*FP8, "i1"):  # These have no arithmetic.
+            dtype = "f32" if x.is_float else "i32"
+            x = self.let(replace(x, text=f"{x}.to({dtype})", dtype=dtype))
+        return self.weighted(self.steps(x, depth))(self, x, depth)
 
     # Chance
 
@@ -230,4 +261,4 @@ class Draft:
         head = f"def program({', '.join(f'{name}: {type}' for name, type in parameters.items())}):"
         calls = [{name: values[at] for name, values in self.values.items()} for at in range(CALLS)]
         distinct = [call for at, call in enumerate(calls) if call not in calls[:at]]
-        return Case("\n    ".join([head, *body]), distinct, self.ranges, options)
+        return Case("\n    ".join([head, *body]), distinct, self.ranges, options, self.form)

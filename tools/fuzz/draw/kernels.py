@@ -7,8 +7,9 @@ for the compiler's fast paths, where most of its faults are.
 import random
 
 from mlsysc.dialects.target import Target
-from mlsysc.tools.fuzz.draw import control
-from mlsysc.tools.fuzz.draw.draft import Draft, Shape
+from mlsysc.tools.fuzz.draw import control, loops, products, sources, steps
+from mlsysc.tools.fuzz.draw.draft import Draft, Shape, Source, Step, Tile
+from mlsysc.tools.fuzz.draw.writes import write
 from mlsysc.tools.fuzz.reference.numbers import FP8, TYPES
 
 FEATURES = {
@@ -49,19 +50,67 @@ SHARED_SHARE = 0.8
 """How much of shared memory the operands of a kernel's dots may fill, with one copy of each."""
 
 
-def _draft(chance: random.Random, target: Target, extents: list[int], first: str, boost: float) -> Draft:
-    types = [name for name in TYPES if name != "index" and (target.fp8 or name not in FP8)]
-    first = first if first in types else "f16"
-    d = Draft(chance, extents, [first], int(target.shared_bytes * SHARED_SHARE))
-    d.features = {feature for feature, likelihood in FEATURES.items() if d.maybe(likelihood * boost)}
-    d.types = [first, "f32", *(d.pick(types) for _ in range(3 * ("types" in d.features)))]
-    return d
+class KernelDraft(Draft):
+    """`first` is the type that most arrays have, and `boost` makes every feature more likely."""
+
+    def __init__(
+        self, chance: random.Random, target: Target, extents: list[int], first: str, boost: float
+    ) -> None:
+        types = [name for name in TYPES if name != "index" and (target.fp8 or name not in FP8)]
+        super().__init__(chance, extents, [], int(target.shared_bytes * SHARED_SHARE))
+        self.features = {
+            feature for feature, likelihood in FEATURES.items() if self.maybe(likelihood * boost)
+        }
+        others = [self.pick(types) for _ in range(3 * ("types" in self.features))]
+        self.types = [first if first in types else "f16", "f32", *others]
+
+    def sources(self, shape: Shape, depth: int) -> dict[Source, float]:
+        is_deep, weight = depth > 0, self.weight
+        return {
+            sources.loaded: 3,
+            sources.known: 3 * bool(sources.in_scope(self, shape)),
+            sources.reloaded: 4 * any(tile.shape == shape for scope in self.scopes for tile in scope.stored),
+            sources.gathered: weight("gathers") * bool(shape),
+            sources.counted: weight("integers", 0.7),
+            sources.invariant: 0.7 * bool(self.loops),
+            sources.reduced: weight("reductions", 4) * is_deep * (len(shape) < 2 + ("odd" in self.features)),
+            sources.rearranged: weight("rearranging", 1.5) * is_deep * bool(shape),
+            steps.stepped: 4 * is_deep,
+            products.product: weight("dots", 3) * is_deep * (len(shape) == 2),
+            loops.looped: weight("nested loops", 2) * is_deep * (self.loops < 2),
+        }
+
+    def steps(self, x: Tile, depth: int) -> dict[Step, float]:
+        is_tile, weight = bool(x.shape), self.weight
+        return {
+            steps.combined: 3,
+            steps.with_constant: 2,
+            steps.with_vector: 2 * is_tile,
+            steps.retyped: weight("types"),
+            steps.masked: weight("masks", 2) * is_tile,
+            steps.centred: weight("reductions", 2) * is_tile,
+            steps.wrapped: weight("integers", 2) * x.is_exact,
+            steps.smooth: weight("smooth", 2),
+            steps.with_transpose: weight("rearranging") * (len(x.shape) == 2 and x.shape[0] == x.shape[1]),
+            steps.through_memory: weight("reloads"),
+            control.branched: weight("branches", 1.5) * (depth > 0),
+        }
 
 
 def _grids(d: Draft, shape: Shape) -> Draft:
-    control.grid(d, shape)
-    if "grids" in d.features:
-        control.grid(d, shape if d.maybe(0.6) else shape[::-1])
+    """One kernel or two, whose main results have this shape."""
+    is_dot = "dots" in d.features and len(shape) == 2
+    roots: dict[Source, float] = {
+        loops.looped: 6,
+        loops.softmax_loop: d.weight("smooth", 4) * is_dot,
+        products.product: is_dot,
+        Draft.tile: 1 + d.weight("odd", 5),
+    }
+    for _ in range(1 + ("grids" in d.features)):
+        with control.grid(d, shape):
+            for _ in range(1 + d.maybe(0.12)):
+                write(d, d.weighted(roots)(d, shape, d.pick([0, 1, 1, 2])), 4 if "odd" in d.features else 2)
+        shape = shape if d.maybe(0.6) else shape[::-1]
     return d
 
 
@@ -71,7 +120,7 @@ def dots(chance: random.Random, target: Target) -> Draft:
     rows = chance.choices([16, 32, 48, 64, 128, 192, 256], [3, 2, 0.4, 10, 8, 0.5, 1])
     columns = chance.choices([8, 16, 24, 32, 48, 64, 96, 128, 256], [0.5, 3, 0.3, 5, 0.5, 9, 0.6, 5, 1.2])
     depth = chance.choices([16, 32, 48, 64, 128], [2, 5, 0.3, 9, 2])
-    d = _draft(chance, target, rows + columns + depth, first, 1)
+    d = KernelDraft(chance, target, rows + columns + depth, first, 1)
     d.features.add("dots")
     return _grids(d, (*rows, *columns))
 
@@ -83,13 +132,13 @@ def streams(chance: random.Random, target: Target) -> Draft:
         extents = [chance.choice([2, 4]), *shape]
     else:
         extents = shape = chance.choices([4, 8, 16, 32, 64, 128], k=2)
-    d = _draft(chance, target, extents, chance.choice(["f32", "f32", "f16", "bf16", "i32", "i8"]), 1.3)
+    d = KernelDraft(chance, target, extents, chance.choice(["f32", "f32", "f16", "bf16", "i32", "i8"]), 1.3)
     return _grids(d, tuple(shape))
 
 
 def odd(chance: random.Random, target: Target) -> Draft:
     """Small tiles of any rank, extent and type."""
     extents = chance.choices([1, 2, 3, 4, 5, 8, 8, 12, 16, 16, 24, 32, 32, 48, 64, 96], k=3)
-    d = _draft(chance, target, extents, chance.choice([name for name in TYPES if name != "index"]), 2)
+    d = KernelDraft(chance, target, extents, chance.choice([name for name in TYPES if name != "index"]), 2)
     d.features |= {"odd", *["dots"] * d.maybe(0.4)}
     return _grids(d, tuple(extents[: d.pick([0, 1, 2, 2, 2, 3])]))

@@ -151,12 +151,21 @@ def _output(d: Draft, tile: Tile, place: Window, dtype: str) -> Buffer:
     return array
 
 
+def shifted(d: Draft, place: Window, shape: Shape) -> list[str]:
+    """Offsets at which threads may read back what others stored, without reaching another work item's."""
+    offsets, items = list(place.offsets), [position.count for position in d.positions if position.is_item]
+    for axis in range(-len(shape), 0):
+        if not any(item in offsets[axis] for item in items) and d.maybe(0.6):
+            offsets[axis] += f" + {d.pick([1, shape[axis] // 2])}"
+    return offsets
+
+
 def store(d: Draft, tile: Tile, dtype: str, place: Window | None = None, array: Buffer | None = None) -> None:
     place = place or window(d, tile.shape, private=True)
     array = array or _output(d, tile, place, dtype)
     d.emit(f"{array.name}.store({listed(place.offsets)}, {tile}{_bounds(d, place, tile.shape)})")
     if "reloads" in d.features:
-        again = f"{array.name}.load({listed(place.offsets)}, {listed(tile.shape)})"
+        again = f"{array.name}.load({listed(shifted(d, place, tile.shape))}, {listed(tile.shape)})"
         d.scopes[-1].stored.append(replace(tile, text=again, dtype=dtype))
 
 

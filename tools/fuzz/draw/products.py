@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from mlsysc.tools.fuzz.draw import expressions, places
+from mlsysc.tools.fuzz.draw import places, sources
 from mlsysc.tools.fuzz.draw.conversions import converted
 from mlsysc.tools.fuzz.draw.draft import Draft, Position, Shape, Tile, per_thread
 from mlsysc.tools.fuzz.reference.numbers import FP8, Invalid, size_of
@@ -33,7 +33,7 @@ def _unpacked(d: Draft, shape: Shape, dtype: str) -> Tile:
 
 
 def _operand(d: Draft, shape: Shape, dtype: str, along: places.Along, depth: int, limit: float) -> Tile:
-    known = expressions.known(d, shape)
+    known = sources.in_scope(d, shape)
     ways = {
         "loaded": 5,
         "known": 2.5 * bool(known),
@@ -57,13 +57,13 @@ def _operand(d: Draft, shape: Shape, dtype: str, along: places.Along, depth: int
         case "unpacked":
             tile = _unpacked(d, shape, dtype)
         case "adjusted":
-            tile = expressions.step(d, places.load(d, shape, d.pick([dtype, dtype, *d.types]), along), 0)
+            tile = d.step(places.load(d, shape, d.pick([dtype, dtype, *d.types]), along), 0)
         case "any":
-            tile = expressions.tile(d, shape, depth + 1)
+            tile = d.tile(shape, depth + 1)
         case _:
             tile = product(d, shape, depth - 1, along)
             for _ in range(d.pick([0, 1, 1, 2])):
-                tile = expressions.step(d, tile, 0)
+                tile = d.step(tile, 0)
     return converted(d, tile, dtype, limit)
 
 

@@ -7,7 +7,7 @@ the generator and the shrinker try things that may not be.
 import math
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,10 @@ from mlsysc.tools.fuzz.case import Case
 from mlsysc.tools.fuzz.reference.language import Language, loop
 from mlsysc.tools.fuzz.reference.memory import Array
 from mlsysc.tools.fuzz.reference.numbers import TYPES, Invalid, Numbers, rounded
+from mlsysc.tools.fuzz.reference.tensors import TensorLanguage
 from mlsysc.tools.fuzz.reference.values import Value, as_value
 
-__all__ = ["Expected", "Invalid", "evaluate"]
+__all__ = ["Evaluation", "Expected", "Invalid", "evaluate", "variables"]
 
 DEFAULT_RANGE = (-2, 3)
 MAX_ELEMENTS = 1 << 20
@@ -53,11 +54,12 @@ class Evaluation:
     """What the array arguments hold after the call, by position."""
 
 
-def _expected(array: Array) -> Expected:
-    low, high = array.low, array.high
-    if low.dtype == np.float64:
-        low, high = rounded(low, array.dtype), rounded(high, array.dtype)
-    return Expected(*(part.reshape(array.shape) for part in (low, high, array.written)))
+def _expected(array: Array | Value) -> Expected:
+    low, high = (
+        rounded(end, array.dtype) if end.dtype == np.float64 else end for end in (array.low, array.high)
+    )
+    written = array.written if isinstance(array, Array) else np.full(array.shape, True)
+    return Expected(*(part.reshape(array.shape) for part in (low, high, written)))
 
 
 def _contents(case: Case, name: str, dtype: str, shape: list[int]) -> Numbers:
@@ -69,26 +71,40 @@ def _contents(case: Case, name: str, dtype: str, shape: list[int]) -> Numbers:
     return np.asarray(numbers).astype(TYPES[dtype])
 
 
-def _run(case: Case, call: Mapping[str, Any]) -> Evaluation:
-    language = Language()
-    names: dict[str, Any] = {name: name for name in TYPES}
-    names |= {"lang": language, "range": loop, "array": lambda *type: type, "inf": math.inf}
-    exec(case.source, names)
-    function, arguments, values = names["program"], [], []
-    for name, type in function.__annotations__.items():
+def _run(case: Case, call: Mapping[str, Any]) -> tuple[list[Any], list[Any], Any]:
+    """The arguments in NumPy, the same as the program has left them, and what it returned."""
+    language = Language() if case.form == "lang" else TensorLanguage()
+    program, arguments = case.program(language, TYPES, range=loop), []
+    values: list[Any] = []
+    for name, type in program.__annotations__.items():
         if isinstance(type, str):
             arguments.append(call[name])
             values.append(as_value(call[name], type))
         else:
             dtype, *sizes = type
             arguments.append(_contents(case, name, dtype, [call.get(size, size) for size in sizes]))
-            values.append(Array(language.progress, dtype, arguments[-1]))
-    results = function(*values) or ()
-    afterwards = {at: _expected(value) for at, value in enumerate(values) if not isinstance(value, Value)}
-    return Evaluation(arguments, list(map(_expected, results)), afterwards)
+            values.append(language.argument(dtype, arguments[-1]))
+    with np.errstate(all="ignore"):
+        return arguments, values, program(*values)
 
 
 def evaluate(case: Case) -> list[Evaluation]:
     """The arguments and right results of each call. Raises `Invalid` unless the program has such results."""
-    with np.errstate(all="ignore"):
-        return [_run(case, call) for call in case.calls]
+    return [
+        Evaluation(
+            arguments,
+            list(map(_expected, results)),
+            {
+                at: _expected(value)
+                for at, value in enumerate(values)
+                if isinstance(arguments[at], np.ndarray)
+            },
+        )
+        for arguments, values, results in (_run(case, call) for call in case.calls)
+    ]
+
+
+def variables(case: Case) -> dict[str, Value]:
+    """What the program's variables hold at the end of its first call."""
+    probe = replace(case, source=case.source.rpartition("return")[0] + "return locals()")
+    return {name: item for name, item in _run(probe, case.calls[0])[2].items() if isinstance(item, Value)}

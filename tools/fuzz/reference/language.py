@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,9 @@ class Language:
     def __init__(self) -> None:
         self.progress = Progress()
 
+    def argument(self, dtype: str, contents: Numbers) -> Array | Value:
+        return Array(self.progress, dtype, contents)
+
     def grid(self, *extents: Any) -> Iterator[Any]:
         self.progress.grid += 1
         for self.progress.item, item in enumerate(itertools.product(*map(loop, extents))):
@@ -89,8 +92,16 @@ class Language:
     def rsqrt(self, x: Value) -> Any:
         return 1 / self.sqrt(x)
 
+    def dot(self, a: Value, b: Value, acc: Value | None = None) -> Value:
+        return dot(a, b, acc)
+
+    def concatenate(self, parts: Sequence[Value], axis: int) -> Value:
+        (dtype,) = {part.dtype for part in parts}
+        return Value(
+            dtype, np.concatenate([x.low for x in parts], axis), np.concatenate([x.high for x in parts], axis)
+        )
+
     unrolled = range
-    dot = staticmethod(dot)
     maximum, minimum = _choosing(np.maximum), _choosing(np.minimum)
     exp, exp2, sqrt = _rising(np.exp, FLUSHED), _rising(np.exp2, FLUSHED), _rising(np.sqrt)
     log, log2 = _rising(np.log, FUNCTION_ERROR), _rising(np.log2, FUNCTION_ERROR)

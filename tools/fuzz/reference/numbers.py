@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 
+from mlsysc.errors import Error
+
 Numbers: TypeAlias = Any
 """A NumPy array or scalar."""
 
@@ -33,7 +35,7 @@ FP8_SUM_BITS = 12
 """What the tensor cores keep of a sum of fp8 products."""
 
 
-class Invalid(Exception):
+class Invalid(Error):
     """The program has no single right result, so it cannot test the compiler."""
 
 

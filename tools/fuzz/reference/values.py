@@ -123,7 +123,7 @@ class Value:
         return Value(dtype, self.exactly().astype(TYPES[self.dtype]).view(TYPES[dtype]))
 
     def __getitem__(self, key: Any) -> Value:
-        return self.mapped(lambda end: end[key])
+        return self.mapped(lambda end: end[key.low if isinstance(key, Value) else key])
 
     @property
     def T(self) -> Value:

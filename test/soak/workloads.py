@@ -1,0 +1,143 @@
+"""What the soak runs: every example that compiles as it stands, and calls of every op.
+
+A workload takes a `Setting` and gives a function of no arguments, which launches once.
+"""
+
+import math
+import runpy
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+
+import mlsysc
+from mlsysc import lang, ops
+from mlsysc.compiler.check import random_arguments
+from mlsysc.runtime.arguments import example_shapes
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+BF16, FP8 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
+ELEMENTS_PER_SIZE = 4096
+"""An example's largest array has up to this many times `Setting.size` elements."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    size: int
+    """About how long a matrix or a sequence is."""
+    schedule: str
+    place: Callable
+    """Moves a NumPy array to the device."""
+
+    def normal(self, *shape, dtype=BF16):
+        return self.place(np.random.default_rng(shape).standard_normal(shape, np.float32).astype(dtype))
+
+    def indices(self, numbers):
+        return self.place(np.asarray(numbers, np.int32))
+
+    def call(self, op, *arguments, **keywords):
+        return partial(op, *arguments, **keywords, schedule=self.schedule or None)
+
+
+@cache
+def module(name):
+    return runpy.run_path(str(EXAMPLES / name))
+
+
+def example(source, s):
+    """A program on random arguments, with all its dynamic sizes alike."""
+    program, size = mlsysc.compile(source, schedule=s.schedule), s.size
+    while size > 8 and any(
+        math.prod(shape or ()) > s.size * ELEMENTS_PER_SIZE for shape in example_shapes(program.spec, size)
+    ):
+        size //= 2
+    arguments = random_arguments(program, size)
+    return partial(program, *(s.place(x) if isinstance(x, np.ndarray) else x for x in arguments))
+
+
+def _examples():
+    found = {path.name: partial(example, path) for path in sorted(EXAMPLES.glob("*.mlir"))}
+    for path in sorted(EXAMPLES.glob("*/*.py")):
+        if "@lang.kernel" in path.read_text():
+            kernels = {name: item for name, item in module(path).items() if isinstance(item, lang.Kernel)}
+            found |= {f"{path.name}:{name}": partial(example, kernel) for name, kernel in kernels.items()}
+    return found
+
+
+def matmul(s, rows=None, **keywords):
+    return s.call(
+        ops.matmul, s.normal(rows or s.size + 8, s.size), s.normal(2 * s.size, s.size).T, **keywords
+    )
+
+
+def scaled_matmul(s):
+    blocks = -(-s.size // 128)
+    a, b = s.normal(s.size + 8, s.size, dtype=FP8), s.normal(s.size, s.size, dtype=FP8).T
+    scales = s.normal(s.size + 8, blocks, dtype=np.float32), s.normal(blocks, blocks, dtype=np.float32)
+    return s.call(ops.scaled_matmul, a, b, *scales)
+
+
+def grouped_matmul(s):
+    ends = s.indices([5, 5, s.size, 2 * s.size - 3])
+    return s.call(ops.grouped_matmul, s.normal(2 * s.size, s.size), s.normal(4, s.size, s.size), ends)
+
+
+def _heads(s, dim):
+    """Queries, keys and values, with two heads of queries for each of keys."""
+    batch = max(1, s.size // 256)
+    return s.normal(batch, 2 * batch, s.size, dim), *s.normal(2, batch, batch, s.size, dim)
+
+
+def attention(s, dim, **keywords):
+    return s.call(ops.attention, *_heads(s, dim), **keywords)
+
+
+def attention_variants(s):
+    variants = module("attention_variants.py")
+    return attention(s, 64, mask=variants["sliding_window"](200), score=variants["soft_cap"](30))
+
+
+def _pages(s, page_size):
+    """A block table and the lengths of its sequences."""
+    batch, pages = max(1, s.size // 64), s.size // page_size
+    table = np.random.default_rng(0).permutation(batch * pages).reshape(batch, pages)
+    return s.indices(table), s.indices(s.size - 37 * np.arange(batch))
+
+
+def paged_attention(s):
+    table, lengths = _pages(s, 16)
+    caches = s.normal(2, math.prod(table.shape), 16, 2, 128)
+    return s.call(ops.paged_attention, s.normal(len(table), 16, 128), *caches, table, lengths)
+
+
+def block_scaled(s, kernel, quantize):
+    names, random = module("block_scaled.py"), np.random.default_rng(0)
+    arrays = [part for _ in "ab" for part in names[quantize](random.normal(size=(s.size, s.size)))[:2]]
+    return partial(mlsysc.compile(names[kernel], schedule=s.schedule), *map(s.place, arrays))
+
+
+def mixture_of_experts(s):
+    names = module("moe.py")
+    router, *experts = names["random_weights"](np.random.default_rng(0), experts=8, width=256, hidden=128)
+    weights = [router, *(part for expert in experts for part in names["quantize_weights"](expert))]
+    return partial(names["MixtureOfExperts"](*map(s.place, weights), top=2), s.normal(s.size, 256))
+
+
+WORKLOADS = {
+    **_examples(),
+    "block_scaled.py:mxfp8": partial(block_scaled, kernel="mxfp8", quantize="to_mxfp8"),
+    "block_scaled.py:nvfp4": partial(block_scaled, kernel="nvfp4", quantize="to_nvfp4"),
+    "moe.py": mixture_of_experts,
+    "attention_variants.py": attention_variants,
+    "ops.matmul": matmul,
+    "ops.matmul:few rows": partial(matmul, rows=7, activation="gelu"),
+    "ops.scaled_matmul": scaled_matmul,
+    "ops.grouped_matmul": grouped_matmul,
+    "ops.attention:64": partial(attention, dim=64, return_lse=True),
+    "ops.attention:128 causal": partial(attention, dim=128, causal=True),
+    "ops.attention:256": partial(attention, dim=256),
+    "ops.paged_attention": paged_attention,
+}

@@ -1,0 +1,140 @@
+"""Draws loops, with the tiles that they carry."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+from mlsysc.tools.fuzz.draw import places, products, steps
+from mlsysc.tools.fuzz.draw.control import condition, loop
+from mlsysc.tools.fuzz.draw.conversions import converted
+from mlsysc.tools.fuzz.draw.draft import Draft, Position, Scope, Shape, Tile, listed
+from mlsysc.tools.fuzz.draw.writes import write
+from mlsysc.tools.fuzz.reference.numbers import FLOATS
+
+ACCUMULATED = 3000
+"""The size to assume for a sum while its loop is being drawn."""
+
+
+def _initial(d: Draft, shape: Shape) -> Tile:
+    is_dot = "dots" in d.features and len(shape) == 2
+    dtype = "i32" if (d.types[0] == "i8" if is_dot else d.types[0] not in FLOATS) else "f32"
+    text = f"lang.zeros({listed(shape)}, {dtype})"
+    if d.maybe(0.15):
+        text = str(converted(d, places.load(d, shape, d.pick(d.types)), dtype))
+    d.use("registers", max(shape, default=1) * min(shape, default=1) if len(shape) > 1 else 0, 48 * 1024)
+    return d.let(Tile(text, shape, dtype, ACCUMULATED, "smooth" not in d.features or dtype == "i32"), "s")
+
+
+def _term(d: Draft, total: Tile, depth: int) -> str:
+    """What an iteration adds to a sum."""
+    if "dots" in d.features and len(total.shape) == 2 and d.maybe(0.85):
+        term = products.factors(d, total.shape, depth)
+        if term.dtype == total.dtype:
+            return str(term)
+        return str(converted(d, d.let(term), total.dtype))
+    return str(converted(d, d.tile(total.shape, depth + 1), total.dtype, ACCUMULATED))
+
+
+def _update(d: Draft, total: Tile, depth: int) -> None:
+    """Give a carried tile its next value."""
+    d.spend(total.shape)
+    ways = {
+        "add": 8,
+        "add twice": 1,
+        "rescale": d.weight("rescaling", 4) * bool(total.shape),
+        "replace": d.weight("carried tiles", 2),
+        "step": d.weight("carried tiles", 2),
+        "branch": d.weight("branches", 2) * (depth >= 0),
+        "loop": d.weight("nested loops", 3) * (d.loops < 2),
+    }
+    match d.weighted(ways):
+        case "rescale":
+            signs = converted(d, d.tile(total.shape[:1], depth), "i32")
+            factor = d.let(Tile(f"(({signs} & 2) - 1).to({total.dtype})", signs.shape, total.dtype, 1))
+            scaled = f"{total} * {places.spread(str(factor), 0, len(total.shape))}"
+            d.emit(f"{total} = {scaled} + {_term(d, total, depth)}")
+        case "replace":
+            d.emit(f"{total} = {_term(d, total, depth)}")
+        case "step":
+            d.emit(f"{total} = {converted(d, d.step(total, depth), total.dtype, ACCUMULATED)}")
+        case "branch":
+            with d.block(f"if {condition(d)}:", Scope()):
+                _update(d, total, depth - 1)
+        case "loop":
+            with loop(d):
+                _update(d, total, depth)
+        case way:
+            for _ in range(1 if way == "add" else 2):
+                d.emit(f"{total} += {_term(d, total, depth)}")
+
+
+def _some_shape(d: Draft, like: Shape) -> Shape:
+    return d.pick([like, like, like[:1], tuple(d.pick(d.extents) for _ in like)])
+
+
+@contextlib.contextmanager
+def _recurrence(d: Draft, position: Position, shape: Shape) -> Iterator[None]:
+    """A tile that an iteration stores, and that the same, a later or an earlier one loads."""
+    dtype, place = d.types[0], places.window(d, shape, private=True)
+    place = places.Window((position.count, *place.offsets), (position.most, *place.sizes))
+    array = d.argument(dtype, place.sizes)
+    source = listed(
+        [
+            f"{position.count} {d.pick(['- 1', '- 1', '- 2', '+ 0', '+ 1'])}",
+            *places.shifted(d, place, shape)[1:],
+        ]
+    )
+    loaded = d.let(Tile(f"{array.name}.load({source}, {listed(shape)})", shape, dtype))
+    d.scopes[-1].tiles += [loaded] * 4
+    yield
+    tile = steps.combine(d, converted(d, loaded, "i32"), converted(d, d.tile(shape, 0), "i32"))
+    places.store(d, converted(d, tile, dtype, 2), dtype, place, array)
+
+
+def looped(d: Draft, shape: Shape, depth: int) -> Tile:
+    """A tile that a loop carries. The others that it carries are written after it."""
+    totals = [_initial(d, shape)]
+    while len(totals) < 3 and d.maybe(0.5, "several sums"):
+        totals.append(_initial(d, _some_shape(d, shape)))
+    previous = d.let(replace(totals[0]), "s") if d.maybe(0.5, "previous values") else None
+    ahead = None
+    if len(shape) == 2 and d.maybe(0.4, "carried tiles"):  # As in a loop that is pipelined by hand.
+        ahead = d.let(places.load(d, (shape[0], d.extents[-1]), d.types[0]), "s")
+    with loop(d) as position, contextlib.ExitStack() as ending:
+        d.scopes[-1].tiles += [ahead] * 4 if ahead else []
+        if d.maybe(0.5, "recurrences"):
+            ending.enter_context(_recurrence(d, position, (*shape[:1], d.extents[-1])[: len(shape)]))
+        if previous:
+            d.emit(f"{previous} = {totals[0]}")
+        for total in d.chance.sample(totals, len(totals)):
+            _update(d, total, depth)
+            if d.maybe(0.6, "stores in loops"):
+                write(d, d.pick([total, d.pick(d.tiles), *d.scopes[-1].tiles[-1:]]), depth=1)
+        if ahead:
+            d.emit(f"{ahead} = {converted(d, places.load(d, ahead.shape, ahead.dtype), ahead.dtype, 2)}")
+    for total in totals[1:]:
+        write(d, total)
+    return steps.combine(d, totals[0], previous) if previous else totals[0]
+
+
+def softmax_loop(d: Draft, shape: Shape, depth: int) -> Tile:
+    """An online softmax of any scores, times any values."""
+    rows, total = shape[0], d.let(Tile(f"lang.zeros({listed(shape)})", shape, "f32", 100, False), "s")
+    peak, weight = d.name("peak"), d.name("weight")
+    d.emit(f"{peak}, {weight} = lang.full({rows}, {d.pick(['-inf', -64.0])}), lang.zeros({rows})")
+    with loop(d) as position:
+        scores = products.product(
+            d, (rows, position.step or d.extents[-1]), depth - 1, (d.positions[0], position)
+        )
+        for _ in range(d.pick([0, 0, 1, 2])):
+            scores = d.step(scores, 0)
+        scores = converted(d, scores, "f32")
+        scores = d.let(
+            replace(scores, text=f"{scores} * {2.0 ** (3 - int(scores.size).bit_length())}", size=8)
+        )
+        top = d.let(replace(scores, text=f"lang.maximum({peak}, {scores}.max(1))", shape=(rows,)))
+        shares = d.let(Tile(f"lang.exp2({scores} - {top}[:, None])", scores.shape, "f32", 1, False))
+        decay = d.let(Tile(f"lang.exp2({peak} - {top})", (rows,), "f32", 1, False))
+        d.emit(f"{peak}, {weight} = {top}, {weight} * {decay} + {shares}.sum(1)")
+        d.emit(f"{total} = {total} * {decay}[:, None] + {products.factors(d, shape, -1, left=shares)}")
+    return d.let(replace(total, text=f"{total} / lang.maximum({weight}, 0.5)[:, None]", size=4))
