@@ -85,6 +85,13 @@ def grouped_matmul(s):
     return s.call(ops.grouped_matmul, s.normal(2 * s.size, s.size), s.normal(4, s.size, s.size), ends)
 
 
+def quantized_matmul(s, rows, bits):
+    weight = ops.QuantizedWeight.quantize(
+        np.random.default_rng(0).normal(size=(s.size, 1024)).astype(BF16), bits
+    )
+    return s.call(ops.quantized_matmul, s.normal(rows, 1024), weight.map(s.place))
+
+
 def _heads(s, dim):
     """Queries, keys and values, with two heads of queries for each of keys."""
     batch = max(1, s.size // 256)
@@ -136,6 +143,8 @@ WORKLOADS = {
     "ops.matmul:few rows": partial(matmul, rows=7, activation="gelu"),
     "ops.scaled_matmul": scaled_matmul,
     "ops.grouped_matmul": grouped_matmul,
+    "ops.quantized_matmul:4 bits": partial(quantized_matmul, rows=16, bits=4),
+    "ops.quantized_matmul:8 bits": partial(quantized_matmul, rows=300, bits=8),
     "ops.attention:64": partial(attention, dim=64, return_lse=True),
     "ops.attention:128 causal": partial(attention, dim=128, causal=True),
     "ops.attention:256": partial(attention, dim=256),
