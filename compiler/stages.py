@@ -18,6 +18,8 @@ class Step:
 
 STAGES: dict[str, tuple[Step, ...]] = {
     "tile": (
+        Step("check-directives"),
+        Step("apply-transforms"),
         Step("normalize-linalg"),
         Step("tile-linalg"),
     ),

@@ -4,6 +4,7 @@
 #include "tm_tensor/Dialect.h.inc"
 
 #include "mlir/CAPI/IR.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
 
 using namespace mlsysc;
 
@@ -16,3 +17,17 @@ EXPORT void mlsyscRegisterDialects(MlirDialectRegistry registry) {
 EXPORT bool mlsyscIsMemoryEffectFree(MlirOperation op) { return isMemoryEffectFree(unwrap(op)); }
 
 EXPORT bool mlsyscIsTriviallyDead(MlirOperation op) { return isOpTriviallyDead(unwrap(op)); }
+
+/// Points `data` at the storage of a dense or dense_resource attribute. Gives its size, or -1 if it has none.
+EXPORT int64_t mlsyscElementsData(MlirAttribute attribute, const char **data) {
+  ArrayRef<char> bytes;
+  auto resource = dyn_cast<DenseResourceElementsAttr>(unwrap(attribute));
+  if (auto dense = dyn_cast<DenseIntOrFPElementsAttr>(unwrap(attribute)))
+    bytes = dense.getRawData();
+  else if (resource && resource.getRawHandle().getBlob())
+    bytes = resource.getRawHandle().getBlob()->getData();
+  else
+    return -1;
+  *data = bytes.data();
+  return bytes.size();
+}

@@ -15,13 +15,14 @@ GENERATED = Path(_spec.origin).parent
 _library = ctypes.CDLL(str(GENERATED / "libmlsysc_dialects.so"))
 _library.mlsyscIsMemoryEffectFree.restype = ctypes.c_bool
 _library.mlsyscIsTriviallyDead.restype = ctypes.c_bool
+_library.mlsyscElementsData.restype = ctypes.c_int64
 _library.mlsyscRegisterDialects.restype = None
 _open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
 
-def _handle(wrapper: ir.DialectRegistry | ir.Operation, kind: str) -> ctypes.c_void_p:
+def _handle(wrapper: ir.DialectRegistry | ir.Operation | ir.Attribute, kind: str) -> ctypes.c_void_p:
     return ctypes.c_void_p(_open_capsule(wrapper._CAPIPtr, f"mlir.ir.{kind}._CAPIPtr".encode()))
 
 
@@ -54,3 +55,10 @@ def is_pure(op: ir.OpView) -> bool:
 def is_dead(op: ir.OpView) -> bool:
     """Whether `op` can be erased without changing the program."""
     return bool(_library.mlsyscIsTriviallyDead(_handle(op.operation, "Operation")))
+
+
+def elements_data(attribute: ir.Attribute) -> bytes | None:
+    """The storage of a dense or dense_resource attribute, if it has any."""
+    start = ctypes.c_void_p()
+    size = _library.mlsyscElementsData(_handle(attribute, "Attribute"), ctypes.byref(start))
+    return None if size < 0 else ctypes.string_at(start, size)

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from mlsysc.compiler.reference import arrays, scalars, structured, tiles  # noqa: F401  (they add ops)
+from mlsysc.compiler.reference import arrays, loops, scalars, structured, tiles, tm_tensor  # noqa: F401
 from mlsysc.compiler.reference.interpreter import Interpreter, failure
 from mlsysc.compiler.reference.numbers import element_of, held_as, rounded
 from mlsysc.compiler.reference.tolerance import TF32_NOISE, Comparison, Expected
 from mlsysc.dialects import context
+from mlsysc.dialects.foreign import convert_foreign
 from mlsysc.errors import CompileError, LaunchError
 
 __all__ = ["Comparison", "Evaluation", "Expected", "evaluate"]
@@ -36,6 +37,7 @@ def evaluate(source: str | ir.Module, args: Sequence[Any], function: str | None 
         except ir.MLIRError as error:  # type: ignore[attr-defined]
             raise CompileError(f"error: {error}") from None
     with source.context, np.errstate(all="ignore"):
+        convert_foreign(source)
         interpreter = Interpreter(source)
         entry = interpreter.entry(function)
         signature: Any = entry.attributes["function_type"].value

@@ -9,12 +9,14 @@ from mlir import ir
 
 from mlsysc.compiler.reference.interpreter import Interpreter, Op, Run, evaluates, failure
 from mlsysc.compiler.reference.numbers import FLOATS, element_of, held_as
+from mlsysc.dialects.constants import DATA, elements_of
 from mlsysc.errors import LaunchError
 
 DYNAMIC = -(2**63)
 
 
-def _mixed(static: Sequence[int], dynamic: Iterator[Any]) -> list[int]:
+def mixed(static: Sequence[int], dynamic: Iterator[Any]) -> list[int]:
+    """Numbers, with those that are marked dynamic taken from `dynamic`."""
     return [int(next(dynamic)) if item == DYNAMIC else item for item in static]
 
 
@@ -35,21 +37,41 @@ def gathered(array: Any, index: Sequence[Any], fill: Any = 0, shape: Sequence[in
     return result
 
 
-@evaluates("tensor.empty", "tensor.splat")
+@evaluates("tensor.empty", "tensor.splat", "bufferization.alloc_tensor")
 def _filled(interpreter: Interpreter, op: Op) -> Run:
     type = op.results[0].type
     shape, zero = type.shape, held_as(element_of(type))(0)
-    if op.operation.name == "tensor.empty":
-        return lambda *sizes: np.broadcast_to(zero, _mixed(shape, iter(sizes)))
-    return lambda value, *sizes: np.broadcast_to(value, _mixed(shape, iter(sizes)))
+    if op.operation.name != "tensor.splat" and any(operand.type == type for operand in op.operands):
+        return lambda copied, *hint: copied
+    if op.operation.name != "tensor.splat":
+        return lambda *sizes: np.broadcast_to(zero, mixed(shape, iter(sizes)))
+    return lambda value, *sizes: np.broadcast_to(value, mixed(shape, iter(sizes)))
 
 
 @evaluates("memref.alloc", "memref.alloca")
 def _allocate(interpreter: Interpreter, op: Op) -> Run:
     type = op.results[0].type
     element = element_of(type)
+    if DATA in op.attributes:
+        return lambda: _elements(op, op.attributes[DATA])
     fill = 0 if "mlsysc.clear" in op.attributes else math.nan if element in FLOATS else -1
-    return lambda *sizes: np.full(_mixed(type.shape, iter(sizes)), fill, held_as(element))
+    return lambda *sizes: np.full(mixed(type.shape, iter(sizes)), fill, held_as(element))
+
+
+def _elements(op: Op, attribute: Any) -> Any:
+    if (elements := elements_of(attribute)) is None:
+        raise failure(op, "cannot evaluate a constant without all its elements")
+    return elements.astype(held_as(element_of(attribute.type)))
+
+
+@evaluates("memref.get_global", "ml_program.global_load_const")
+def _global(interpreter: Interpreter, op: Op) -> Run:
+    module = op.operation
+    while module.parent is not None:
+        module = module.parent
+    name = str(op.attributes["name" if "name" in op.attributes else "global"])[1:].strip('"')
+    known = ir.SymbolTable(module)[name].attributes
+    return lambda: _elements(op, known["initial_value" if "initial_value" in known else "value"])
 
 
 @evaluates("memref.dealloc")
@@ -84,7 +106,7 @@ def _reshaped(op: Op, array: Any, shape: Sequence[int]) -> Any:
 @evaluates("tensor.expand_shape", "memref.expand_shape")
 def _expand(interpreter: Interpreter, op: Op) -> Run:
     static = list(op.attributes["static_output_shape"])
-    return lambda array, *sizes: _reshaped(op, array, _mixed(static, iter(sizes)))
+    return lambda array, *sizes: _reshaped(op, array, mixed(static, iter(sizes)))
 
 
 @evaluates("tensor.reshape")
@@ -114,10 +136,11 @@ def _transpose(interpreter: Interpreter, op: Op) -> Run:
 
 def _box(op: Op, operands: Sequence[Any]) -> list[list[int]]:
     dynamic = iter(operands)
-    return [_mixed(op.attributes[f"static_{name}"], dynamic) for name in ("offsets", "sizes", "strides")]
+    return [mixed(op.attributes[f"static_{name}"], dynamic) for name in ("offsets", "sizes", "strides")]
 
 
-def _sliced(op: Op, array: Any, operands: Sequence[Any]) -> Any:
+def sliced(op: Op, array: Any, operands: Sequence[Any]) -> Any:
+    """The view of `array` that a slice op names."""
     offsets, sizes, strides = _box(op, operands)
     slices = [slice(start, None, step) for start, step in zip(offsets, strides, strict=True)]
     part = array[(*slices, ...)][(*map(slice, sizes), ...)]
@@ -134,14 +157,14 @@ def _slice(interpreter: Interpreter, op: Op) -> Run:
             wanted.pop(0)
         else:
             dropped.append(at)
-    return lambda array, *operands: np.squeeze(_sliced(op, np.asarray(array), operands), tuple(dropped))
+    return lambda array, *operands: np.squeeze(sliced(op, np.asarray(array), operands), tuple(dropped))
 
 
 @evaluates("tensor.insert_slice")
 def _insert(interpreter: Interpreter, op: Op) -> Run:
     def run(part: Any, whole: Any, *operands: Any) -> Any:
         result = np.array(whole)
-        box = _sliced(op, result, operands)
+        box = sliced(op, result, operands)
         box[...] = _reshaped(op, part, box.shape)
         return result
 
@@ -171,7 +194,7 @@ def _generate(interpreter: Interpreter, op: Op) -> Run:
     body = interpreter.region(op)
 
     def run(*sizes: Any) -> Any:
-        shape = _mixed(op.results[0].type.shape, iter(sizes))
+        shape = mixed(op.results[0].type.shape, iter(sizes))
         return np.broadcast_to(body(*np.indices(shape, sparse=True))[0], shape)
 
     return run
@@ -183,7 +206,7 @@ def _pad(interpreter: Interpreter, op: Op) -> Run:
 
     def run(array: Any, *operands: Any) -> Any:
         dynamic = iter(operands)
-        low, high = (_mixed(op.attributes[name], dynamic) for name in ("static_low", "static_high"))
+        low, high = (mixed(op.attributes[name], dynamic) for name in ("static_low", "static_high"))
         index = np.indices(np.add(array.shape, low) + high, sparse=True)
         inner = [at - before for at, before in zip(index, low, strict=True)]
         return np.where(within(array, inner)[0], gathered(array, inner), body(*index)[0])

@@ -1,6 +1,7 @@
 """Linalg ops. A body runs once on whole arrays that have a dimension for each loop."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from mlir import ir
 from mlir._mlir_libs._mlirDialectsLinalg import get_indexing_maps
 
+from mlsysc.compiler.reference.arrays import gathered, mixed
 from mlsysc.compiler.reference.interpreter import Interpreter, Op, Run, evaluates, failure, one_or_all
 from mlsysc.compiler.reference.numbers import FLOATS, element_of, wrapped
 from mlsysc.compiler.reference.scalars import affine
@@ -32,6 +34,38 @@ EXACT_IN_FLOAT64 = 2**53
 def _index(interpreter: Interpreter, op: Op) -> Run:
     loop = op.attributes["dim"].value
     return lambda: interpreter.position[loop]
+
+
+def _packing(op: Op, rank: int, dynamic: Sequence[Any]) -> tuple[list[int], dict[int, int]]:
+    order = list(op.attributes["outer_dims_perm"]) if "outer_dims_perm" in op.attributes else []
+    tiles = mixed(op.attributes["static_inner_tiles"], iter(dynamic))
+    return order or list(range(rank)), dict(zip(op.attributes["inner_dims_pos"], tiles, strict=True))
+
+
+@evaluates("linalg.pack")
+def _pack(interpreter: Interpreter, op: Op) -> Run:
+    pads = op.attributes["operandSegmentSizes"][2]
+
+    def run(plain: Any, packed: Any, *others: Any) -> Any:
+        order, tiles = _packing(op, plain.ndim, others[pads:])
+        position = np.indices(packed.shape, sparse=True)
+        index = [position[order.index(at)] * tiles.get(at, 1) for at in range(plain.ndim)]
+        for at, inner in zip(tiles, position[plain.ndim :], strict=True):
+            index[at] = index[at] + inner
+        return gathered(plain, index, others[0] if pads else 0, packed.shape)
+
+    return run
+
+
+@evaluates("linalg.unpack")
+def _unpack(interpreter: Interpreter, op: Op) -> Run:
+    def run(packed: Any, plain: Any, *dynamic: Any) -> Any:
+        order, tiles = _packing(op, plain.ndim, dynamic)
+        position = np.indices(plain.shape, sparse=True)
+        outer = [position[at] // tiles.get(at, 1) for at in order]
+        return packed[(*outer, *(position[at] % step for at, step in tiles.items()))]
+
+    return run
 
 
 @evaluates("linalg.softmax")
@@ -63,28 +97,49 @@ def _structured(interpreter: Interpreter, op: Op) -> Run:
     maps = [list(attribute.value.results) for attribute in attributes]
     block, loops = op.regions[0].blocks[0], attributes[0].value.n_dims
     inputs = len(maps) - len(list(block.operations)[-1].operands)
-    kept = _loops_of(maps[inputs])
-    over = tuple(loop for loop in range(loops) if loop not in kept)
-    fold = (_at_once(interpreter, block) if over else None) or _step_by_step(interpreter, block)
+    folded = [tuple(sorted(set(range(loops)) - _loops_in(exprs))) for exprs in maps[inputs:]]
+    is_alike = len(set(folded)) == 1
+    quick = _at_once(interpreter, block) if folded[0] and is_alike else None
+    fold = quick or _step_by_step(interpreter, block)
 
     def run(*operands: Any) -> Any:
         sizes = _loop_sizes(op, maps, operands, loops)
-        interpreter.position = np.indices(sizes, sparse=True)
+        position = np.indices(sizes, sparse=True)
         spread = [
-            _spread(operand, exprs, interpreter.position)
-            for operand, exprs in zip(operands, maps, strict=True)
+            _spread(op, operand, exprs, position) for operand, exprs in zip(operands, maps, strict=True)
         ]
-        length = math.prod(sizes[loop] for loop in over)
-        interpreter.precision.longest_sum = max(interpreter.precision.longest_sum, length)
-        values = fold(spread[:inputs], spread[inputs:], sizes, over) if length else spread[inputs:]
-        shape = [1 if loop in over else size for loop, size in enumerate(sizes)]
+        values = {}
+        # Outputs that fold different loops cannot depend on each other, so each kind gets a run of its own.
+        for over in set(folded):
+            length, interpreter.position = math.prod(sizes[loop] for loop in over), position
+            interpreter.precision.longest_sum = max(interpreter.precision.longest_sum, length)
+            values[over] = fold(spread[:inputs], spread[inputs:], sizes, over) if length else spread[inputs:]
         results = [
-            np.broadcast_to(value, shape).transpose(*_loops_of(exprs), *over).reshape(np.shape(output))
-            for value, exprs, output in zip(values, maps[inputs:], operands[inputs:], strict=True)
+            _placed(
+                values[over][at], output, exprs, [1 if loop in over else n for loop, n in enumerate(sizes)]
+            )
+            for at, (over, exprs, output) in enumerate(
+                zip(folded, maps[inputs:], operands[inputs:], strict=True)
+            )
         ]
         return _deliver(interpreter, op, results, operands[inputs:])
 
     return run
+
+
+def _placed(value: Any, output: Any, exprs: Sequence[Any], shape: Sequence[int]) -> Any:
+    """`output`, after `value`, which has a dimension for each loop, has been written to it."""
+    value, loops = np.broadcast_to(value, shape), _loops_of(exprs)
+    if len(set(loops)) == len(loops) and value.size == np.size(output) and set(loops) == _loops_in(exprs):
+        others = (loop for loop in range(len(shape)) if loop not in loops)
+        return value.transpose(*loops, *others).reshape(np.shape(output))
+    result, position = np.array(output), np.indices(shape, sparse=True)
+    result[tuple(np.broadcast_to(affine(expr, position), shape) for expr in exprs)] = value
+    return result
+
+
+def _loops_in(exprs: Sequence[Any]) -> set[int]:
+    return {int(loop) for expr in exprs for loop in re.findall(r"d(\d+)", str(expr))}
 
 
 def _loops_of(exprs: Sequence[Any]) -> list[int]:
@@ -101,13 +156,20 @@ def _loop_sizes(op: Op, maps: Sequence[Sequence[Any]], operands: Sequence[Any], 
     return [sizes[loop] for loop in range(loops)]
 
 
-def _spread(operand: Any, exprs: Sequence[Any], position: Sequence[Any]) -> Any:
+def _spread(op: Op, operand: Any, exprs: Sequence[Any], position: Sequence[Any]) -> Any:
     """`operand` with a dimension for each loop, of size 1 where it does not depend on that loop."""
     loops, operand = _loops_of(exprs), np.asarray(operand)
     if len(set(loops)) == len(exprs):
         absent = tuple(loop for loop in range(len(position)) if loop not in loops)
         return np.expand_dims(operand.transpose(np.argsort(loops)), absent)
-    picked = np.asarray(operand[tuple(affine(expr, position) for expr in exprs)])
+    index = [affine(expr, position) for expr in exprs]
+    if all(map(np.size, position)) and any(
+        at.min() < 0 or at.max() >= n for at, n in zip(index, operand.shape, strict=True)
+    ):
+        raise failure(
+            op, f"'{op.operation.name}' reaches outside an operand of shape {operand.shape}", LaunchError
+        )
+    picked = np.asarray(operand[tuple(index)]) if all(map(np.size, position)) else gathered(operand, index)
     return picked.reshape((1,) * (len(position) - picked.ndim) + picked.shape)
 
 

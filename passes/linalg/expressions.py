@@ -8,16 +8,19 @@ Equal expressions are the same object, so whatever two ops have in common is com
     dim          the size of an argument; `data` is (position, dimension)
     axis         a position that ranges from 0 to `extent`
     start        where the current tile of its operand, an axis, starts
+    within       the position inside that tile
     flat         (positions..., sizes...): the row-major position in a group of dimensions
     read         the element of the tensor `data` at the operands
     carried      what a structured op's output number `data` holds so far
     reduce       (value, axes...): `value` folded over the axes by the op named `data`
     dot          (a, b, axes...): the sum of `a * b` over the axes
     softmax_dot  (scores, values, axis): the sum of `softmax(data * scores) * values` along the axis
+    scan         (value, axis): the running combination of `value`; `data` is a formula of two `carried`
 """
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -64,13 +67,19 @@ class Expr:
 
     def __init__(self, op: str, operands: tuple[Expr, ...], type: ir.Type, data: Any) -> None:
         self.op, self.operands, self.type, self.data = op, operands, type, data
-        self.location = current_location()
+        self.location, self.serial = current_location(), len(_table.get())
         self.bound = operands[FOLDED_OPERANDS[op] :] if op in FOLDED_OPERANDS else ()
         """The axes that this node folds over."""
         self.axes: frozenset[Expr] = (
             frozenset([self]) if op == "axis" else axes_of(operands) - set(self.bound)
         )
         """The axes that the value depends on."""
+        self.moving = self.axes
+        """Those of them along which it changes within one tile."""
+        if op == "start":
+            self.moving = frozenset()
+        elif any(operand.moving is not operand.axes for operand in operands):
+            self.moving = self.axes & frozenset().union(*(operand.moving for operand in operands))
         self.reads: bool = op == "read" or any(operand.reads for operand in operands)
         self.size: int = min(LARGE, 1 + sum(operand.size for operand in operands))
         self.equal_to: Expr | None = None
@@ -171,6 +180,11 @@ def choose(condition: Expr, when_true: Expr, when_false: Expr) -> Expr:
     return make("arith.select", (condition, when_true, when_false), when_true.type)
 
 
+def all_of(conditions: Iterable[Expr]) -> Expr:
+    """Whether all of the conditions hold."""
+    return functools.reduce(operator.and_, conditions, number(1, int_type(1)))
+
+
 def resize(value: Expr, type: ir.Type) -> Expr:
     """A float or a signed integer as a wider or narrower one."""
     if value.type == type:
@@ -205,11 +219,17 @@ _FOLDS: dict[str, Callable[..., float]] = {
     "arith.extf": operator.pos,
     "arith.truncf": operator.pos,
     "arith.index_cast": operator.pos,
+    "arith.minsi": min,
+    "arith.maxsi": max,
 }
 _FOLDS_OF_POSITIVES: dict[str, Callable[..., float]] = {
     "arith.divui": operator.floordiv,
     "arith.remui": operator.mod,
     "arith.ceildivui": lambda size, step: -(-size // step),
+    "arith.ceildivsi": lambda size, step: -(-size // step),
+    "arith.floordivsi": operator.floordiv,
+    "arith.divsi": operator.floordiv,
+    "arith.remsi": operator.mod,
     "arith.divf": operator.truediv,
     "arith.sitofp": float,
     "math.sqrt": math.sqrt,
@@ -221,6 +241,7 @@ _RIGHT_IDENTITIES = {
     "arith.muli": 1,
     "arith.divui": 1,
     "arith.ceildivui": 1,
+    "arith.ceildivsi": 1,
 }
 
 
@@ -229,6 +250,8 @@ def _simplify(op: str, operands: tuple[Expr, ...], type: ir.Type, data: Any) -> 
     if None not in numbers and all(bits_of(operand.type) > 1 for operand in operands):  # A signed true is -1.
         if op == "arith.cmpi" and PREDICATES[data] in SIGNED_TESTS:
             return number(SIGNED_TESTS[PREDICATES[data]](*numbers), type)
+        if op == "arith.cmpi" and PREDICATES[data] == "ult" and numbers[1] >= 0:
+            return number(0 <= numbers[0] < numbers[1], type)
         if op in _FOLDS:
             return number(_FOLDS[op](*numbers), type)
         if op in _FOLDS_OF_POSITIVES and min(numbers) >= 0 and numbers[-1] > 0:
@@ -240,8 +263,19 @@ def _simplify(op: str, operands: tuple[Expr, ...], type: ir.Type, data: Any) -> 
         return operands[1]
     if op == "arith.muli" and numbers[0] is not None and numbers[1] is None:
         return make(op, operands[::-1], type)
+    if op == "arith.andi" and bits_of(type) == 1 and operands[0] is operands[1]:
+        return operands[0]
+    if op in ("arith.muli", "arith.remui") and numbers[1] == (op == "arith.remui") and type == index_type():
+        return number(0)
+    if op == "arith.select" and operands[1] is operands[2]:
+        return operands[1]
     if op == "arith.select" and numbers[0] is not None:
         return operands[1 if numbers[0] else 2]
+    if op == "arith.select" and numbers[2] == 0 and operands[1].op in ("arith.extf", "arith.extsi"):
+        narrow = operands[1].operands[0]  # Padding before widening leaves a narrow factor for a dot.
+        return resize(choose(operands[0], narrow, number(numbers[2], narrow.type)), type)
+    if op == "arith.ori" and bits_of(type) == 1 and numbers != [None, None]:
+        return number(1, type) if 1 in numbers else operands[numbers[0] == 0]
     if op == "arith.truncf" and operands[0].op == "arith.extf" and operands[0].operands[0].type == type:
         return operands[0].operands[0]
     if op in ("arith.divui", "arith.remui") and operands[0].op == "flat" and len(operands[0].operands) == 4:
@@ -266,14 +300,31 @@ def find(root: Expr, *ops: str) -> list[Expr]:
     return [expr for expr in postorder([root]) if expr.op in ops]
 
 
+def rewrite(roots: Sequence[Expr], rule: Callable[[Expr], Expr]) -> list[Expr]:
+    """`roots`, with `rule` applied to each expression after its operands."""
+    done: dict[Expr, Expr] = {}
+    for expr in postorder(roots):
+        with expr.location:
+            done[expr] = rule(with_operands(expr, [done[operand] for operand in expr.operands]))
+    return [done[root] for root in roots]
+
+
+def with_operands(expr: Expr, operands: Sequence[Expr]) -> Expr:
+    """The same op on other operands."""
+    if tuple(operands) == expr.operands:
+        return expr
+    with expr.location:
+        return make(expr.op, operands, expr.type, expr.data)
+
+
 def substitute(root: Expr, mapping: Mapping[Expr, Expr]) -> Expr:
     """`root` with expressions replaced wherever they stand, as bound axes too."""
     done: dict[Expr, Expr] = {}
     for expr in postorder([root], lambda expr: () if expr in mapping else expr.operands):
-        if expr in mapping:
-            done[expr] = mapping[expr]
-            continue
-        operands = tuple(done[operand] for operand in expr.operands)
-        with expr.location:
-            done[expr] = expr if operands == expr.operands else make(expr.op, operands, expr.type, expr.data)
+        done[expr] = mapping.get(expr) or with_operands(expr, [done[operand] for operand in expr.operands])
     return done[root]
+
+
+def folds_in(root: Expr | None) -> list[Expr]:
+    """The folds in an expression, the outermost last."""
+    return [] if root is None else find(root, *FOLDED_OPERANDS)

@@ -6,13 +6,14 @@ from typing import Any
 from mlir import ir
 from mlir.dialects import cf, memref
 
+from mlsysc.dialects.constants import DATA
+from mlsysc.passes.analysis.accesses import MAY_ALIAS
 from mlsysc.passes.kit import V, constant, int_type
 from mlsysc.passes.linalg.expressions import APPROXIMATE, Expr, compare, number, postorder
-from mlsysc.passes.linalg.memory import Plan
+from mlsysc.passes.linalg.indices import Groups
+from mlsysc.passes.linalg.memory import Placement
 from mlsysc.passes.linalg.supported import MAX_EXTENT
-from mlsysc.passes.linalg.tensors import Function, Groups, Output, Tensor
-
-MAY_ALIAS = "mlsysc.may_alias"
+from mlsysc.passes.linalg.tensors import Function, Output, Tensor
 
 
 def build_op(expr: Expr, operands: Sequence[ir.Value], type: ir.Type) -> V:
@@ -43,8 +44,8 @@ def _static_shape(tensor: Tensor) -> list[int]:
 class Host:
     """Builds each host value once, at `point`, whichever kernel is being built meanwhile."""
 
-    def __init__(self, block: ir.Block, function: Function, plan: Plan) -> None:
-        self.arguments = list(block.arguments)
+    def __init__(self, block: ir.Block, function: Function, plan: Placement) -> None:
+        self.arguments, self.plan = list(block.arguments), plan
         self.point = ir.InsertionPoint(block)
         self.values: dict[Expr, V] = {}
         self.views: dict[tuple[Any, ...], ir.Value] = {}
@@ -91,7 +92,7 @@ class Host:
     def allocate(self, tensor: Tensor, type: ir.MemRefType) -> Any:
         return memref.AllocOp(type, self.dynamic_sizes(tensor, type), []).result
 
-    def destination(self, output: Output, plan: Plan) -> ir.Value:
+    def destination(self, output: Output, plan: Placement) -> ir.Value:
         if output.argument is not None:
             return self.buffer(output.argument)
         assert output.result is not None
@@ -100,6 +101,13 @@ class Host:
         if plan.may_alias.get(output):
             result.owner.attributes[MAY_ALIAS] = ir.DenseI64ArrayAttr.get(plan.may_alias[output])
         return result  # type: ignore[no-any-return]
+
+    def constant(self, tensor: Tensor) -> ir.Value:
+        if tensor not in self.buffers:
+            with self.point, tensor.location:
+                memory = self.allocate(tensor, ir.MemRefType.get(_static_shape(tensor), tensor.type))
+            memory.owner.attributes[DATA], self.buffers[tensor] = tensor.constant, memory
+        return self.buffers[tensor]
 
     def front_of(self, allocation: Any, tensor: Tensor) -> ir.Value:
         """The start of a workspace allocation, in the shape of `tensor`."""
@@ -126,8 +134,10 @@ class Host:
         """The memory of `tensor`, with its dimensions in `order`."""
         if tensor.argument is not None:
             view: Any = self.arguments[tensor.argument]
+        elif tensor.source is not None:
+            view = self.buffer(tensor.source)
         else:
-            view = self.buffers[tensor] if tensor.source is None else self.buffer(tensor.source)
+            view = self.constant(tensor) if tensor.is_given else self.buffers[self.plan.home(tensor)]
         with self.point, tensor.location:
             if tensor.source is not None:
                 if (view, tensor.groups) not in self.views:

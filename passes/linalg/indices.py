@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from mlsysc.passes.kit import index_type
-from mlsysc.passes.linalg.expressions import LARGE, Expr, bits_of, make, number
+from mlsysc.passes.linalg.expressions import LARGE, Expr, bits_of, make, number, postorder, product, rewrite
 
+Groups = tuple[tuple[int, ...], ...]
+"""For each dimension of a collapsed tensor, the dimensions of its source that it joins."""
 Terms = dict[Expr, int]
 """A sum of expressions times coefficients. The constant term is the coefficient of the index 1."""
 
@@ -13,8 +15,24 @@ def _wide(sizes: Sequence[Expr]) -> list[int]:
     return [place for place, size in enumerate(sizes) if size.canonical.number != 1]
 
 
+def rejoined(positions: Sequence[Expr], sizes: Sequence[Expr]) -> tuple[list[Expr], Groups]:
+    """Undoes divisions: `x // n, x % n` is `x` in two dimensions joined. Also gives what was joined."""
+    joined, groups = list[Expr](), list[tuple[int, ...]]()
+    for at, (position, size) in enumerate(zip(positions, sizes, strict=True)):
+        joined.append(position)
+        groups.append((at,))
+        if position.op == "arith.remui" and position.operands[1] is size.canonical:
+            outer = max(_wide(sizes[:at]), default=at)
+            first = len(joined) - 1 - (at - outer)
+            if joined[first] is position.operands[0] // size:
+                joined[first:], groups[first:] = position.operands[:1], [sum(groups[first:], ())]
+    return joined, tuple(groups)
+
+
 def flatten(positions: Sequence[Expr], sizes: Sequence[Expr]) -> Expr:
     """The row-major position in a group of dimensions, in a form that `unflatten` can take apart."""
+    positions, groups = rejoined(positions, sizes)
+    sizes = [product(sizes[at].canonical for at in group) for group in groups]
     wide = _wide(sizes)
     if len(wide) < 2:
         return positions[wide[0]] if wide else number(0)
@@ -63,6 +81,13 @@ def plain_axes(index: Sequence[Expr]) -> list[Expr] | None:
     return axes if len(set(axes)) == len(axes) else None
 
 
+def extent_of(position: Expr) -> Expr:
+    """How many values a position that `plain_axes` accepts takes."""
+    if position.op == "flat":
+        return product(map(extent_of, parts_of(position)[0]))
+    return position.extent if position.op == "axis" else number(1)
+
+
 def terms_of(value: Expr) -> Terms:
     """An integer expression as a sum, as far as it is one."""
     if value.number is not None:
@@ -96,3 +121,31 @@ def sum_of(terms: Mapping[Expr, int]) -> Expr:
         index = term if term.type == index_type() else make("arith.index_cast", (term,), index_type())
         total = total + index * coefficient
     return total
+
+
+def tidied(root: Expr) -> Expr:
+    """`root` with each sum of positions in one order, and without the terms that cancel."""
+
+    def rule(expr: Expr) -> Expr:
+        if (
+            not expr.axes
+            or expr.type != index_type()
+            or expr.op not in ("arith.addi", "arith.subi", "arith.muli")
+        ):
+            return expr
+        terms = terms_of(expr)
+        return sum_of({term: terms[term] for term in sorted(terms, key=lambda t: (not t.axes, t.serial))})
+
+    return rewrite([root], rule)[0]
+
+
+def contiguous_axes(*values: Expr) -> list[Expr]:
+    """The axes along which reads of two or more axes are contiguous."""
+    lasts = [
+        next(position for position in reversed(read.operands) if position.axes)
+        for read in postorder(values)
+        if read.op == "read" and len(read.axes) > 1
+    ]
+    steps = [term for last in lasts for term, by in terms_of(last).items() if by == 1]
+    steps = [step.operands[0] if step.op == "arith.remui" else step for step in steps]
+    return [step for step in steps if step.op == "axis"]

@@ -1,98 +1,60 @@
-"""Builds a kernel's grid, and the loops of its reductions and dots."""
+"""A kernel, as the formulas that it stores."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 
 from mlir import ir
 
-from mlsysc.dialects import tile
-from mlsysc.passes.kit import V, constant, grid
-from mlsysc.passes.linalg.expressions import FOLDED_OPERANDS, Expr, apply, find, number
-from mlsysc.passes.linalg.fusion import Kernel
-from mlsysc.passes.linalg.host import Host
-from mlsysc.passes.linalg.reductions import identity_of
-from mlsysc.passes.linalg.softmax_loop import softmax_dot
-from mlsysc.passes.linalg.tiles import Axes, Tile, Tiles, reduced, start_of
-from mlsysc.passes.linalg.tiling import Tiling
+from mlsysc.passes.linalg.expressions import FOLDED_OPERANDS, Expr, postorder, rewrite
+from mlsysc.passes.linalg.tensors import Request, Store
 
 
-def build_kernel(host: Host, kernel: Kernel, tiling: Tiling) -> None:
-    """Append the grid of `kernel` to the function."""
-    folded = [axis for fold in find(kernel.value, *FOLDED_OPERANDS) for axis in fold.bound]
-    for axis in (*tiling.grid, *folded):
-        host.require_index(axis.extent)
-    counts = [apply("arith.ceildivui", axis.extent, tiling.tiles.get(axis, 1)) for axis in tiling.grid]
-    extents = [host.value(count) for count in counts or [number(1)]]
-    end = host.point
-    with end, grid(extents) as (op, item):
-        if tiling.schedule:
-            tiling.schedule.attach(op)
-        host.point = ir.InsertionPoint(op)
-        tiles = Tiles(host, tiling, _build_folds)
-        for axis, coordinate in zip(tiling.grid, item, strict=False):
-            tiles.known[start_of(axis)] = Tile(coordinate * tiling.tiles.get(axis, 1))
+@dataclass(eq=False)
+class Kernel:
+    """Makes `stores`. The first covers all of `axes`, and the others are what it computes on the way."""
 
-        def store(_: Sequence[V]) -> Sequence[V]:
-            window = tiles.window(kernel.axes)
-            assert window is not None
-            value, offsets = tiles.value(kernel.value, window.axes), list(map(tiles.value, window.offsets))
-            tile.store(value, host.buffer(kernel.target, window.order), offsets, [])
-            return []
+    axes: tuple[Expr, ...]
+    stores: list[Store]
+    requests: list[Request] = field(default_factory=list)
+    tiles: dict[Expr, int] = field(default_factory=dict)
+    """The steps in which the source's own loops take some of the axes."""
+    is_one_row: bool = False
 
-        tiles.build(tiles.invariants([kernel.value], tiling.loops))
-        tiles.loop(tiling.loops, [], store)
-    host.point = end
+    @property
+    def roots(self) -> list[Expr]:
+        """All that it has to compute."""
+        return [expr for store in self.stores for expr in (store.value, *store.index)]
 
+    def find(self, *ops: str) -> list[Expr]:
+        """Its expressions of the given kinds."""
+        return [expr for expr in postorder(self.roots) if expr.op in ops]
 
-def _build_folds(tiles: Tiles, folds: list[Expr]) -> None:
-    tiles.build([needed for fold in folds for needed in tiles.needs(fold)])
-    results = {"reduce": _reduce, "dot": _dot, "softmax_dot": softmax_dot}[folds[0].op](tiles, folds)
-    tiles.known.update(zip(folds, results, strict=True))
+    @property
+    def folds(self) -> list[Expr]:
+        """Its reductions and dots, the outermost last."""
+        return self.find(*FOLDED_OPERANDS)
 
+    @property
+    def location(self) -> ir.Location:
+        """Where the op that does most of its work is in the source."""
+        first, folds = self.stores[0], self.folds
+        if folds:
+            return folds[-1].location
+        return first.value.location if first.value.operands else first.target.location
 
-def _reduce(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
-    """Combine whole tiles along the loop, and fold across a tile only once, at the end."""
-    over = folds[0].bound
-    shapes = [tiles.tiled([*fold.axes, over[-1]]) for fold in folds]
-    identities = [identity_of(fold.data, fold.type) for fold in folds]
-    values = [
-        tiles.masked(fold.operands[0], over[-1], identity)
-        for fold, identity in zip(folds, identities, strict=True)
-    ]
+    def rewritten(self, rule: Callable[[Expr], Expr]) -> Kernel:
+        """This kernel with `rule` applied to each expression after its operands, and to each axis."""
+        roots = [*self.roots, *self.axes, *self.tiles]
+        new = dict(zip(roots, rewrite(roots, rule), strict=True))
 
-    def step(carried: Sequence[V]) -> Sequence[V]:
-        new = list(map(tiles.value, values, shapes))
-        return [
-            V(ir.Operation.create(fold.data, [total.type], [total, part]).result)
-            for fold, total, part in zip(folds, carried, new, strict=True)
+        def each(exprs: Iterable[Expr]) -> tuple[Expr, ...]:
+            return tuple(new[expr] for expr in exprs)
+
+        stores = [
+            replace(store, axes=each(store.axes), index=each(store.index), value=new[store.value])
+            for store in self.stores
         ]
-
-    if set(over) <= set(tiles.tiling.whole):
-        totals: Sequence[V] = list(map(tiles.value, values, shapes))
-    else:
-        totals = tiles.loop(over, list(map(tiles.value, identities, shapes)), step)
-    return [
-        Tile(reduced(total, shape.index(over[-1]), fold.data), tiles.tiled(fold.axes))
-        for fold, total, shape in zip(folds, totals, shapes, strict=True)
-    ]
-
-
-def _dot(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
-    over, shape = folds[0].bound, tiles.tiled(folds[0].axes)
-    row, column = shape
-    pairs = [sorted(fold.operands[:2], key=lambda operand: row not in operand.axes) for fold in folds]
-    operands: list[tuple[Expr, Axes]] = [
-        (tiles.masked(operand, over[-1], number(0, operand.type)), axes)
-        for pair in pairs
-        for operand, axes in zip(pair, ((row, over[-1]), (over[-1], column)), strict=True)
-    ]
-
-    def step(carried: Sequence[V]) -> Sequence[V]:
-        tiles.build([operand for operand, _ in operands])
-        values = {operand: tiles.value(*operand) for operand in dict.fromkeys(operands)}
-        return [
-            V(tile.dot(total.type, values[a], values[b], total))
-            for a, b, total in zip(operands[::2], operands[1::2], carried, strict=True)
-        ]
-
-    zeros = [constant(0, tiles.type_of(shape, fold.type)) for fold in folds]
-    return [Tile(total, shape) for total in tiles.loop(over, zeros, step)]
+        tiles = {new[axis]: step for axis, step in self.tiles.items()}
+        return replace(self, axes=each(self.axes), stores=stores, tiles=tiles)

@@ -1,76 +1,99 @@
 """Decides where each stored tensor lives: in a result, in an argument, or in workspace."""
 
+import heapq
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from mlsysc.passes.linalg.expressions import find
-from mlsysc.passes.linalg.fusion import Kernel, fuse
+from mlsysc.passes.linalg.grouping import Launch
+from mlsysc.passes.linalg.kernels import Kernel
 from mlsysc.passes.linalg.supported import MAX_EXTENT
-from mlsysc.passes.linalg.tensors import Function, Output, Tensor, copy_of, new_axes
+from mlsysc.passes.linalg.tensors import Function, Output, Store, Tensor, copy_of, new_axes, true_axes
+from mlsysc.passes.linalg.updates import Homes
 
 
 @dataclass
-class Plan:
-    """Kernels in launch order, and a place for what each of them stores."""
+class Placement:
+    """Launches in order, and a place for what each of them stores."""
 
-    kernels: list[Kernel]
+    launches: list[Launch]
     outputs: dict[Tensor, Output]
     """The tensors that are stored where the caller sees them, perhaps through a view."""
+    homes: Homes
     workspace: list[list[Tensor]] = field(default_factory=list)
     """Groups of tensors that take turns in one allocation, the largest first."""
     may_alias: dict[Output, list[int]] = field(default_factory=dict)
     """For each result, the arguments that it may overwrite."""
 
+    def home(self, tensor: Tensor) -> Tensor:
+        """The tensor that stands for the memory of `tensor`."""
+        return self.homes.get(tensor.base, tensor.base)
 
-def _base(tensor: Tensor) -> Tensor:
-    return tensor if tensor.source is None else _base(tensor.source)
 
-
-def plan_memory(function: Function) -> Plan:
-    """Fuse `function` into kernels, and place their results."""
+def stored_outputs(function: Function) -> dict[Tensor, Output]:
+    """The tensor to store for each output. One that lives elsewhere already is copied."""
     outputs: dict[Tensor, Output] = {}
     for output in function.outputs:
-        tensor = _base(output.tensor)
-        if tensor.argument is not None or tensor in outputs:
+        tensor = output.tensor.base
+        if tensor.is_given or tensor in outputs:
             with output.tensor.location:
                 tensor = function.add(copy_of(tensor))
         outputs[tensor] = output
-    plan = Plan(fuse(function.tensors, outputs), outputs)
-    last_read = {
-        _base(read.data): turn
-        for turn, kernel in enumerate(plan.kernels)
-        for read in find(kernel.value, "read")
-    }
-    for turn, kernel in enumerate(list(plan.kernels)):
-        if kernel.target not in outputs:
-            continue
-        output, replaceable = outputs[kernel.target], _read_only_in_place(kernel)
+    return outputs
+
+
+def plan_memory(launches: list[Launch], outputs: dict[Tensor, Output], homes: Homes) -> Placement:
+    """Place what `launches` store."""
+    plan = Placement(list(launches), dict(outputs), homes)
+    first_write: dict[Tensor, tuple[int, Store]] = {}
+    last_read: dict[Tensor, int] = {}
+    last_use: dict[Tensor, int] = {}
+    for turn, launch in enumerate(launches):
+        for kernel in launch:
+            for read in kernel.find("read"):
+                last_read[read.data.base] = last_use[plan.home(read.data)] = turn
+            for store in kernel.stores:
+                first_write.setdefault(plan.home(store.target), (turn, store))
+                last_use[plan.home(store.target)] = turn
+    turns = {tensor: turn for tensor, (turn, _) in first_write.items()}
+    for tensor, output in outputs.items():
+        turn, store = first_write[tensor]
+        replaceable = [] if output.tensor.source else _read_only_in_place(launches[turn], store)
         if output.argument is None:
             plan.may_alias[output] = [
-                tensor.argument
-                for tensor in replaceable
-                if tensor.argument is not None and last_read[tensor] == turn and output.tensor.source is None
+                other.argument
+                for other in replaceable
+                if other.argument is not None and last_read[other] == turn and other not in homes
             ]
-        elif last_read.get(output.argument, -1) >= turn + (output.argument in replaceable):
+        elif homes.get(output.argument) is not tensor and last_read.get(output.argument, -1) >= turn + (
+            output.argument in replaceable
+        ):
             # The argument's old contents are still needed, so the new ones wait in workspace.
-            with kernel.target.location:
-                copy, axes = copy_of(kernel.target), new_axes(kernel.target.sizes)
-                plan.kernels.append(Kernel(copy, axes, kernel.target.read(axes)))
-            outputs[copy] = outputs.pop(kernel.target)
-            last_read[kernel.target] = len(plan.kernels) - 1
-    plan.workspace = _share([kernel.target for kernel in plan.kernels], outputs, last_read)
+            with tensor.location:
+                copy, index = copy_of(tensor), new_axes(tensor.sizes)
+                axes = true_axes(index)
+                plan.launches.append([Kernel(axes, [Store(copy, axes, index, tensor.read(index))])])
+            plan.outputs[copy] = plan.outputs.pop(tensor)
+            last_use[tensor] = len(plan.launches) - 1
+    temporaries = {tensor: turn for tensor, turn in turns.items() if tensor not in plan.outputs}
+    plan.workspace = _share(temporaries, last_use)
     return plan
 
 
-def _read_only_in_place(kernel: Kernel) -> list[Tensor]:
-    """The tensors like its target that `kernel` reads only at the element that it is about to store."""
-    if find(kernel.value, "reduce", "softmax_dot"):
+def _read_only_in_place(launch: Sequence[Kernel], store: Store) -> list[Tensor]:
+    """The tensors like its target that are read only by the work item that makes `store`, just before."""
+    kernel, target = next(kernel for kernel in launch if store in kernel.stores), store.target
+    if kernel.find("reduce", "softmax_dot", "scan") or target.base.element is None:
         return []
-    target, reads = kernel.target, find(kernel.value, "read")
-    elsewhere = {_base(read.data) for read in reads if read.operands != kernel.axes or read.data.source}
-    tensors = dict.fromkeys(read.data for read in reads if _base(read.data) not in elsewhere)
-    return [tensor for tensor in tensors if (tensor.shape, tensor.type) == (target.shape, target.type)]
+    elsewhere = {
+        read.data.base
+        for other in launch
+        for read in other.find("read")
+        if other is not kernel or (read.operands, read.data.groups) != (store.index, target.groups)
+    }
+    tensors = dict.fromkeys(read.data.base for read in kernel.find("read"))
+    alike = (tensor for tensor in tensors if (tensor.shape, tensor.type) == (target.base.shape, target.type))
+    return [tensor for tensor in alike if tensor not in elsewhere]
 
 
 def _elements(tensor: Tensor) -> int | None:
@@ -78,18 +101,15 @@ def _elements(tensor: Tensor) -> int | None:
     return None if None in numbers or math.prod(numbers) > MAX_EXTENT else math.prod(numbers)
 
 
-def _share(
-    targets: Sequence[Tensor], outputs: dict[Tensor, Output], last_read: dict[Tensor, int]
-) -> list[list[Tensor]]:
+def _share(first_write: dict[Tensor, int], last_use: dict[Tensor, int]) -> list[list[Tensor]]:
     """Give each temporary the nearest in size of the allocations whose last reader has finished."""
     groups: list[list[Tensor]] = []
     free: dict[object, list[list[Tensor]]] = {}
-    released: dict[int, list[tuple[object, list[Tensor]]]] = {}
-    for turn, tensor in enumerate(targets):
-        for kind, group in released.pop(turn, []):
+    busy: list[tuple[int, int, object, list[Tensor]]] = []
+    for count, (tensor, turn) in enumerate(first_write.items()):
+        while busy and busy[0][0] < turn:
+            *_, kind, group = heapq.heappop(busy)
             free.setdefault(kind, []).append(group)
-        if tensor in outputs:
-            continue
         size = _elements(tensor)
         kind = (tensor.type, tensor.shape if size is None else None)
         if candidates := free.get(kind):
@@ -98,5 +118,5 @@ def _share(
             group.insert(0 if (size or 0) > (_elements(group[0]) or 0) else len(group), tensor)
         else:
             groups.append(group := [tensor])
-        released.setdefault(last_read.get(tensor, turn) + 1, []).append((kind, group))
+        heapq.heappush(busy, (last_use[tensor], count, kind, group))
     return groups

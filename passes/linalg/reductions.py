@@ -73,6 +73,15 @@ def fold(combiner: str, value: Expr, over: Sequence[Expr], initial: Expr) -> Exp
     return resize(folded, type)
 
 
+def summand_of(folded: Expr) -> tuple[str, Expr]:
+    """The combiner of a `reduce` or a `dot`, and the value that it folds."""
+    if folded.op == "reduce":
+        return folded.data, folded.operands[0]
+    kind = "f" if isinstance(folded.type, ir.FloatType) else "i"
+    factors = (resize(factor, folded.type) for factor in folded.operands[:2])
+    return f"arith.add{kind}", apply(f"arith.mul{kind}", *factors)
+
+
 def as_dot(value: Expr, over: Sequence[Expr]) -> Expr | None:
     """The sum of `value` as a dot, if it is a product in which each factor has an axis to itself."""
     if value.op not in ("arith.mulf", "arith.muli") or not 8 <= bits_of(value.type) <= 32:
@@ -101,7 +110,7 @@ def dot_operands(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     return resize(a, common), resize(b, common)
 
 
-def _as_combination(update: Expr, old: Expr) -> tuple[str, Expr] | None:
+def as_combination(update: Expr, old: Expr) -> tuple[str, Expr] | None:
     """The combiner and the new value of an update that folds one value into `old`."""
     if update.op == "math.fma":
         update = apply("arith.addf", apply("arith.mulf", *update.operands[:2]), update.operands[2])
@@ -151,7 +160,7 @@ def folded_results(
     combinations = {
         old: (*combination, first)
         for update, old, first in zip(updates, carried, initial, strict=True)
-        if (combination := _as_combination(update, old))
+        if (combination := as_combination(update, old))
     }
     return [
         fold(combinations[old][0], combinations[old][1], over, first)

@@ -18,6 +18,31 @@ from mlsysc.passes.linalg.expressions import (
     product,
 )
 
+_SYMBOLS = {"arith.addi": "+", "arith.subi": "-", "arith.muli": "*", "arith.divui": "/", "arith.divsi": "/"}
+_KEEP_NATURAL = {
+    f"arith.{name}"
+    for name in ["index_cast", "addi", "muli", "divsi", "divui", "ceildivsi", "ceildivui", "minsi"]
+}
+
+
+def described(size: Expr) -> str:
+    """A size or a position, for a message."""
+    if size.op == "dim":
+        return f"dimension {size.data[1]} of argument {size.data[0]}"
+    if size.op == "argument":
+        return f"argument {size.data}"
+    if size.op == "arith.index_cast" and size.size < 8:
+        return described(size.operands[0])
+    if size.op in _SYMBOLS and size.size < 8:
+        return "(" + f" {_SYMBOLS[size.op]} ".join(map(described, size.operands)) + ")"
+    return (
+        "the iteration"
+        if size.op == "axis"
+        else "a computed number"
+        if size.number is None
+        else str(size.number)
+    )
+
 
 def as_index(value: Expr) -> Expr:
     """An integer as an index, with the cast moved through its arithmetic to meet any opposite casts."""
@@ -33,8 +58,15 @@ def as_index(value: Expr) -> Expr:
     return make("arith.index_cast", (value,), index_type())
 
 
+def not_negative(value: Expr) -> Expr:
+    """An index, or 0 if it is below that."""
+    return value if _is_natural(value) else apply("arith.maxsi", value, 0)
+
+
 def _is_natural(value: Expr) -> bool:
-    if value.op in ("arith.index_cast", "arith.addi", "arith.muli", "arith.divsi", "arith.divui"):
+    if value.op == "arith.maxsi":
+        return value.size < LARGE and any(map(_is_natural, value.operands))
+    if value.op in _KEEP_NATURAL:
         return value.size < LARGE and bits_of(value.type) >= 32 and all(map(_is_natural, value.operands))
     return value.op == "dim" or (value.number is not None and value.number >= 0)
 

@@ -7,7 +7,10 @@ from mlsysc.passes.kit import Op, body, error
 
 MAX_EXTENT = 2**31 - 1
 """An index is 32 bits wide inside a kernel."""
-ELEMENT_TYPES = ("f16", "bf16", "f32", "f64", "f8E4M3FN", "f8E5M2", "i1", "i8", "i16", "i32", "i64", "index")
+REQUEST = "mlsysc.request"
+"""On a kernel: the keys that were asked for on its op."""
+_FLOATS = ("f16", "bf16", "f32", "f64", "f8E4M3FN", "f8E5M2", "f8E8M0FNU")
+ELEMENT_TYPES = (*_FLOATS, "i1", "i8", "i16", "i32", "i64", "index")
 
 _ARITH = """addf subf mulf divf negf maximumf minimumf maxnumf minnumf cmpf extf truncf sitofp uitofp fptosi
     fptoui addi subi muli divsi divui remsi remui ceildivsi ceildivui floordivsi maxsi minsi maxui minui andi
@@ -17,6 +20,11 @@ _MATH = """exp exp2 expm1 log log2 log10 log1p sqrt rsqrt tanh erf sin cos powf 
 SCALAR_OPS = frozenset(
     [f"arith.{name}" for name in _ARITH.split()] + [f"math.{name}" for name in _MATH.split()]
 )
+_ON_ARRAYS = ("tensor.", "bufferization.", "memref.copy", "memref.store", "func.call", "scf.", "affine.")
+
+
+class NotATiling(Exception):
+    """A loop does more than cut a computation into tiles. The message says what."""
 
 
 def unsupported(
@@ -60,5 +68,5 @@ def is_linalg_input(function: Op) -> bool:
         return False
     signature = [*function.type.inputs, *function.type.results]
     return any(isinstance(type, ir.RankedTensorType | ir.UnrankedTensorType) for type in signature) or any(
-        name.startswith(("tensor.", "bufferization.", "memref.copy", "func.call")) for name in names
+        name.startswith(_ON_ARRAYS) for name in names
     )

@@ -10,10 +10,11 @@
 
 Every tensor is first read as a formula for one of its elements (reader.py). Fusing is then
 substituting one formula into another (fusion.py), and tiling is evaluating a formula on tiles
-(tiles.py, kernels.py).
+(tiles.py, grids.py).
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 from mlir import ir
 from mlir.dialects import func
@@ -21,25 +22,34 @@ from mlir.dialects import func
 from mlsysc.passes.kit import (
     Op,
     Schedule,
+    Target,
     before,
     erase,
     erase_dead_ops,
     register_pass,
     request_of,
     schedule_of,
+    target_of,
     walk,
 )
+from mlsysc.passes.linalg.convolutions import with_joined_pixels, without_padding
 from mlsysc.passes.linalg.expressions import new_expressions
+from mlsysc.passes.linalg.fusion import fuse
+from mlsysc.passes.linalg.grids import build_grid
+from mlsysc.passes.linalg.grouping import group_kernels
 from mlsysc.passes.linalg.host import Host
-from mlsysc.passes.linalg.kernels import build_kernel
-from mlsysc.passes.linalg.memory import plan_memory
+from mlsysc.passes.linalg.kernels import Kernel
+from mlsysc.passes.linalg.memory import Placement, plan_memory, stored_outputs
 from mlsysc.passes.linalg.merging import merge_axes
 from mlsysc.passes.linalg.online_softmax import fold_softmaxes
+from mlsysc.passes.linalg.product_tiles import is_faster_joined
 from mlsysc.passes.linalg.reader import read_function
-from mlsysc.passes.linalg.single_rows import with_single_rows
+from mlsysc.passes.linalg.requests import check_requests, choose_tiling
+from mlsysc.passes.linalg.single_rows import mark_single_rows, with_single_rows
 from mlsysc.passes.linalg.splitting import split_long_reductions
 from mlsysc.passes.linalg.supported import is_linalg_input
-from mlsysc.passes.linalg.tiling import choose_tiling
+from mlsysc.passes.linalg.tensors import Function
+from mlsysc.passes.linalg.updates import drop_copies, prepare_updates
 
 
 @register_pass("tile-linalg")
@@ -60,20 +70,33 @@ class TileLinalg:
             erase_dead_ops(tiled)
 
 
-def _tile(source: Op) -> Op:
-    function = read_function(source)
-    if schedule_of(source).online_softmax:
+def _plan(function: Function, target: Target, schedule: Schedule) -> Placement:
+    if schedule.online_softmax:
         fold_softmaxes(function)
+    mark_single_rows(function, schedule)
     split_long_reductions(function)
-    plan = plan_memory(function)
-    kernels = [with_single_rows(merge_axes(kernel)) for kernel in plan.kernels]
-    tilings = [choose_tiling(source, kernel) for kernel in kernels]
+    prepare_updates(function)
+    outputs = stored_outputs(function)
+    kernels, homes = drop_copies(fuse(function.tensors, outputs), outputs)
+    check_requests(function, kernels)
+    is_faster = partial(is_faster_joined, target=target, request=schedule)
+    return plan_memory(group_kernels(list(map(_shaped, kernels)), homes, is_faster), outputs, homes)
+
+
+def _shaped(kernel: Kernel) -> Kernel:
+    return with_joined_pixels(with_single_rows(merge_axes(kernel.rewritten(without_padding))))
+
+
+def _tile(source: Op) -> Op:
+    function, target, schedule = read_function(source), target_of(source), schedule_of(source)
+    plan = _plan(function, target, schedule)
+    tilings = [[choose_tiling(kernel, target, schedule) for kernel in launch] for launch in plan.launches]
 
     tiled = _on_memrefs(source)
     host = Host(tiled.entry_block, function, plan)
-    for kernel, tiling in zip(kernels, tilings, strict=True):
-        with kernel.location:
-            build_kernel(host, kernel, tiling)
+    for launch, each in zip(plan.launches, tilings, strict=True):
+        with launch[0].location:
+            build_grid(host, launch, each)
     with host.point:
         func.ReturnOp(
             [

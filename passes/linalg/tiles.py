@@ -9,9 +9,9 @@ from mlir.dialects import tensor
 
 from mlsysc.dialects import tile
 from mlsysc.passes.kit import V, constant, constant_value, element_type, for_loop, index_type
-from mlsysc.passes.linalg.expressions import Expr, axes_of, choose, compare, make, narrowest, postorder
+from mlsysc.passes.linalg.expressions import Expr, choose, compare, make, narrowest, number, postorder
 from mlsysc.passes.linalg.host import Host, build_op
-from mlsysc.passes.linalg.indices import spelled_out, sum_of, terms_of
+from mlsysc.passes.linalg.indices import add_terms, spelled_out, sum_of, terms_of
 from mlsysc.passes.linalg.tiling import Tiling
 
 Axes = tuple[Expr, ...]
@@ -37,6 +37,18 @@ class Window:
 def start_of(axis: Expr) -> Expr:
     """Where the current tile along `axis` starts."""
     return make("start", (axis,), index_type())
+
+
+def by_tiles(expr: Expr, tiling: Tiling) -> Expr:
+    """Shows that a division by a multiple of the tile gives one quotient for a whole tile."""
+    if expr.op not in ("arith.divui", "arith.remui") or expr.operands[0] not in tiling.tiles:
+        return expr
+    axis, divisor = expr.operands
+    if not divisor.number or divisor.number % tiling.tiles[axis]:
+        return expr
+    if expr.op == "arith.divui":
+        return start_of(axis) // divisor
+    return start_of(axis) % divisor + make("within", (axis,), axis.type)
 
 
 def reduced(source: Any, axis: int, combiner: str) -> V:
@@ -112,7 +124,7 @@ class Tiles:
 
     def needs(self, expr: Expr) -> Sequence[Expr]:
         """What must be built before `expr`."""
-        if expr in self.known or expr.op == "start":
+        if expr in self.known or expr.op in ("start", "within"):
             return ()
         if expr.bound:
             return self.invariants(expr.operands[: -len(expr.bound)], expr.bound)
@@ -140,6 +152,8 @@ class Tiles:
             return self.known[spelled_out(expr)]
         if expr.op == "read":
             return self.read(expr)
+        if expr.op == "within":
+            return Tile(V(tile.iota(self.type_of(expr.operands, expr.type), 0)), expr.operands)
         if expr.op == "axis":
             start, axes = self.known[start_of(expr)], self.tiled([expr])
             if not axes:
@@ -158,14 +172,15 @@ class Tiles:
         offsets = []
         for at, position in enumerate(index):
             terms = terms_of(position)
-            moving = [term for term in terms if self.tiled(term.axes)]
-            if moving and (len(moving) > 1 or moving[0].op != "axis" or terms[moving[0]] != 1):
+            moving = [term for term in terms if self.tiled(term.moving)]
+            if moving and (
+                len(moving) > 1 or moving[0].op not in ("axis", "within") or terms[moving[0]] != 1
+            ):
                 return None
-            if moving:
-                spans[at] = moving[0]
-            offsets.append(
-                sum_of({start_of(term) if term in moving else term: by for term, by in terms.items()})
-            )
+            for term in moving:
+                (spans[at],) = term.axes
+                terms = add_terms(terms, {term: 1, **({start_of(term): -1} if term.op == "axis" else {})}, -1)
+            offsets.append(sum_of(terms))
         if len(set(spans.values())) < len(spans):
             return None
         order = (*(at for at in range(len(index)) if at not in spans), *spans)
@@ -178,19 +193,26 @@ class Tiles:
             return Tile(
                 V(tile.load(self.type_of(window.axes, expr.type), source, list(offsets), [])), window.axes
             )
-        axes = self.tiled(axes_of(expr.operands))
-        indices = [self.value(at, axes if self.tiled(at.axes) else ()) for at in expr.operands]
+        axes = self.tiled(expr.moving)
+        indices = [self.value(at, axes if self.tiled(at.moving) else ()) for at in expr.operands]
         return Tile(V(tile.gather(self.type_of(axes, expr.type), self.host.buffer(expr.data), indices)), axes)
+
+    def is_even(self, axis: Expr) -> bool:
+        """Whether no tile reaches past the end of `axis`."""
+        step, extent = self.tiling.tiles.get(axis, 1), axis.extent.number
+        return step == 1 or (extent is not None and extent % step == 0)
 
     def masked(self, value: Expr, axis: Expr, padding: Expr) -> Expr:
         """`value`, with `padding` where a tile reaches past the end of `axis`."""
-        extent, read = axis.extent, narrowest(value)
-        if extent.number is not None and extent.number % self.tiling.tiles[axis] == 0:
+        if self.is_even(axis):
             return value
-        places = zip(read.operands, read.data.shape, strict=True) if read.op == "read" else ()
-        if padding.number == 0 and (axis, extent) in places:
-            return value  # A load gives zeros past the end of its memory.
-        return choose(compare("slt", axis, extent), value, padding)
+        inside, read = compare("slt", axis, axis.extent), narrowest(value)
+        if padding.number == 0 and read.op == "read":  # Memory gives zeros outside its bounds.
+            if (axis, axis.extent) in zip(read.operands, read.data.shape, strict=True):
+                return value
+            if read is value and self.window(read.operands) is None:
+                return read.data.read([*read.operands[:-1], choose(inside, read.operands[-1], number(-1))])
+        return choose(inside, value, padding)
 
     def loop(
         self,

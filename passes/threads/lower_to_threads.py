@@ -9,6 +9,7 @@ becomes
 `rules/` has what each op becomes.
 """
 
+import base64
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ from mlir import ir
 from mlir.dialects import cf, func, gpu, memref
 
 from mlsysc.dialects import IR_VERSION, pipe, tile
+from mlsysc.dialects.constants import DATA, bytes_of
 from mlsysc.passes.analysis.accesses import MAY_ALIAS, written_buffers
 from mlsysc.passes.analysis.alignment import VARIANT
 from mlsysc.passes.analysis.expr import conjunction
@@ -91,7 +93,10 @@ def _interface(host: Host) -> dict[str, Any]:
     for value in host.values:
         allocation, is_buffer = producer(value), isinstance(value.type, ir.MemRefType)
         entry: dict[str, Any] = {"kind": "scalar", "dtype": str(element_type(value.type))}
-        if allocation is not None:
+        if allocation is not None and DATA in allocation.attributes:
+            data = base64.b64encode(bytes_of(allocation.attributes[DATA])).decode()
+            entry |= {"kind": "constant", "data": data}
+        elif allocation is not None:
             entry |= {
                 "kind": "result" if value in host.returned else "workspace",
                 "clear": CLEAR in allocation.attributes,

@@ -66,6 +66,9 @@ def _make_kernel(grid: Op) -> None:
     warps = schedule.get("consumers", count_consumers(grid)[0]) * WARPGROUP_WARPS
     with before(grid):
         kernel = pipe.KernelOp(item_count(list(grid.extents)))
+        for name in grid.attributes:
+            if name.startswith("mlsysc."):
+                kernel.attributes[name] = grid.attributes[name]
         schedule.attach(kernel)
         with ir.InsertionPoint(kernel.regions[0].blocks.append()):
             role = pipe.RoleOp("main", warps)

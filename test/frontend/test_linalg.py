@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 import pytest
-from programs import Program, Size, operands, random_program, tiled, torch_mlir_program
+from programs import Program, Size, random_program, tiled, torch_mlir_program
 
 import mlsysc
 from mlsysc.compiler import reference
@@ -33,7 +33,7 @@ def is_straight_dot(kernel, element="f16"):
     )
 
 
-# A decoder layer has two norms, three projections, two rotations, attention, and three more products.
+# A decoder layer has two norms, Q, K with V, both rotations together, attention, and three more products.
 COUNTS = {
     "mm": 1,
     "bmm": 1,
@@ -41,7 +41,7 @@ COUNTS = {
     "sdpa": 1,
     "swiglu_mlp": 2,
     "sdpa_dynamic": 1,
-    "decoder_layer": 11,
+    "decoder_layer": 9,
 }
 
 
@@ -138,7 +138,8 @@ def test_out_may_be_only_an_argument_that_is_read_in_place():
     assert aliases(lambda p, a, b, c: [p.contract("mk,kn->mn", a, b, initial=c)]) == ["2"]
     assert aliases(lambda p, a, b, c: [p.contract("mk,kn->mn", a, c, initial=c)]) == []
     assert aliases(lambda p, a, b, c: [p.map("arith.addf", a, p.transpose(b, (1, 0)))]) == ["0"]
-    assert aliases(lambda p, a, b, c: [p.map("math.exp", a), p.map("math.sin", a)]) == ["0"]
+    assert aliases(lambda p, a, b, c: [p.map("math.exp", a), p.map("math.sin", a)]) == ["0", "0"]
+    assert aliases(lambda p, a, b, c: [p.map("math.exp", a), p.map("math.sin", p.transpose(a, (1, 0)))]) == []
 
 
 @pytest.mark.parametrize(
@@ -155,17 +156,9 @@ def test_contractions_are_one_dot(spec, a, b):
     p = Program()
     body = "%x = arith.extf %a : f16 to f32 %y = arith.extf %b : f16 to f32 %r = math.fma %x, %y, %out : f32"
     x, y = p.argument(a), p.argument(b)
-    first, second = kernels(p, p.contract(spec, x, y), p.generic(spec, [x, y], body, "f32", 0))
-    assert is_straight_dot(first) and is_straight_dot(second)
-
-
-def test_a_convolution_is_a_dot_over_its_channels():
-    p = Program()
-    x, w = p.argument((2, 24, 9, 40)), p.argument((32, 24, 3, 3))
-    y = p.full(list(map(Size, (2, 32, 7, 38))), 0, "f32")
-    y = p.tensor(f"linalg.conv_2d_nchw_fchw ins({operands([x, w])}) outs({y}) -> RESULT", y.sizes, "f32")
-    (kernel,) = kernels(p, y)
-    assert kernel.count("scf.for") == 3 and is_straight_dot(kernel)
+    for result in (p.contract(spec, x, y), p.generic(spec, [x, y], body, "f32", 0)):
+        (kernel,) = kernels(p, result)
+        assert is_straight_dot(kernel)
 
 
 def test_an_epilogue_with_broadcasts_fuses_across_reshapes():

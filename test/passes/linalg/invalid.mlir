@@ -11,24 +11,6 @@ func.func @op_in_a_body(%x: tensor<8xf32>) -> tensor<8xf32> {
 
 // -----
 
-func.func @loop(%x: tensor<8xf32>, %n: index) -> tensor<8xf32> {
-  // expected-error @below {{cannot compile 'scf.for'}}
-  %y = scf.for %i = %n to %n step %n iter_args(%t = %x) -> tensor<8xf32> {
-    scf.yield %t : tensor<8xf32>
-  }
-  return %y : tensor<8xf32>
-}
-
-// -----
-
-func.func @pack(%x: tensor<8xf32>, %y: tensor<4x2xf32>) -> tensor<4x2xf32> {
-  // expected-error @below {{cannot compile 'linalg.pack'}}
-  %z = linalg.pack %x inner_dims_pos = [0] inner_tiles = [2] into %y : tensor<8xf32> -> tensor<4x2xf32>
-  return %z : tensor<4x2xf32>
-}
-
-// -----
-
 // expected-error @below {{the element type complex<f32> is not supported}}
 func.func @element(%x: tensor<8xcomplex<f32>>) -> tensor<8xcomplex<f32>> {
   return %x : tensor<8xcomplex<f32>>
@@ -58,30 +40,10 @@ func.func @extent(%x: tensor<2147483648xf32>) {
 
 // -----
 
-func.func @weights() -> tensor<2xf32> {
-  // expected-error @below {{cannot compile 'arith.constant' with elements that differ}}
-  %w = arith.constant dense<[1.0, 2.0]> : tensor<2xf32>
-  return %w : tensor<2xf32>
-}
-
-// -----
-
 func.func @ordered_reduction(%x: tensor<8xf32>, %y: tensor<f32>) -> tensor<f32> {
   // expected-error @below {{cannot compile 'linalg.reduce' with this reduction}}
   %z = linalg.reduce { arith.divf } ins(%x : tensor<8xf32>) outs(%y : tensor<f32>) dimensions = [0]
   return %z : tensor<f32>
-}
-
-// -----
-
-func.func @diagonal(%x: tensor<8xf32>, %y: tensor<8x8xf32>) -> tensor<8x8xf32> {
-  // expected-error @below {{cannot compile 'linalg.generic' with this map for an output}}
-  %z = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i, i)>], iterator_types = ["parallel"]}
-      ins(%x : tensor<8xf32>) outs(%y : tensor<8x8xf32>) {
-  ^bb0(%a: f32, %old: f32):
-    linalg.yield %a : f32
-  } -> tensor<8x8xf32>
-  return %z : tensor<8x8xf32>
 }
 
 // -----
@@ -120,9 +82,21 @@ func.func @recursion(%x: tensor<8xf32>) -> tensor<8xf32> {
 
 // -----
 
-func.func @store(%x: memref<8xf32>, %zero: f32, %i: index) {
-  linalg.fill ins(%zero : f32) outs(%x : memref<8xf32>)
-  // expected-error @below {{cannot compile 'memref.store'}}
-  memref.store %zero, %x[%i] : memref<8xf32>
-  return
+func.func @recurrence(%x: tensor<8xf32>, %n: index) -> tensor<8xf32> {
+  %zero = arith.constant 0 : index
+  %one = arith.constant 1 : index
+  // expected-error @below {{cannot compile 'scf.for' since each iteration needs the result of the one before}}
+  %y = scf.for %i = %zero to %n step %one iter_args(%t = %x) -> tensor<8xf32> {
+    %next = math.sin %t : tensor<8xf32>
+    scf.yield %next : tensor<8xf32>
+  }
+  return %y : tensor<8xf32>
+}
+
+// -----
+
+func.func @weights_left_out() -> tensor<2xf32> {
+  // expected-error @below {{cannot compile 'arith.constant' without all its elements}}
+  %w = arith.constant dense_resource<__elided__> : tensor<2xf32>
+  return %w : tensor<2xf32>
 }

@@ -1,0 +1,106 @@
+"""Builds the loops of reductions, dots and scans."""
+
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+
+from mlsysc.dialects import tile
+from mlsysc.passes.kit import V, constant, select
+from mlsysc.passes.linalg.expressions import Expr, compare, make, number
+from mlsysc.passes.linalg.reductions import identity_of
+from mlsysc.passes.linalg.softmax_loop import softmax_dot
+from mlsysc.passes.linalg.tiles import Axes, Tile, Tiles, reduced, start_of
+
+
+def build_folds(tiles: Tiles, folds: list[Expr]) -> None:
+    """Build folds of one kind over the same axes, in one loop."""
+    tiles.build([needed for fold in folds for needed in tiles.needs(fold)])
+    results = {"reduce": _reduce, "dot": _dot, "softmax_dot": softmax_dot}[folds[0].op](tiles, folds)
+    tiles.known.update(zip(folds, results, strict=True))
+
+
+def _reduce(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
+    """Combine whole tiles along the loop, and fold across a tile only once, at the end."""
+    over = folds[0].bound
+    shapes = [tiles.tiled([*fold.axes, over[-1]]) for fold in folds]
+    identities = [identity_of(fold.data, fold.type) for fold in folds]
+    values = [
+        tiles.masked(fold.operands[0], over[-1], identity)
+        for fold, identity in zip(folds, identities, strict=True)
+    ]
+
+    def step(carried: Sequence[V]) -> Sequence[V]:
+        new = list(map(tiles.value, values, shapes))
+        return [
+            V(ir.Operation.create(fold.data, [total.type], [total, part]).result)
+            for fold, total, part in zip(folds, carried, new, strict=True)
+        ]
+
+    if set(over) <= set(tiles.tiling.whole):
+        totals: Sequence[V] = list(map(tiles.value, values, shapes))
+    else:
+        totals = tiles.loop(over, list(map(tiles.value, identities, shapes)), step)
+    if over[-1] not in tiles.tiling.tiles:
+        return list(map(Tile, totals, shapes))
+    return [
+        Tile(reduced(total, shape.index(over[-1]), fold.data), tiles.tiled(fold.axes))
+        for fold, total, shape in zip(folds, totals, shapes, strict=True)
+    ]
+
+
+def _dot(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
+    over, shape = folds[0].bound, tiles.tiled(folds[0].axes)
+    row, column = shape
+    pairs = [sorted(fold.operands[:2], key=lambda operand: row not in operand.axes) for fold in folds]
+    operands: list[tuple[Expr, Axes]] = [
+        (tiles.masked(operand, over[-1], number(0, operand.type)), axes)
+        for pair in pairs
+        for operand, axes in zip(pair, ((row, over[-1]), (over[-1], column)), strict=True)
+    ]
+
+    def step(carried: Sequence[V]) -> Sequence[V]:
+        tiles.build([operand for operand, _ in operands])
+        values = {operand: tiles.value(*operand) for operand in dict.fromkeys(operands)}
+        return [
+            V(tile.dot(total.type, values[a], values[b], total))
+            for a, b, total in zip(operands[::2], operands[1::2], carried, strict=True)
+        ]
+
+    zeros = [constant(0, tiles.type_of(shape, fold.type)) for fold in folds]
+    return [Tile(total, shape) for total in tiles.loop(over, zeros, step)]
+
+
+def scan_along(tiles: Tiles, scan: Expr, finish: Callable[[], object]) -> None:
+    """Build the loop along the axis of `scan`, calling `finish` at each tile once the scan is known there."""
+    value, along = scan.operands
+    shape, rows = tiles.tiled([*scan.axes]), tiles.tiled(scan.axes - {along})
+    axis, type = shape.index(along), tiles.type_of(shape, scan.type)
+
+    def combined(earlier: Tile, later: Tile) -> V:
+        outside = tiles.known
+        tiles.known = outside | {
+            make("carried", (), scan.type, at): x for at, x in enumerate((earlier, later))
+        }
+        result = tiles.value(scan.data, later.axes)
+        tiles.known = outside
+        return result
+
+    def step(carried: Sequence[V]) -> Sequence[V]:
+        op = tile.ScanOp([type], [tiles.value(value, shape)], axis)
+        block = op.regions[0].blocks.append(scan.type, scan.type)
+        with ir.InsertionPoint(block):
+            tile.YieldOp([combined(*(Tile(V(argument)) for argument in block.arguments))])
+        running = V(op.results[0])
+        for before in carried:
+            is_first = tiles.value(compare("eq", start_of(along), number(0)), shape)
+            running = select(is_first, running, combined(Tile(before, rows), Tile(running, shape)))
+        tiles.known[scan] = Tile(running, shape)
+        finish()
+        if not carried:
+            return []
+        sizes = [1 if at == axis else size for at, size in enumerate(type.shape)]
+        last = tile.slice(ir.RankedTensorType.get(sizes, scan.type), running, axis, type.shape[axis] - 1, 1)
+        return [reduced(last, axis, "arith.addf" if isinstance(scan.type, ir.FloatType) else "arith.addi")]
+
+    is_whole = along in tiles.tiling.whole
+    tiles.loop([along], [] if is_whole else [constant(0, tiles.type_of(rows, scan.type))], step)
