@@ -55,7 +55,7 @@ class _File(argparse.Action):
 
 def add_request_flags(group: Any) -> None:
     """The flags that say what to compile for."""
-    group.add_argument("--target", help="sm_80, sm_86, sm_89, sm_90a, sm_100a or sm_120")
+    group.add_argument("--target", help="the GPU architecture, such as sm_80, sm_90a, sm_100a or sm_120")
     group.add_argument(
         "--schedule",
         action="append",
