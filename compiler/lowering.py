@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from mlsysc.compiler import (
@@ -60,7 +61,14 @@ class Lowering:
                 observe(self, call, seconds)
 
     def calls_through(self, end: str) -> list[Call]:
-        """The passes up to the end of a stage, or up to and including the one with this label."""
+        """The passes up to the end of a stage, or up to and including the one with this label.
+
+        `plan` ends where loops are planned, but not yet expanded.
+        """
+        if end == "plan":
+            *earlier, planner = self.calls_through("pipe")[: pipeline.position_of("pipeline", self.calls) + 1]
+            options = planner.text.partition("{")[2].removesuffix("}")
+            return [*earlier, replace(planner, text=f"pipeline{{{options} expand=false}}")]
         if end in TEXT_STAGES and TEXT_STAGES.index(end) < TEXT_STAGES.index(self.first_stage):
             message = f"cannot emit {end}: this IR is already lowered to {self.first_stage}"
             raise refusal(message, at=self.source.name)

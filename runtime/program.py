@@ -19,6 +19,7 @@ from mlsysc.runtime.cuda.device import CudaDevice
 from mlsysc.runtime.device import Device, Run
 from mlsysc.runtime.execution import Execution, arrange, execute
 from mlsysc.runtime.plan import Plan
+from mlsysc.runtime.remarks import remarks_in
 from mlsysc.runtime.warm import WarmCalls
 
 _MAY_USE_GPU = ("auto", "gpu", None)
@@ -77,6 +78,11 @@ class Program:
     def located_ptx(self) -> str:
         """The same with source lines, for the simulator's reports."""
         return self._texts[1]
+
+    @property
+    def remarks(self) -> list[str]:
+        """A line for each optimisation that was given up, as `file:line:col: remark: ...`."""
+        return remarks_in(self.manifest)
 
     def __repr__(self) -> str:
         return f"<Program {self.name}({', '.join(map(type_text, self.spec.arguments))}) for {self.target}>"

@@ -125,7 +125,7 @@ def _compile_all(args: argparse.Namespace, sweep: Sweep) -> "dict[str, Program |
     for name, options in tqdm(sweep.settings.items(), "compiling", leave=False, disable=None):
         try:
             compiled[name] = flags.warned(
-                build(source or flags.source_from(args, sweep.constants[name]), options)
+                build(source or flags.source_from(args, sweep.constants[name]), options), args
             )
         except CompileError as error:
             compiled[name] = error

@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the output (default NAME.cubin, or standard output for text)",
     )
     ends = parser.add_mutually_exclusive_group()
-    ends.add_argument("--emit", choices=(*TEXT_STAGES, "ptx", "cubin"), help="the stage to stop at")
+    ends.add_argument("--emit", choices=(*TEXT_STAGES, "plan", "ptx", "cubin"), help="the stage to stop at")
     ends.add_argument("--stop-after", metavar="PASS", help="emit the IR after a pass")
     ends.add_argument("--stop-before", metavar="PASS", help="emit the IR before a pass")
     group = parser.add_argument_group("looking inside")
@@ -73,6 +73,7 @@ def _observer(args: argparse.Namespace) -> "Observer | None":
 
 def _emit_text(args: argparse.Namespace) -> None:
     source = flags.source_from(args)
+    from mlsysc.compiler import driver
     from mlsysc.compiler.lowering import lowering
 
     with lowering(source, flags.options_from(args)) as work:
@@ -83,6 +84,8 @@ def _emit_text(args: argparse.Namespace) -> None:
             calls = work.calls_through(args.emit or args.stop_after or args.stop_before)
             work.run(calls[:-1] if args.stop_before else calls, _observer(args))
             text = work.text()
+    if args.remarks:  # Some come only from the last passes, and from ptxas.
+        flags.warned(driver.build(source, flags.options_from(args)), args)
     if args.output not in (None, "-") or not args.json:
         flags.write_output(args.output, text, args.file)
     if args.json:
@@ -101,7 +104,7 @@ def _save_program(args: argparse.Namespace) -> None:
 
     if ptxas.locate() is None:
         raise refusal("ptxas was not found, and a cubin needs it", ptxas.REMEDY)
-    program = flags.warned(driver.build(source, flags.options_from(args), _observer(args)))
+    program = flags.warned(driver.build(source, flags.options_from(args), _observer(args)), args)
     name = "kernel.cubin" if source.name == STANDARD_INPUT else f"{Path(args.file).stem}.cubin"
     path = Path(args.output or name)
     if path.is_dir() or (args.output or "").endswith("/"):

@@ -93,6 +93,9 @@ def add_compile_flags(parser: argparse.ArgumentParser, needs_file: bool = True) 
     group.add_argument(
         "--line-info", action="store_true", help="keep source lines in the output, for profilers"
     )
+    group.add_argument(
+        "--remarks", action="store_true", help="say which optimisations were given up, and why"
+    )
     group.add_argument("--no-cache", action="store_true", help="neither read nor write the cache")
     group.add_argument("--no-tuning", action="store_true", help="ignore what `mlsysc tune` has recorded")
     for kind in get_args(EditKind):
@@ -238,7 +241,7 @@ def program_from(args: argparse.Namespace) -> "Program":
     if not is_saved(args.file):
         from mlsysc.compiler.driver import build
 
-        return warned(build(source_from(args), options))
+        return warned(build(source_from(args), options), args)
     from mlsysc.runtime import load
 
     program = load(args.file)
@@ -251,12 +254,14 @@ def program_from(args: argparse.Namespace) -> "Program":
     return program
 
 
-def warned(program: "Program") -> "Program":
-    """Tell the user what ptxas had to say."""
+def warned(program: "Program", args: argparse.Namespace) -> "Program":
+    """Tell the user what ptxas had to say and, if they asked, what the compiler gave up."""
     from mlsysc.compiler.ptxas import concerns
 
     for concern in concerns(program.manifest.get("ptxas", {})):
         print(f"warning: {concern}", file=sys.stderr)
+    for remark in program.remarks if args.remarks else ():
+        print(remark, file=sys.stderr)
     return program
 
 

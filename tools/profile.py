@@ -57,7 +57,7 @@ def main(args: argparse.Namespace) -> int:
     path = args.output or f"{'stdin' if args.file == '-' else Path(args.file).stem}.trace.json"
     flags.protect_inputs(path, args.file)
     options = with_profiler(flags.options_from(args), args.ctas, args.spans)
-    program = flags.warned(build(flags.source_from(args), options))
+    program = flags.warned(build(flags.source_from(args), options), args)
     arguments = inputs.arguments_from(args, program)
     outputs = check.execute(program, arguments, args.device, args.seed, args.timeout or None)
     run = program.last_run

@@ -86,6 +86,7 @@ def main(args: argparse.Namespace) -> int:
         jobs=args.jobs,
         save=not args.no_save,
     )
+    flags.warned(tuning.program, args)
     for each in tuning.candidates:
         if each.outcome in ("wrong", "failed"):
             what = "gave wrong results" if each.outcome == "wrong" else "did not run"

@@ -34,7 +34,7 @@ def main(args: argparse.Namespace) -> int:
     if args.output is None:
         refuse_foreign(Path(path), page.is_ours, "a page of mlsysc explain")
     gathered = facts.gather(source, flags.options_from(args), args.size, args.seed, args.simulate)
-    flags.warned(gathered.program)
+    flags.warned(gathered.program, args)
     flags.write_output(path, page.render(gathered), args.file)
     if path != "-":
         print(json.dumps({"output": path}) if args.json else f"wrote {path}")

@@ -64,6 +64,8 @@ def _schedule(facts: Facts) -> Iterator[Content]:
             for key, value in chosen
         ]
         yield heading, table(["Choice", "Why", "Meaning"], rows)
+    if remarks := facts.program.remarks:
+        yield tag("h3", "What was given up"), (tag("p.warning", remark) for remark in remarks)
 
 
 def _passes(facts: Facts) -> Iterator[Content]:
