@@ -3,6 +3,7 @@
 import difflib
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from mlir import ir
 
@@ -38,6 +39,8 @@ class Target:
     fp8: bool = False
     tensor_columns: int = 0
     """The columns of tensor memory, where its MMAs (tcgen05) accumulate there."""
+    tensor_integers: bool = True
+    """Whether those MMAs take integers too."""
     launch_control: bool = False
     """Whether a worker can cancel one that has not been launched, and do its work."""
 
@@ -49,25 +52,26 @@ _SINCE_HOPPER = {
     "suspends_on_barrier": True,
     "fp8": True,
 }
+_WITH_TENSOR_MEMORY: dict[str, Any] = {
+    **_SINCE_HOPPER,
+    "clusters": True,
+    "sets_registers": True,
+    "tensor_columns": 512,
+    "launch_control": True,
+}
 TARGETS = {
     target.name: target
     for target in (
         Target("sm_80", 163 * KIB, 108, 80),
         Target("sm_86", 99 * KIB, 82, 80),
+        Target("sm_87", 163 * KIB, 16, 80),
         Target("sm_89", 99 * KIB, 128, 84, fp8=True),
         Target("sm_90a", 227 * KIB, 132, 83, clusters=True, wgmma=True, sets_registers=True, **_SINCE_HOPPER),
-        Target(
-            "sm_100a",
-            227 * KIB,
-            148,
-            87,
-            clusters=True,
-            sets_registers=True,
-            tensor_columns=512,
-            launch_control=True,
-            **_SINCE_HOPPER,
-        ),
+        Target("sm_100a", 227 * KIB, 148, 87, **_WITH_TENSOR_MEMORY),
+        Target("sm_103a", 227 * KIB, 148, 88, tensor_integers=False, **_WITH_TENSOR_MEMORY),
+        Target("sm_110a", 227 * KIB, 20, 90, **_WITH_TENSOR_MEMORY),
         Target("sm_120", 99 * KIB, 170, 87, **_SINCE_HOPPER),
+        Target("sm_121", 99 * KIB, 48, 88, **_SINCE_HOPPER),
     )
 }
 DEFAULT_TARGET = "sm_90a"

@@ -90,6 +90,8 @@ class TensorMma:
 
 def _fits(dot: Op) -> bool:
     (m, k), n, element = dot.a.type.shape, dot.b.type.shape[1], dot.a.type.element_type
+    if isinstance(element, ir.IntegerType) and not target_of(dot).tensor_integers:
+        return False
     return on_tensor_cores(element, target_of(dot), schedule_of(dot).tf32) and fits_tcgen05(
         m, n, k, element, role_of(dot).warps.value
     )

@@ -5,6 +5,7 @@ An MMA's side of a ring is one thread, whose `tcgen05.commit` arrives when its M
 of CTAs that thread is in the first, so both CTAs signal the first's barriers, and its commits reach both.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,11 +14,20 @@ from mlir.dialects import llvm, nvgpu, nvvm
 
 from mlsysc.dialects import pipe
 from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
-from mlsysc.passes.analysis.rings import Fill, RingUse, guest_of, host_of, is_paired, issuers, role_of
+from mlsysc.passes.analysis.rings import (
+    Fill,
+    RingUse,
+    cluster_shape,
+    guest_of,
+    host_of,
+    is_paired,
+    issuers,
+    role_of,
+)
 from mlsysc.passes.analysis.shared_map import BARRIER_BYTES
 from mlsysc.passes.analysis.tensor_memory import block_columns, buffer_columns
-from mlsysc.passes.kit import Op, V, constant, convert, index_type, int_type, parent, when
-from mlsysc.passes.pipe.allocate_shared import BARRIERS, BUFFERS, TENSOR_ADDRESS
+from mlsysc.passes.kit import Op, V, constant, convert, index_type, int_type, parent, target_of, when
+from mlsysc.passes.pipe.allocate_shared import BARRIERS, BUFFERS, SHARED_BYTES, TENSOR_ADDRESS
 from mlsysc.passes.tensor_memory.allocate import TENSOR_COLUMNS
 from mlsysc.passes.threads.protocols import BarrierProtocol, Cursor, barrier_group, barrier_pointer
 from mlsysc.passes.threads.ptx import CLUSTER_SPACE, TENSOR_SPACE, pointer_type
@@ -25,6 +35,8 @@ from mlsysc.passes.threads.team import Team, elected, i32, sync_warp, thread_in_
 from mlsysc.passes.work.lower_work import cluster_position
 
 PAIR_SIZE = 2
+RESERVED_BYTES = 1024
+"""The shared memory that the system takes for each CTA."""
 
 
 def cta_group(paired: bool) -> nvvm.CTAGroupKind:
@@ -55,11 +67,25 @@ def issuing(team: Team, paired: bool, whole_warp: bool = False) -> Iterator[None
             yield
 
 
+def _reserve_its_share(kernel: Op, columns: int) -> None:
+    """Take as large a share of shared memory as of tensor memory, so that no CTA waits for its columns.
+
+    The hardware places CTAs without regard to tensor memory. Two clusters on the same two SMs could each get
+    the last columns of one, and wait for ever for the other's.
+    """
+    target = target_of(kernel)
+    share = (target.shared_bytes + RESERVED_BYTES) * columns // target.tensor_columns - RESERVED_BYTES
+    size = max(kernel.attributes[SHARED_BYTES].value, share)
+    kernel.attributes[SHARED_BYTES] = ir.IntegerAttr.get(int_type(64), size)
+
+
 class Allocation:
     """A kernel's columns of tensor memory, which the first warp of each CTA allocates and frees."""
 
     def __init__(self, kernel: Op) -> None:
         self.columns, self.group = kernel.attributes[TENSOR_COLUMNS].value, cta_group(is_paired(kernel))
+        if math.prod(cluster_shape(kernel)) > 1:
+            _reserve_its_share(kernel, self.columns)
         # At this level, only nvgpu's barriers have addresses.
         self._word = barrier_pointer(barrier_group(kernel.attributes[TENSOR_ADDRESS].value, 1), constant(0))
 

@@ -1,6 +1,8 @@
 """`parse` and `launch`."""
 
-from collections.abc import Callable, Mapping, Sequence
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -19,7 +21,20 @@ from .syntax import Kernel, Module
 DEFAULT_SMS = 132  # An H100 SXM's.
 DEFAULT_PATIENCE = 1_000_000
 
-_parse_text = lru_cache(maxsize=8)(parser.parse)
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Reading a kernel makes many objects and no garbage, which sets the collector off in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+_parse_text = lru_cache(maxsize=8)(_without_collections()(parser.parse))
 
 
 def parse(ptx: str | bytes) -> Module:
@@ -66,7 +81,8 @@ def launch(
     """
     module = ptx if isinstance(ptx, Module) else parse(ptx)
     entry = _kernel(module, kernel)
-    program = decode(module, entry)
+    with _without_collections():
+        program = decode(module, entry)
     block = entry.directives.get("reqntid") if block is None else block
     if block is None:
         raise launch_error(f"kernel {entry.name} does not fix its block size; pass block=")

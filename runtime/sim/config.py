@@ -46,11 +46,13 @@ class Config:
 
     def resident_clusters(self, program: Program) -> int:
         """How many clusters the device holds at once, leaving registers aside."""
+        return max(1, self.sms * self.ctas_per_sm(program) // math.prod(self.cluster))
+
+    def ctas_per_sm(self, program: Program) -> int:
         by_memory = (shared_limit(program) + RESERVED_SHARED_BYTES) // (
             program.dynamic_shared_start + self.shared_bytes
         )
-        per_sm = max(1, min(by_memory, MAX_SM_THREADS // math.prod(self.block), MAX_SM_CTAS))
-        return max(1, self.sms * per_sm // math.prod(self.cluster))
+        return max(1, min(by_memory, MAX_SM_THREADS // math.prod(self.block), MAX_SM_CTAS))
 
     def validate(self, program: Program) -> None:
         directives, name = program.kernel.directives, program.kernel.name

@@ -4,15 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from itertools import groupby
-from typing import TYPE_CHECKING
 
+from .grid import Cluster, Cta, Warp
 from .hazards import Place, Violation
 from .values import lane_indices
-
-if TYPE_CHECKING:
-    from .grid import Cta
-    from .machine import Machine
-    from .warp import Warp
 
 _MAX_NOTES = 12
 
@@ -55,22 +50,21 @@ def _notes(states: list[tuple[Place | None, str]]) -> list[str]:
     return notes if hidden <= 0 else [*notes[:_MAX_NOTES], f"and {hidden} more groups of warps"]
 
 
-def deadlock(machine: Machine, full: bool) -> Violation:
-    clusters = sorted(machine.running, key=lambda cluster: cluster.position[::-1])
+def deadlock(running: list[Cluster], kept_out: int) -> Violation:
+    """`kept_out` counts the clusters for which the device has no room."""
+    clusters = sorted(running, key=lambda cluster: cluster.position[::-1])
     states = [state for cluster in clusters for cta in cluster.ctas for state in _state(cta)]
     notes = _notes(states)
-    if full and (unstarted := machine.total_clusters - machine.finished_clusters - len(clusters)):
-        notes.append(
-            f"{unstarted} clusters of the grid cannot start until one of these {len(clusters)} exits"
-        )
+    if kept_out:
+        notes.append(f"{kept_out} clusters of the grid cannot start until one of these {len(clusters)} exits")
     place = next((place for place, _ in states if place), None)
     return Violation("deadlock", "every warp that has not exited is waiting", *notes, place=place)
 
 
-def endless_loop(machine: Machine, warp: Warp) -> Violation:
+def endless_loop(warp: Warp) -> Violation:
     return Violation(
         "endless-loop",
-        f"{warp.name} is still running after {machine.config.patience:,} instructions in which "
+        f"{warp.name} is still running after {warp.machine.config.patience:,} instructions in which "
         "no warp exited or used a new address of global memory",
         *_notes(_state(warp.cta)),
         "if the loop does end, pass a larger patience= to sim.launch",

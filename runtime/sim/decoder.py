@@ -8,22 +8,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mlsysc.errors import LaunchError
 
-from .program import Op, Program, Run
+from .grid import Run, Warp
+from .program import Op, Program
 from .special import FIXED
 from .syntax import Address, Instruction, Name, Number, Operand, Pair, Variable, Vector, ptx_error
 from .values import ALL_LANES, B32, B64, PRED, TYPES, Array, Type, lane_indices, lanes_of
 
-if TYPE_CHECKING:
-    from .warp import Warp
-
 Handler = Callable[["Decoder"], Run]
-Addresses = Callable[["Warp", int], Array]  # The int64 address of each of some lanes.
+Addresses = Callable[[Warp, int], Array]  # The int64 address of each of some lanes.
 
 HANDLERS: dict[str, Handler] = {}
 

@@ -7,18 +7,15 @@ takes a `bar.warp.sync`. Any instruction that gathers the lanes or can acquire c
 from __future__ import annotations
 
 from collections import deque
-from typing import TYPE_CHECKING
 
 from .hazards import Violation
+from .memory import Region
 from .races import Access
 from .values import Array, lane_indices
 
-if TYPE_CHECKING:
-    from .memory import Region
-
 _REMEMBERED = 8  # Loads, and stores. It bounds the cost of a long run of each.
 
-_Entry = tuple["Region", Array, int, int, Access]  # With offsets, their size, and their lanes.
+_Entry = tuple[Region, Array, int, int, Access]  # With offsets, their size, and their lanes.
 
 
 class LaneHistory:

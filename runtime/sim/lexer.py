@@ -16,6 +16,7 @@ _TOKEN = re.compile(
       | [\w%$.]+(?:::[\w.]+)* | \S""",
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
+_AFTER_OPERAND = frozenset(",;}")
 _NAME = re.compile(r"[A-Za-z_%$][\w$.]*", re.ASCII)
 _INTEGER = re.compile(r"(0[xX][0-9a-fA-F]{1,16}|0[bB][01]{1,64}|0[0-7]{0,22}|[1-9][0-9]{0,19})U?")
 _FLOAT_BITS = re.compile(r"0[fF][0-9a-fA-F]{8}|0[dD][0-9a-fA-F]{16}")
@@ -31,6 +32,7 @@ class Tokens:
         self.texts: list[str] = []
         self.lines: list[int] = []
         self.position = 0
+        self._plain: dict[str, Name | Number] = {}  # Operands of one token, most of which come again.
         line = 1
         for token in _TOKEN.findall(text):
             if token == "\n" or token.startswith(("//", "/*")):
@@ -76,7 +78,13 @@ class Tokens:
         self.expect("{")
         depth = 1
         while depth:
-            depth += {"{": 1, "}": -1}.get(self.take(), 0)
+            try:
+                end = self.texts.index("}", self.position)
+            except ValueError:
+                end = len(self.texts) - 1
+            depth += self.texts[self.position : end].count("{") - 1
+            self.position = end
+            self.take()
 
     def name(self) -> str:
         if not _NAME.fullmatch(self.peek()):
@@ -110,6 +118,16 @@ class Tokens:
         return self.integer() if self.accept("+") or self.peek() == "-" else 0
 
     def scalar(self) -> Name | Number:
+        token, start = self.texts[self.position], self.position
+        if token in self._plain and self.texts[start + 1] in _AFTER_OPERAND:
+            self.position += 1
+            return self._plain[token]
+        found = self._scalar()
+        if self.position == start + 1:
+            self._plain[token] = found
+        return found
+
+    def _scalar(self) -> Name | Number:
         if self.peek()[0] in "-0123456789":
             return self.number()
         negated = self.accept("!")
@@ -124,6 +142,8 @@ class Tokens:
         return Vector(tuple(items))
 
     def operand(self) -> Operand:
+        if self.texts[self.position] in self._plain and self.texts[self.position + 1] != "|":
+            return self.scalar()
         if self.accept("{"):
             return self.vector("}")
         if self.accept("("):

@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from .hazards import Place
 from .memory import MAX_ACCESS_BYTES, RANK_SHIFT, global_base, round_up
+from .special import Getter, Seat
 from .syntax import Kernel, Module, Variable, ptx_error
 from .values import TYPES, UNSIGNED, WARP_SIZE, Array, DType, Value, unwritten_register
-
-if TYPE_CHECKING:
-    from .warp import Wait, Warp
 
 RESERVED_SHARED_BYTES = 1024  # The system keeps the first KiB of a CTA's shared memory.
 MAX_LOCAL_BYTES = 512 << 10
@@ -25,14 +23,9 @@ class Signal(Enum):
     EXIT = 0
 
 
-# An instruction runs on some lanes of a warp. It returns None to go on, or where they go instead:
-# to one instruction, to several (by lanes), to sleep, or out.
-Run = Callable[["Warp", int], "int | dict[int, int] | Wait | Signal | None"]
-
-
 @dataclass(slots=True, eq=False)
 class Op:
-    run: Run
+    run: Callable[[Any, int], Any]  # A `grid.Run`.
     place: Place
     guard: int | None = None  # The slot of its predicate.
     negated: bool = False
@@ -53,7 +46,7 @@ class Program:
         self.ops: list[Op] = []
         self.initial: list[Value] = []  # Constants live in slots too, so all operands read alike.
         self.dtypes: list[DType] = []
-        self.per_warp: list[tuple[int, Callable[[Warp], Any]]] = []
+        self.per_warp: list[tuple[int, Getter]] = []
         self.features: set[str] = set()  # What handlers note about the kernel as a whole.
         self.globals: list[Variable] = []
         self.shared: list[Variable] = []
@@ -89,7 +82,7 @@ class Program:
         values: Array = np.frombuffer(raw * WARP_SIZE, UNSIGNED[len(raw)])
         return self._slot(raw, len(raw), values)
 
-    def computed(self, key: object, size: int, value: Callable[[Warp], Any]) -> int:
+    def computed(self, key: object, size: int, value: Getter) -> int:
         """A slot that is filled when a warp starts."""
         if (key, size) not in self._slots:
             self.per_warp.append((self._slot((key, size), size, unwritten_register(size)), value))
@@ -100,11 +93,11 @@ class Program:
         if variable not in self.offsets:
             self._place(variable)
 
-        def address(warp: Warp) -> int:
+        def address(seat: Seat) -> int:
             if variable.space != "shared":
                 return self.offsets[variable] + offset
             start = self.offsets[variable] if variable.size else self.dynamic_shared_start
-            return (warp.cta.rank << RANK_SHIFT) + start + offset
+            return (seat.rank << RANK_SHIFT) + start + offset
 
         return self.computed((variable, offset), size, address)
 

@@ -51,7 +51,7 @@ class Access:
     writes: bool = False
     strong: bool = False  # Atomic or volatile: two such accesses never race.
     async_proxy: bool = False
-    needs_fence: bool = False  # A write that the async proxy sees only after a proxy fence.
+    needs_fence: bool = False  # The async proxy is ordered after it only by a proxy fence.
     swizzle: int | None = None
     completion: str = ""  # What tells a program that it is over.
 
@@ -144,11 +144,17 @@ class Shadow:
                 ):
                     raise fault(write, access, self.describe(int(granules[here.argmax()]) * self.granule))
             unordered = [read for read in reads if not read.precedes(clock)]
+            if access.async_proxy and self.fenced == FENCED_SHARED:
+                # A read that is ordered may still be in flight, so an async write must not overtake it.
+                unordered = [
+                    read for read in reads if not read.precedes(clock, self.fenced * read.needs_fence)
+                ]
             if written:
                 for read in unordered:
                     if not (read.strong and access.strong):
                         offset = int(granules[histories.index(history)]) * self.granule
-                        raise Race(read, access, self.describe(offset))
+                        fault = _missing_fence if read.precedes(clock) else Race
+                        raise fault(read, access, self.describe(offset))
             else:
                 successors[history] = _History(write, (*unordered[-self.max_reads :], access))
         if written or len(successors) == 1:
@@ -192,13 +198,13 @@ class Race(Violation):
         self.where = where
 
 
-def _missing_fence(write: Access, access: Access, where: str) -> Violation:
+def _missing_fence(earlier: Access, access: Access, where: str) -> Violation:
     return Violation(
         "proxy-fence",
         f"the {access} {_verb(access)} {where} through the async proxy, "
-        f"with no proxy fence after its {write.what}",
-        write.place.note(f"the {write} writes it through the generic proxy"),
-        "put fence.proxy.async in the writer before it signals, or in the reader after it waits",
+        f"with no proxy fence after its {earlier.what}",
+        earlier.place.note(f"the {earlier} {_verb(earlier)} it through the generic proxy"),
+        "put fence.proxy.async before the first side signals, or after the second has waited",
         place=access.place,
     )
 

@@ -4,16 +4,38 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from .values import LANE, WARP_SIZE
 
-if TYPE_CHECKING:
-    from .warp import Warp
 
-Getter = Callable[["Warp"], Any]
+@dataclass(frozen=True)
+class Seat:
+    """Where a warp is in its launch."""
+
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    cluster: tuple[int, ...]
+    shared_bytes: int
+    sms: int
+    cluster_number: int
+    rank: int
+    warp: int = 0
+
+    @property
+    def clusters(self) -> tuple[int, ...]:
+        return tuple(ctas // size for ctas, size in zip(self.grid, self.cluster, strict=True))
+
+    @property
+    def cta(self) -> tuple[int, ...]:
+        outer, inner = coordinates(self.cluster_number, self.clusters), coordinates(self.rank, self.cluster)
+        return tuple(a * size + b for a, size, b in zip(outer, self.cluster, inner, strict=True))
+
+
+Getter = Callable[[Seat], Any]
 
 
 def coordinates(index: Any, shape: tuple[int, ...]) -> tuple[Any, Any, Any]:
@@ -22,40 +44,40 @@ def coordinates(index: Any, shape: tuple[int, ...]) -> tuple[Any, Any, Any]:
 
 
 _VECTORS: dict[str, Getter] = {
-    "%tid": lambda w: coordinates(w.index * WARP_SIZE + LANE, w.machine.config.block),
-    "%ntid": lambda w: w.machine.config.block,
-    "%ctaid": lambda w: w.cta.position,
-    "%nctaid": lambda w: w.machine.config.grid,
-    "%clusterid": lambda w: w.cta.cluster.position,
-    "%nclusterid": lambda w: w.machine.config.clusters,
-    "%cluster_ctaid": lambda w: coordinates(w.cta.rank, w.machine.config.cluster),
-    "%cluster_nctaid": lambda w: w.machine.config.cluster,
+    "%tid": lambda at: coordinates(at.warp * WARP_SIZE + LANE, at.block),
+    "%ntid": lambda at: at.block,
+    "%ctaid": lambda at: at.cta,
+    "%nctaid": lambda at: at.grid,
+    "%clusterid": lambda at: coordinates(at.cluster_number, at.clusters),
+    "%nclusterid": lambda at: at.clusters,
+    "%cluster_ctaid": lambda at: coordinates(at.rank, at.cluster),
+    "%cluster_nctaid": lambda at: at.cluster,
 }
 _BIT = np.left_shift(1, LANE)
 
 # These keep one value for as long as a warp runs.
 FIXED: dict[str, Getter] = {
-    "%laneid": lambda w: LANE,
-    "%warpid": lambda w: w.index,
-    "%nwarpid": lambda w: 64,
-    "%smid": lambda w: w.cta.sm,
-    "%nsmid": lambda w: w.machine.config.sms,
-    "%gridid": lambda w: 1,
-    "%cluster_ctarank": lambda w: w.cta.rank,
-    "%cluster_nctarank": lambda w: math.prod(w.machine.config.cluster),
-    "%is_explicit_cluster": lambda w: math.prod(w.machine.config.cluster) > 1,
-    "%dynamic_smem_size": lambda w: w.machine.config.shared_bytes,
-    "%lanemask_eq": lambda w: _BIT,
-    "%lanemask_lt": lambda w: _BIT - 1,
-    "%lanemask_le": lambda w: 2 * _BIT - 1,
-    "%lanemask_ge": lambda w: -_BIT,
-    "%lanemask_gt": lambda w: -2 * _BIT,
-    "WARP_SZ": lambda w: WARP_SIZE,
+    "%laneid": lambda at: LANE,
+    "%warpid": lambda at: at.warp,
+    "%nwarpid": lambda at: 64,
+    "%smid": lambda at: (at.cluster_number * math.prod(at.cluster) + at.rank) % at.sms,
+    "%nsmid": lambda at: at.sms,
+    "%gridid": lambda at: 1,
+    "%cluster_ctarank": lambda at: at.rank,
+    "%cluster_nctarank": lambda at: math.prod(at.cluster),
+    "%is_explicit_cluster": lambda at: math.prod(at.cluster) > 1,
+    "%dynamic_smem_size": lambda at: at.shared_bytes,
+    "%lanemask_eq": lambda at: _BIT,
+    "%lanemask_lt": lambda at: _BIT - 1,
+    "%lanemask_le": lambda at: 2 * _BIT - 1,
+    "%lanemask_ge": lambda at: -_BIT,
+    "%lanemask_gt": lambda at: -2 * _BIT,
+    "WARP_SZ": lambda at: WARP_SIZE,
 }
 
 
 def _component(vector: Getter, axis: int) -> Getter:
-    return lambda warp: vector(warp)[axis]
+    return lambda seat: vector(seat)[axis]
 
 
 for _name, _vector in _VECTORS.items():

@@ -97,6 +97,7 @@ class Poisoned:
     values: Array
     lanes: int
     origin: str
+    dtype = None  # Equal to no type, so that every reader asks for a view.
 
     def view(self, dtype: DType) -> NoReturn:
         raise PoisonedRead
@@ -106,6 +107,7 @@ class Deferred(ABC):
     """A register that an asynchronous instruction writes."""
 
     __slots__ = ()
+    dtype = None
 
     @abstractmethod
     def resolve(self) -> Array | Poisoned:

@@ -265,3 +265,24 @@ def test_a_in_registers():
 def test_misuse_of_a_wgmma(old, new, kind):
     ptx = mutated(old, new, text=FROM_REGISTERS)
     assert "wgmma" in hazard(kind, ptx, block=128, shared_bytes=512, args=[np.zeros(128, np.int32)])
+
+
+def test_a_read_needs_a_proxy_fence_before_tma_overwrites_it():
+    def load(parity):
+        return f"""mbarrier.arrive.expect_tx.shared.b64 _, [%s+16], 16;
+        cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%s], [%out], 16, [%s+16];
+        {wait("%s+16", parity)}"""
+
+    def ptx(fence):
+        return kernel(
+            f"mbarrier.init.shared.b64 [%s+16], 1; {load(0)} ld.shared.b32 %r0, [%s]; {fence} {load(1)}"
+        )
+
+    launch = {"block": 1, "shared_bytes": 24, "args": [np.zeros(4, np.int32)]}
+    assert "reads it through the generic proxy" in hazard("proxy-fence", ptx(""), **launch)
+    assert sim.launch(ptx("fence.proxy.async.shared::cta;"), **launch).tma_copies == 2
+
+
+def test_setmaxnreg_goes_the_way_that_it_says():
+    body = "setmaxnreg.dec.sync.aligned.u32 40; setmaxnreg.dec.sync.aligned.u32 48;"
+    assert "lowers its limit of 40 registers to 48" in hazard("trap", kernel(body, ""), block=128)

@@ -9,16 +9,19 @@ from __future__ import annotations
 import operator
 from collections import deque
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+from ..grid import Warp
 from ..hazards import Place, Violation
 from ..races import Access
 from ..values import WARP_SIZE, Array, Deferred, Poisoned, Type, lanes_of
-from ..warp import Warp
 from . import fragments
 
-if TYPE_CHECKING:
-    from .wgmma import Operation
+
+class InFlight(Protocol):
+    """An MMA that a warp has yet to wait for."""
+
+    def retire(self, warp: Warp) -> None: ...
 
 
 class Accumulator:
@@ -82,8 +85,8 @@ class Pipeline:
     """One warp's MMAs in flight, and its registers as they were at its last `wgmma.fence`."""
 
     def __init__(self) -> None:
-        self.open: list[Operation] = []
-        self.groups: deque[list[Operation]] = deque()
+        self.open: list[InFlight] = []
+        self.groups: deque[list[InFlight]] = deque()
         self.fenced: list[Any] | None = None
         self._fenced_ids: set[int] = set()
 

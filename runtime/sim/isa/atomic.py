@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from ..addressing import scatter
 from ..decoder import Decoder, instruction
-from ..memory import Region, scatter
-from ..program import Run
+from ..grid import Run, Warp
+from ..memory import Region
+from ..paths import Wait
 from ..values import Array, Type
-from ..warp import Wait, Warp
 from .loadstore import count_conflicts, from_registers, poison_stored, to_registers, vector_type
 from .ordering import Ordering, poll
 from .pure import Function
@@ -73,7 +74,7 @@ def atomic(d: Decoder) -> Run:
             count_conflicts(warp, region, offsets, lanes, size)
             if returns:
                 ordering.read(warp, region, offsets)
-            region.record(warp, offsets, size, warp.access("atomic", writes=True, strong=True))
+            warp.record(region, offsets, size, warp.access("atomic", writes=True, strong=True))
             old[which] = _apply(region, offsets, type, OPERATIONS[operation], [g[0][which] for g in gathered])
             if operation == "exch":
                 region.write(offsets, region.read(offsets, size)[0])

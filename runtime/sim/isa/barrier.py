@@ -9,12 +9,11 @@ import numpy as np
 
 from ..deadlock import listing
 from ..decoder import Decoder, instruction
-from ..grid import Cluster, Cta
+from ..grid import Cluster, Cta, Run, Warp
 from ..hazards import Violation
-from ..program import Run
+from ..paths import Wait
 from ..races import Access, Clock, join
 from ..values import PRED, U32, WARP_SIZE, first_lane
-from ..warp import Wait, Warp
 from .ordering import SCOPES, Fences
 
 NAMED_BARRIERS = 16
@@ -210,11 +209,25 @@ def cluster_barrier(d: Decoder) -> Run:
     return lambda warp, lanes: warp.cta.cluster.unit(ClusterBarrier).wait(warp)
 
 
+@dataclass
+class _RegisterLimit:
+    count: int | None = None
+
+
 @instruction("setmaxnreg")
 def set_register_limit(d: Decoder) -> Run:
-    """Only ptxas knows how many registers a kernel starts with, so the pool is not simulated."""
-    d.choice("inc", "dec")
+    """Without `.maxnreg`, only ptxas knows how many registers a kernel starts with."""
+    grows = d.choice("inc", "dec") == "inc"
     d.type("u32")
     d.together()
-    d.immediate(d.operands(1)[0], range(24, 257, 8))
-    return lambda warp, lanes: None
+    count = d.immediate(d.operands(1)[0], range(24, 257, 8))
+    at_launch = next(iter(d.program.kernel.directives.get("maxnreg", ())), None)
+
+    def run(warp: Warp, lanes: int) -> None:
+        limit = warp.unit(_RegisterLimit)
+        held, limit.count = limit.count or at_launch, count
+        if held is not None and count != held and grows != (count > held):
+            change = "raises" if grows else "lowers"
+            raise Violation("trap", f"{warp.name} {change} its limit of {held} registers to {count}")
+
+    return run

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..decoder import Decoder, instruction
-from ..program import Run
+from ..grid import Run
 from ..values import B32, U32, UNSIGNED, Array
 from .pure import compute, from_all, simple
 

@@ -7,12 +7,13 @@ from functools import lru_cache
 
 import numpy as np
 
+from ..addressing import find
+from ..grid import Warp
 from ..hazards import Violation
-from ..memory import Region, find, round_up
+from ..memory import Region, round_up
 from ..races import Access
 from ..tensormap import Tensor
 from ..values import Array
-from ..warp import Warp
 
 CHUNK = 16  # Bulk copies and swizzles move bytes in units of this many.
 _LINE_SHIFT, _CHUNK_SHIFT = 7, 4
@@ -43,7 +44,7 @@ class Span:
 
     def record(self, warp: Warp, access: Access) -> None:
         for _, offsets, used in self.parts:
-            self.region.record(warp, offsets, used, access)
+            warp.record(self.region, offsets, used, access)
 
     def read(self) -> tuple[Array, Array | None]:
         data, defined = np.full((self.chunks, CHUNK), self.fill, np.uint8), None

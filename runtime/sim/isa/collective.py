@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..decoder import Decoder, instruction
-from ..program import Run
+from ..grid import Run, Warp
 from ..values import (
     B32,
     LANE,
@@ -18,7 +18,6 @@ from ..values import (
     lane_indices,
     lanes_of,
 )
-from ..warp import Warp
 
 
 def _groups(warp: Warp, members: int, lanes: int) -> set[int]:

@@ -3,10 +3,9 @@
 import numpy as np
 
 from ..decoder import Decoder, instruction
-from ..program import Run
+from ..grid import Run, Warp
 from ..syntax import Operand
 from ..values import PRED, TYPES, Array, Deferred, Type, lanes_of
-from ..warp import Warp
 from .pure import Function, compute, compute_many, from_all, from_any
 from .rounding import flush
 

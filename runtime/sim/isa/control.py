@@ -1,11 +1,11 @@
 """Control flow, and instructions that change nothing that is simulated (PTX ISA 9.7.12, 9.7.19)."""
 
 from ..decoder import Decoder, instruction
+from ..grid import Run, Warp
 from ..hazards import Violation
-from ..program import Run, Signal
+from ..program import Signal
 from ..syntax import Name
 from ..values import U32, lane_indices
-from ..warp import Warp
 
 # CUDA's assert() and printf() call these; they are errors only if they are reached.
 _SYSTEM_CALLS = {"__assertfail": "fails an assertion", "vprintf": "calls printf, which is not simulated"}

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from ..decoder import Decoder, instruction
-from ..program import Run
+from ..grid import Run
 from ..values import F32, TYPES, Array, Type
 from .pure import Function, compute, from_all
 from .rounding import FLOAT32, FLOAT64, MODES, clamp, flush, round_to

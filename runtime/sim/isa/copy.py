@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from ..addressing import scatter
 from ..decoder import Decoder, instruction
+from ..grid import Run, Warp
 from ..hazards import Violation
-from ..memory import Region, scatter
-from ..program import Run
+from ..memory import Region
 from ..syntax import Number
 from ..values import PRED, U32, Array, lane_indices
-from ..warp import Warp
 from .groups import Groups, Once
 from .loadstore import count_conflicts
 from .mbarrier import barrier_at
@@ -46,7 +46,7 @@ def copy(d: Decoder) -> Run:
                 )
             rows = np.flatnonzero(sizes == used)
             for region, offsets, which in scatter(warp, "global", addresses[rows], lanes, size, False, used):
-                region.record(warp, offsets, used, read)
+                warp.record(region, offsets, used, read)
                 pieces.append((region, offsets, rows[which], used))
 
         (shared, places, _), *peers = scatter(warp, "shared", target(warp, lanes), lanes, size, True)
@@ -68,7 +68,7 @@ def copy(d: Decoder) -> Run:
                     shared.poison_origin = region.origin(int(offsets[flags.argmin() // size]))
             return data, defined
 
-        shared.record(warp, places, size, write)
+        warp.record(shared, places, size, write)
         warp.unit(ThreadCopies).add(warp, lanes, Once(lambda: shared.write(places, *gather())), [write])
 
     return run

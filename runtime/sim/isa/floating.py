@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 
 from ..decoder import Decoder, instruction
-from ..program import Run
+from ..grid import Run
 from ..values import PRED, TYPES, Array, Type
 from .pure import Function, simple
 from .rounding import FLOAT32, FLOAT64, MODES, clamp, flush, round_to, sticky_sum

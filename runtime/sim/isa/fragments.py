@@ -10,8 +10,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from ..grid import Warp
 from ..values import F32, U32, WARP_SIZE, Array, DType, Poisoned, Type, lane_flags
-from ..warp import Warp
 
 _TF32_MASK = 0xFFFFE000  # The tensor cores ignore an f32's other bits.
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..grid import Warp
 from ..races import Access
 from ..values import WARP_SIZE, Array, lane_flags, lanes_of
-from ..warp import Warp
 
 
 class Once:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..decoder import Decoder, instruction
-from ..program import Run
+from ..grid import Run
 from ..values import S32, TYPES, U32, Array, Type
 from . import floating
 from .pure import Function, simple

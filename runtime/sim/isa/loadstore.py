@@ -4,13 +4,14 @@ from functools import partial
 
 import numpy as np
 
+from ..addressing import scatter
 from ..counters import extra_wavefronts
 from ..decoder import Decoder, instruction
+from ..grid import Run, Warp
 from ..hazards import Place, Violation
-from ..memory import MAX_ACCESS_BYTES, Region, scatter
-from ..program import Run
+from ..memory import MAX_ACCESS_BYTES, Region
+from ..paths import Wait
 from ..values import ALL_LANES, UNSIGNED, WARP_SIZE, Array, Poisoned, Type, lane_flags, lane_indices, lanes_of
-from ..warp import Wait, Warp
 from .ordering import Ordering, poll
 
 _TYPES = "b8 b16 b32 b64 b128 u8 u16 u32 u64 s8 s16 s32 s64 f32 f64"
@@ -48,7 +49,7 @@ def load(
     access = warp.access(what, strong=ordering is not None)
     for region, offsets, which in scatter(warp, space, addresses, lanes, size, False):
         count_conflicts(warp, region, offsets, lanes, size)
-        region.record(warp, offsets, size, access)
+        warp.record(region, offsets, size, access)
         if offsets.size == addresses.size:
             warp.check_lanes(region, offsets, size, lanes, access)
         data[which], flags = region.read(offsets, size)
@@ -87,7 +88,7 @@ def store(
             offset = int(offsets[flags.argmin() // size] + flags.argmin() % size)
             poison_stored(warp, f"a {what}", region.describe(offset), origin)
         count_conflicts(warp, region, offsets, lanes, size)
-        region.record(warp, offsets, size, access, None, partial(_same_bytes, region, offsets, data[which]))
+        warp.record(region, offsets, size, access, None, partial(_same_bytes, region, offsets, data[which]))
         if offsets.size == addresses.size:
             warp.check_lanes(region, offsets, size, lanes, access)
         region.write(offsets, data[which], flags)

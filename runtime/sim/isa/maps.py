@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from ..decoder import Decoder, instruction
-from ..program import Run
+from ..grid import Run, Warp
 from ..tensormap import LAYOUT, MAP_BYTES
 from ..values import ALL_LANES, LANE, WARP_SIZE
-from ..warp import Warp
 from .loadstore import from_registers, load, store
 
 _FIELDS: dict[str, Any] = dict(LAYOUT.fields or {})

@@ -8,13 +8,13 @@ from functools import partial
 
 import numpy as np
 
+from ..addressing import scatter
 from ..decoder import Decoder, instruction
+from ..grid import Run, Warp
 from ..hazards import Violation
-from ..memory import scatter
-from ..program import Run
+from ..paths import Wait
 from ..syntax import Number
 from ..values import B64, PRED, U32, lane_flags, lane_indices
-from ..warp import Wait, Warp
 from . import phases
 from .loadstore import from_registers, vector_type
 from .phases import Barriers, Mbarrier

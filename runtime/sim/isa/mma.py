@@ -3,10 +3,9 @@
 import numpy as np
 
 from ..decoder import Decoder, instruction
+from ..grid import Run, Warp
 from ..hazards import Violation
-from ..program import Run
 from ..values import ALL_LANES, B32, WARP_SIZE, Array, Type, lanes_of
-from ..warp import Warp
 from . import fragments
 from .loadstore import from_registers, load, store, to_registers
 

@@ -3,13 +3,12 @@
 import numpy as np
 
 from ..decoder import Decoder, instruction
+from ..grid import Run, Warp
 from ..hazards import Violation
 from ..memory import RANK_SHIFT, REGION_SHIFT, SHARED_OFFSET_MASK, WINDOWS
-from ..program import Run
 from ..special import TIMERS
 from ..syntax import Name, Operand, Vector
 from ..values import B64, PRED, TYPES, U32, WARP_SIZE, Array, Deferred, Poisoned, Type
-from ..warp import Warp
 from .pure import compute, compute_many, from_all, simple
 
 _RANK_MASK = 0xFF

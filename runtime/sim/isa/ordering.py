@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ..decoder import Decoder, instruction
+from ..grid import Run, Warp
 from ..memory import Region
-from ..program import Run
+from ..paths import Wait
 from ..races import FENCED_GLOBAL, FENCED_SHARED, Clock, fence_proxy, join
 from ..values import Array
-from ..warp import Wait, Warp
 
 # A scope is the number of levels that it reaches, out of CTA, cluster and device.
 SCOPES = {"cta": 1, "cluster": 2, "gpu": 3, "sys": 3, "gl": 3}

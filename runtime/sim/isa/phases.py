@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..grid import Cta, shared_name
+from ..addressing import locate, require_aligned
+from ..grid import Cta, Warp, shared_name
 from ..hazards import Place, Violation
-from ..memory import locate, require_aligned
+from ..paths import Wait
 from ..races import Access, Clock, join, last_waits
 from ..values import Array
-from ..warp import Wait, Warp
 
 BARRIER_BYTES = 8
 MAX_COUNT = (1 << 20) - 1
@@ -167,7 +167,7 @@ class Mbarrier:
         # Too few expected bytes would otherwise show up as the race that they cause.
         advice = "that phase expects too few bytes, or the copy does not wait for its slot"
         self._require_current(access, clock, "byte-count", advice)
-        (to or self.cta).shared.record(warp, offsets, size, access)
+        warp.record((to or self.cta).shared, offsets, size, access)
         self.issued_bytes += total
         self._settle(access)
 

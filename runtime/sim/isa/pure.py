@@ -13,9 +13,8 @@ from functools import reduce
 from typing import Any
 
 from ..decoder import Decoder
-from ..program import Run
+from ..grid import Run, Warp
 from ..values import Array, Poisoned, PoisonedRead, Type
-from ..warp import Warp
 
 Function = Callable[..., Any]
 # The poisoned lanes of a result, from those of each operand and from the operands' values.
@@ -58,22 +57,24 @@ def compute(
 ) -> Run:
     """Most of a run is spent in this closure, so it leaves poison and rare arities to `compute_many`."""
     general = compute_many(lambda *values: (function(*values),), [dest], sources, spread)
-    if len(sources) > 3:
+    if not 1 <= len(sources) <= 3:
         return general
-    (a, ta), (b, tb), (c, tc) = [*((slot, type.dtype) for slot, type in sources)] + [(0, None)] * (
-        3 - len(sources)
-    )
+    (a, ta), (b, tb), (c, tc) = [(slot, type.dtype) for slot, type in (*sources, *sources[:1] * 2)][:3]
     arity = len(sources)
 
     def run(warp: Warp, lanes: int) -> None:
         regs = warp.regs
         try:
-            if arity == 2:
-                result = function(regs[a].view(ta), regs[b].view(tb))
-            elif arity == 1:
-                result = function(regs[a].view(ta))
+            # Making a view costs as much as the arithmetic.
+            x = regs[a] if regs[a].dtype is ta else regs[a].view(ta)
+            if arity == 1:
+                result = function(x)
             else:
-                result = function(regs[a].view(ta), regs[b].view(tb), regs[c].view(tc))
+                y = regs[b] if regs[b].dtype is tb else regs[b].view(tb)
+                if arity == 2:
+                    result = function(x, y)
+                else:
+                    result = function(x, y, regs[c] if regs[c].dtype is tc else regs[c].view(tc))
         except PoisonedRead:
             general(warp, lanes)
             return

@@ -1,5 +1,7 @@
 """Rounding to a float format in each of PTX's modes."""
 
+from functools import cache
+
 import ml_dtypes
 import numpy as np
 
@@ -46,10 +48,15 @@ def sticky_sum(a: Array, b: Array) -> Array:
     return (total.view(np.int64) - too_far | inexact).view(FLOAT64)
 
 
+@cache
+def _smallest_normal(dtype: DType) -> Array:
+    return np.array(ml_dtypes.finfo(dtype).smallest_normal)
+
+
 def flush(values: Array) -> Array:
     """Replace subnormals with zero of the same sign."""
-    tiny = np.abs(values) < ml_dtypes.finfo(values.dtype).smallest_normal
-    return np.where(tiny, values * values.dtype.type(0), values) if tiny.any() else values
+    tiny = np.abs(values) < _smallest_normal(values.dtype)
+    return np.where(tiny, values * values.dtype.type(0), values) if 1 in tiny.tobytes() else values
 
 
 def clamp(values: Array, high: float) -> Array:

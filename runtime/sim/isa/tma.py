@@ -9,15 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from .. import tensormap
+from ..addressing import locate, require_aligned
 from ..decoder import Decoder, instruction
-from ..grid import Cta
+from ..grid import Cta, Run, Warp
 from ..hazards import Violation
-from ..memory import Region, locate, require_aligned
-from ..program import Run
+from ..memory import Region
 from ..syntax import Address, Operand
 from ..tensormap import MAP_ALIGNMENT, MAP_BYTES, Tensor
 from ..values import B16, S32, U32, Array, Type, first_lane, lane_indices
-from ..warp import Warp
 from . import boxes, phases
 from .atomic import OPERATIONS, operand_types
 from .boxes import CHUNK, Span
@@ -203,7 +202,7 @@ def _store(d: Decoder, tiled: bool, hints: int) -> Run:
         read.swizzle = tensor.swizzle if tensor else None
         write = replace(read, ends=[], writes=True, strong=bool(operation), swizzle=None)
         write.completion += ", without .read"
-        region.record(warp, chunks, CHUNK, read)
+        warp.record(region, chunks, CHUNK, read)
         warp.check_lanes(region, chunks, CHUNK, lane, read)
         warp.cta.visit(read)
         try:

@@ -14,13 +14,13 @@ import numpy as np
 
 from ..deadlock import listing
 from ..decoder import Decoder, instruction
-from ..grid import Cta
+from ..grid import Cta, Run, Warp
 from ..hazards import Violation
-from ..program import Op, Run
+from ..paths import Wait
+from ..program import Op
 from ..races import Access, Clock
 from ..syntax import Vector
 from ..values import B32, B64, PRED, Array, Type
-from ..warp import Wait, Warp
 from . import fragments
 from .accumulator import Accumulator, Pipeline, take_recent_waits
 from .boxes import CHUNK
@@ -84,15 +84,15 @@ class Operation:
             access = Access(who, self.op.place, "wgmma", self.ends, warp.last_wait, async_proxy=True)
             access.swizzle, access.completion = tile.swizzle, _COMPLETION
             try:
-                shared.record(
-                    warp, tile.chunks, CHUNK, access, _Common([share.warp.clock for share in shares])
+                warp.record(
+                    shared, tile.chunks, CHUNK, access, _Common([share.warp.clock for share in shares])
                 )
             except Violation:
                 # Find the warp at fault. Each reads all of B, but only its own rows of A.
                 for index, share in enumerate(shares):
                     rows = tile.rows(index * WARP_ROWS, (index + 1) * WARP_ROWS, self.form.left)
                     own = replace(access, who=share.warp.name, last_wait=share.warp.last_wait)
-                    shared.record(share.warp, rows if tile is left else tile.chunks, CHUNK, own)
+                    share.warp.record(shared, rows if tile is left else tile.chunks, CHUNK, own)
         self.queue.append(self)
         if machine.early():
             self.finish()

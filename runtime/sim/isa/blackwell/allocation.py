@@ -6,14 +6,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...addressing import scatter
 from ...decoder import Decoder, instruction
-from ...grid import Cta
+from ...grid import Cta, Run, Warp
 from ...hazards import Place, Violation
-from ...memory import scatter
-from ...program import Run
+from ...paths import Wait
 from ...races import FENCED_TENSOR
 from ...values import U32
-from ...warp import Wait, Warp
 from ..mma import require_whole_warp
 from .tensor_memory import COLUMNS, LANES, POISON_WORD, TensorMemory, cta_group, group_of
 
@@ -102,6 +101,13 @@ def allocate(d: Decoder) -> Run:
             raise _fault(f"{warp.name} asks for {count} columns of tensor memory, not one of {SIZES}")
         if count > state.limit:
             raise _fault(f"{warp.name} asks for {count} columns after {state.limit}; allocations cannot grow")
+        config = warp.machine.config
+        sharers = config.ctas_per_sm(warp.machine.program)
+        if config.strict and len(warp.cta.cluster.ctas) > 1 and sharers * count > COLUMNS:
+            raise _fault(
+                f"{sharers} CTAs fit on an SM, and each asks for {count} of its {COLUMNS} columns of tensor "
+                "memory, so two clusters can each hold columns that the other waits for"
+            )
         state.limit, place = count, warp.op.place
 
         def finish(start: int) -> None:
@@ -111,7 +117,7 @@ def allocate(d: Decoder) -> Run:
             access = warp.access(d.name, writes=True)
             access.place, access.needs_fence = place, False  # Triton lets TMA overwrite it with no fence.
             for region, offsets, _ in scatter(warp, space, address(warp, 1), 1, U32.size, True):
-                region.record(warp, offsets, U32.size, access)
+                warp.record(region, offsets, U32.size, access)
                 region.write(offsets, np.array([[start]], np.uint32).view(np.uint8))
 
         return _with_peer(warp, size, (d.name, count), lambda: state.pick(warp, count), finish)

@@ -4,14 +4,12 @@ from functools import partial
 
 import numpy as np
 
+from ...addressing import locate, require_aligned
 from ...decoder import Decoder, instruction
-from ...grid import Cluster, Cta
+from ...grid import Cluster, Cta, Run, Warp
 from ...hazards import Violation
-from ...memory import locate, require_aligned
-from ...program import Run
 from ...special import coordinates
 from ...values import B32, PRED, U32, Array, lane_indices
-from ...warp import Warp
 from .. import phases
 
 RESPONSE_BYTES = 16  # Here they hold x, y, z, and whether the request succeeded.

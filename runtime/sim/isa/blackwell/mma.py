@@ -10,9 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...decoder import Decoder, instruction
-from ...grid import Cta
+from ...grid import Cta, Run
 from ...hazards import Violation
-from ...program import Run
 from ...syntax import Address, Vector
 from ...values import B64, PRED, U32, WARP_SIZE, Array, first_lane
 from .. import fragments

@@ -13,12 +13,10 @@ from collections.abc import Callable
 import numpy as np
 
 from ...decoder import Decoder, instruction
-from ...grid import Cta
+from ...grid import Cta, Run, Warp
 from ...hazards import Violation
-from ...program import Run
 from ...races import Access, Clock
 from ...values import B16, B64, WARP_SIZE, Type, first_lane, lane_indices
-from ...warp import Warp
 from .. import phases
 from ..boxes import CHUNK
 from ..descriptors import Tile, tile
@@ -58,7 +56,7 @@ class Pipe:
         access = self.access(what, False)
         access.swizzle = source.swizzle
         cta.shared.require(source.low, source.high, f"the {access}", False)
-        cta.shared.record(self.warp, source.chunks, CHUNK, access)
+        self.warp.record(cta.shared, source.chunks, CHUNK, access)
 
 
 class _Pipes(dict[int, Pipe]):

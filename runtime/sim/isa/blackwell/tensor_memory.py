@@ -12,12 +12,10 @@ from typing import Any
 import numpy as np
 
 from ...decoder import Decoder, instruction
-from ...grid import Cta
+from ...grid import Cta, Run, Warp
 from ...hazards import Violation
-from ...program import Run
 from ...races import FENCED_TENSOR, WIDEST_GRANULE, Access, Clock, Race, Shadow
 from ...values import WARP_SIZE, Array
-from ...warp import Warp
 
 LANES, COLUMNS = 128, 512
 LANE_GROUP = 16  # Every instruction uses whole groups of this many lanes.

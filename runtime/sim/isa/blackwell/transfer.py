@@ -5,10 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from ...decoder import Decoder, instruction
-from ...program import Run
+from ...grid import Run, Warp
 from ...races import FENCED_TENSOR, Access
 from ...values import B32, LANE, Array, lanes_of
-from ...warp import Warp
 from .. import fragments
 from ..mma import require_whole_warp
 from .tensor_memory import COLUMNS, TensorMemory, own_lanes, split
