@@ -49,6 +49,7 @@ class Simulator(Device):
                     roles=spec.roles,
                     shared=spec.shared,
                     seed=self.seed,
+                    strict=True,
                     sms=self.sms,
                 )
             )

@@ -53,6 +53,7 @@ class Access:
     async_proxy: bool = False
     needs_fence: bool = False  # The async proxy is ordered after it only by a proxy fence.
     swizzle: int | None = None
+    is_used_at_once: bool = False  # A write whose readers cannot go on until they have its value.
     completion: str = ""  # What tells a program that it is over.
 
     def precedes(self, clock: Clock, fenced: int = 0) -> bool:
@@ -144,7 +145,7 @@ class Shadow:
                 ):
                     raise fault(write, access, self.describe(int(granules[here.argmax()]) * self.granule))
             unordered = [read for read in reads if not read.precedes(clock)]
-            if access.async_proxy and self.fenced == FENCED_SHARED:
+            if access.async_proxy and self.fenced == FENCED_SHARED and not (write and write.is_used_at_once):
                 # A read that is ordered may still be in flight, so an async write must not overtake it.
                 unordered = [
                     read for read in reads if not read.precedes(clock, self.fenced * read.needs_fence)

@@ -274,9 +274,8 @@ def test_a_read_needs_a_proxy_fence_before_tma_overwrites_it():
         {wait("%s+16", parity)}"""
 
     def ptx(fence):
-        return kernel(
-            f"mbarrier.init.shared.b64 [%s+16], 1; {load(0)} ld.shared.b32 %r0, [%s]; {fence} {load(1)}"
-        )
+        start = "mbarrier.init.shared.b64 [%s+16], 1;"
+        return kernel(f"{start} {load(0)} ld.shared.b32 %r0, [%s]; {fence} {load(1)}")
 
     launch = {"block": 1, "shared_bytes": 24, "args": [np.zeros(4, np.int32)]}
     assert "reads it through the generic proxy" in hazard("proxy-fence", ptx(""), **launch)

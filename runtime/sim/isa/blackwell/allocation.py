@@ -115,7 +115,8 @@ def allocate(d: Decoder) -> Run:
             state.held[start], memory.allocated[columns] = (count, place), True
             memory.words[:, columns], memory.defined[:, columns] = POISON_WORD, not warp.machine.config.check
             access = warp.access(d.name, writes=True)
-            access.place, access.needs_fence = place, False  # Triton lets TMA overwrite it with no fence.
+            # Triton lets TMA overwrite the address with no fence.
+            access.place, access.needs_fence, access.is_used_at_once = place, False, True
             for region, offsets, _ in scatter(warp, space, address(warp, 1), 1, U32.size, True):
                 warp.record(region, offsets, U32.size, access)
                 region.write(offsets, np.array([[start]], np.uint32).view(np.uint8))
