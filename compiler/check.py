@@ -1,15 +1,18 @@
 """Runs a program on example arguments, and compares what it computes with the float64 evaluator."""
 
+import contextlib
+import functools
 import math
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from mlsysc.compiler.messages import counted, refusal
 from mlsysc.compiler.source import Source
+from mlsysc.errors import LaunchError
 from mlsysc.runtime import Program
 from mlsysc.runtime.arguments import example_shapes
 from mlsysc.runtime.dtypes import DType
@@ -23,6 +26,8 @@ _DEFAULT_ELEMENTS = 2**19
 _INTEGER_LIMIT = 16
 _E8M0_ONE, _SCALE_POWERS = 127, 4
 GIB = 2**30
+LEAST_ROUNDED_RUNS, MOST_ROUNDED_RUNS, FEW_ELEMENTS = 5, 24, 8
+"""Where the first runs explain few of many differences, the result is wrong, and no more are made."""
 
 
 def default_shapes(program: Program) -> list[tuple[int, ...] | None]:
@@ -108,36 +113,71 @@ def reference_of(program: Program) -> Source | None:
     return Source.decode(f"<source of {program.name}>", text.encode()) if isinstance(text, str) else None
 
 
-def evaluate(source: Source, arguments: Sequence[Any], function: str | None = None) -> Any:
-    """What a linalg or tile source gives for these arguments, in float64."""
+@dataclass(frozen=True)
+class Reference:
+    """What a source gives in float64, and a way to run it again with the errors of a kernel."""
+
+    results: list[Any]
+    written: dict[int, Any]
+    rounded: Callable[[int], Any]
+    """Takes the number of a run."""
+
+
+def evaluate(source: Source, arguments: Sequence[Any], function: str | None = None) -> Reference:
+    """What a linalg or tile source gives for these arguments."""
     from mlsysc.compiler import reference
     from mlsysc.compiler.diagnostics import session
     from mlsysc.compiler.parsing import parse
+    from mlsysc.compiler.reference.rounding import Rounding
     from mlsysc.compiler.request import keep_function
 
     with session():
         module = parse(source)
-        return reference.evaluate(module, arguments, keep_function(module, function, source.name))
+        name = keep_function(module, function, source.name)
+        exact = reference.evaluate(module, arguments, name)
+
+    def rounded(number: int) -> Any:
+        return reference.evaluate(
+            module, arguments, name, lambda _: Rounding(module, number, exact.sum_noise)
+        )
+
+    return Reference(exact.results, exact.written, functools.cache(rounded))
+
+
+def _by_name(side: Any) -> dict[str, Any]:
+    results = {f"result{position}": each for position, each in enumerate(side.results)}
+    return results | {f"arg{position}": each for position, each in side.written.items()}
 
 
 def compare(
-    expected: Any, outputs: Outputs, rtol: float | None = None, atol: float | None = None
+    expected: Reference, outputs: Outputs, rtol: float | None = None, atol: float | None = None
 ) -> dict[str, Any]:
-    """A comparison for each output by name. A tolerance that is left out follows from the types."""
+    """A comparison for each output by name. Without tolerances, the program's own roundings give them."""
     if len(expected.results) != len(outputs.results):
         theirs, ours = (counted(len(side.results), "result") for side in (expected, outputs))
         raise refusal(f"the reference gives {theirs}, but the program gives {ours}")
-    pairs = {f"result{i}": pair for i, pair in enumerate(zip(expected.results, outputs.results, strict=True))}
-    for position, wanted in expected.written.items():
-        if position not in outputs.written:
-            raise refusal(f"the reference writes arg{position}, but the program does not")
-        pairs[f"arg{position}"] = wanted, outputs.written[position]
-    for name, (wanted, actual) in pairs.items():
-        if np.shape(wanted.values) != np.shape(actual):
-            raise refusal(
-                f"{name} has shape {np.shape(actual)}, but the reference's is {np.shape(wanted.values)}"
-            )
-    return {name: wanted.compare(actual, rtol=rtol, atol=atol) for name, (wanted, actual) in pairs.items()}
+    wanted, actual = _by_name(expected), _by_name(outputs)
+    for name, each in wanted.items():
+        if name not in actual:
+            raise refusal(f"the reference writes {name}, but the program does not")
+        if (shape := np.shape(actual[name])) != np.shape(each.values):
+            raise refusal(f"{name} has shape {shape}, but the reference's is {np.shape(each.values)}")
+    comparisons = {name: each.compare(actual[name], rtol=rtol, atol=atol) for name, each in wanted.items()}
+    at_first = _count_wrong(comparisons)
+    for number in range(MOST_ROUNDED_RUNS if rtol is None and atol is None else 0):
+        wrong = _count_wrong(comparisons)
+        if not wrong or (number == LEAST_ROUNDED_RUNS and wrong > max(at_first // 2, FEW_ELEMENTS)):
+            break
+        with contextlib.suppress(LaunchError):  # Rounding may take a run where the program refuses to go.
+            for name, other in _by_name(expected.rounded(number)).items():
+                if name in wanted and other.values.shape == wanted[name].values.shape:
+                    wanted[name] = replace(wanted[name], others=(*wanted[name].others, other.values))
+        comparisons = {name: each.compare(actual[name]) for name, each in wanted.items()}
+    return comparisons
+
+
+def _count_wrong(comparisons: dict[str, Any]) -> int:
+    return sum(comparison.wrong for comparison in comparisons.values())
 
 
 def failures(comparisons: dict[str, Any]) -> list[str]:

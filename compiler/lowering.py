@@ -24,6 +24,7 @@ from mlsysc.compiler.messages import quoted, refusal
 from mlsysc.compiler.options import TEXT_STAGES, Options
 from mlsysc.compiler.parsing import parse, to_text
 from mlsysc.compiler.pipeline import Call
+from mlsysc.compiler.rehearsal import rehearse
 from mlsysc.compiler.runner import run_pass
 from mlsysc.compiler.source import Source
 from mlsysc.compiler.worker import available_cores
@@ -96,6 +97,8 @@ class Lowering:
 
     def finish(self) -> "Program":
         """Run all the passes and give the program, on several cores where that is safe."""
+        if self.first_stage == "nvgpu" and not self.options.runs_plugins:  # No pass of ours has checked it.
+            rehearse(lambda: parts.translate(self, self.calls, 1), "translating this IR", self.source.name)
         # A plugin's pass may look across variants, or keep state. Line labels are numbered through a module.
         may_fork = forking.is_allowed and not (self.options.runs_plugins or self.options.line_info)
         return self._assembled(*parts.translate(self, self.calls, available_cores() if may_fork else 1))

@@ -6,8 +6,10 @@ from mlir import ir
 
 from mlsysc.compiler import versions
 from mlsysc.compiler.diagnostics import UNNAMED, MLIRError, as_error
-from mlsysc.compiler.messages import refusal
-from mlsysc.compiler.source import Source, check_limits
+from mlsysc.compiler.messages import refusal, summary
+from mlsysc.compiler.rehearsal import rehearse
+from mlsysc.compiler.source import Source
+from mlsysc.compiler.text_limits import check_limits
 from mlsysc.errors import CompileError
 from mlsysc.passes.kit.errors import place
 
@@ -17,10 +19,19 @@ _UNKNOWN_DIALECT = re.compile(r"(?P<at>.*:(?P<line>\d+):\d+): error: .* with (?:
 
 def parse(source: Source) -> ir.Module:
     """Parse and verify a source in the current context."""
+    if isinstance(source.content, str):
+        check_limits(source.name, source.content)
+        versions.check(source.name, source.content)
+    if not source.is_printed:
+        rehearse(lambda: to_text(_parse(source)), "reading this input", source.name)
+    try:
+        return _parse(source)
+    except (RuntimeError, ValueError) as failure:  # The bindings take every name to be UTF-8.
+        raise refusal(f"the input is damaged: {summary(failure)}", at=source.name) from None
+
+
+def _parse(source: Source) -> ir.Module:
     text = source.content if isinstance(source.content, str) else None
-    if text is not None:
-        check_limits(source.name, text)
-        versions.check(source.name, text)
     try:
         module = ir.Module.parse(source.content)
     except MLIRError as failure:
@@ -34,7 +45,7 @@ def parse(source: Source) -> ir.Module:
             raise refusal("this is Python, not MLIR", note, at=source.name) from None
         raise _reworded(as_error(failure, source.name), text or "") from None
     if text is None:
-        printed = to_text(module)
+        printed = to_text(module, locations=True)
         check_limits(source.name, printed)
         versions.check(source.name, printed)
     _flatten_locations(module, source.name)

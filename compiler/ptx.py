@@ -19,6 +19,8 @@ _PIPELINE = (
     "builtin.module(ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly},"
     "gpu-module-to-binary{format=isa})"
 )
+_UNKNOWN_TO_MLIR = ("sm_103a", "sm_110a")
+"""Its verifier denies them tensor memory, though LLVM and ptxas know better."""
 _NOT_LOWERED = re.compile(r"(.*): error: cannot be converted to LLVM IR: .* for op: (\S+)")
 _LINE_DIRECTIVE = re.compile(r"^[ \t]*\.(?:loc|file)\b.*\n", re.MULTILINE)
 _FILE_DIRECTIVE = re.compile(r"^[ \t]*\.file\b.*", re.MULTILINE)
@@ -52,7 +54,8 @@ def translate(module: ir.Module, target: Target, version: int) -> str:
     kernels = [op for op in module.body.operations if op.operation.name == "gpu.module"]
     if len(kernels) != 1:
         raise error(module.operation, f"the nvvm stage must hold one gpu.module, not {len(kernels)}")
-    description = f'#nvvm.target<chip = "{target.name}", features = "+ptx{version}", O = 3>'
+    unchecked = ", verifyTarget = false" if target.name in _UNKNOWN_TO_MLIR else ""
+    description = f'#nvvm.target<chip = "{target.name}", features = "+ptx{version}", O = 3{unchecked}>'
     kernels[0].attributes["targets"] = ir.ArrayAttr.get([ir.Attribute.parse(description)])
     try:
         with doing("translating to PTX in LLVM"):

@@ -1,10 +1,10 @@
-"""Reads input as people save it, and refuses what would crash or stall MLIR's parser."""
+"""Reads input as people save it."""
 
 import codecs
 import os
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,20 +25,11 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_STRING_OR_COMMENT = r'"(?:[^"\\\n]|\\.)*+"?|//[^\n]*'
+STRING_OR_COMMENT = r'"(?:[^"\\\n]|\\.)*+"?|//[^\n]*'
 _ODD_SPACE = "\f\v\xa0\u2000-\u200a\u202f\u3000"
 _INVISIBLE = "\ufeff\u200b-\u200f\u2060\x1a"
-_PASTED = re.compile(f"({_STRING_OR_COMMENT})|([{_ODD_SPACE}])|[{_INVISIBLE}]")
+_PASTED = re.compile(f"({STRING_OR_COMMENT})|([{_ODD_SPACE}])|[{_INVISIBLE}]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*+[mK]")  # In text that was saved from a terminal.
-_TOKEN = re.compile(
-    rf"{_STRING_OR_COMMENT}|->|[<>]=|(?P<rank><(?:\s*+[0-9?]++\s*+x){{{MAX_RANK + 1}}})"
-    rf"|(?P<signs>(?:-\s*+){{{MAX_NESTING + 1}}})"
-    # Upstream's verifiers of reshapes and packs abort on a negative axis or tile size.
-    r"|(?P<negative>(?:_shape\s++%[\w$.#-]++|(?:reassociation|inner_tiles)\s*+=)\s*+\[[\[\]\d\s,]{0,999}+-)"
-    r"|(?P<open>[(\[{<])|(?P<close>[)\]}>])"
-    r"|(?P<definition>^[#!][\w$.-]++(?=\s*=))|(?P<alias>[#!][\w$.-]++)",
-    re.MULTILINE,
-)
 
 
 @dataclass(frozen=True)
@@ -47,6 +38,8 @@ class Source:
 
     name: str
     content: str | bytes
+    is_printed: bool = field(default=False, compare=False)
+    """Whether MLIR printed it from a module, so that it is sure to parse."""
 
     @staticmethod
     def read(path: str | os.PathLike[str]) -> "Source":
@@ -69,9 +62,9 @@ class Source:
         if isinstance(source, os.PathLike) or (isinstance(source, str) and _is_file_name(source)):
             return Source.read(source)
         if callable(getattr(source, "mlir", None)):
-            source = source.mlir()
-        elif hasattr(source, "operation"):
-            source = source.operation.get_asm(enable_debug_info=True)
+            return replace(Source.of(source.mlir()), is_printed=True)
+        if hasattr(source, "operation"):
+            return replace(Source.of(source.operation.get_asm(enable_debug_info=True)), is_printed=True)
         if isinstance(source, str):
             source = source.encode(errors="replace")
         if not isinstance(source, bytes | bytearray):
@@ -117,36 +110,3 @@ def _text_of(data: bytes) -> str:
         return data.decode()
     except UnicodeDecodeError:
         return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
-
-
-def check_limits(name: str, text: str) -> None:
-    """Refuse text that is nested too deeply, has too high a rank, or whose aliases expand without bound."""
-    depth = 0
-    expansion: dict[str, int] = {}
-    defining = None  # The alias whose line this is, and where that line ends.
-    for token in _TOKEN.finditer(text):
-        problem = None
-        match token.lastgroup:
-            case "open":
-                depth += 1
-                if depth > MAX_NESTING:
-                    problem = f"brackets are nested deeper than the limit of {MAX_NESTING}"
-            case "close":
-                depth = max(depth - 1, 0)
-            case "signs":
-                problem = f"minus signs are nested deeper than the limit of {MAX_NESTING}"
-            case "negative":
-                problem = "the numbers in this list must not be negative"
-            case "rank":
-                problem = f"this type has more dimensions than the limit of {MAX_RANK}"
-            case "definition":
-                end = text.find("\n", token.end()) % (len(text) + 1)
-                defining, expansion[token[0]] = (token[0], end), end - token.end()
-            case "alias" if defining and token.start() < defining[1]:
-                expansion[defining[0]] += expansion.get(token[0], 0)
-                if expansion[defining[0]] > MAX_BYTES:
-                    problem = f"this alias expands to more than the limit of {MAX_BYTES >> 20} MiB"
-        if problem:
-            line = text.count("\n", 0, token.start()) + 1
-            column = token.start() - text.rfind("\n", 0, token.start())
-            raise refusal(problem, at=f"{name}:{line}:{column}")

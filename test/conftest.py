@@ -17,6 +17,24 @@ MISSING = {"gpu": "needs a Hopper GPU, and none is present", "ptxas": "needs ptx
 available = functools.cache(features)
 
 
+def _needs_torch(item):
+    """A test says so by `importorskip("torch")`, in itself or its module, and a page by `needs: torch`."""
+    if not isinstance(item, pytest.Function):
+        return False
+    page = getattr(item, "callspec", None) and item.callspec.params.get("page")
+    return (
+        item.path.parent.name == "torch"
+        or "torch" in (*vars(item.module), *item.function.__code__.co_consts)
+        or (isinstance(page, Path) and "needs: torch" in page.read_text())
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in filter(_needs_torch, items):
+        item.add_marker("torch")
+
+
 def pytest_runtest_setup(item):
     for feature, reason in MISSING.items():
         if item.get_closest_marker(feature) and feature not in available():

@@ -3,7 +3,7 @@
 It shares no code with the passes. Arithmetic is never rounded; a conversion that the program asks for is.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,9 +27,16 @@ class Evaluation:
 
     results: list[Expected]
     written: dict[int, Expected]
+    sum_noise: float = 0.0
+    """The error of its sums, relative to a typical one."""
 
 
-def evaluate(source: str | ir.Module, args: Sequence[Any], function: str | None = None) -> Evaluation:
+def evaluate(
+    source: str | ir.Module,
+    args: Sequence[Any],
+    function: str | None = None,
+    interpreter_for: Callable[[ir.Module], Interpreter] = Interpreter,
+) -> Evaluation:
     """Run `function`, or the only public one, on NumPy arrays and numbers, which stay unchanged."""
     if isinstance(source, str):
         try:
@@ -38,7 +45,7 @@ def evaluate(source: str | ir.Module, args: Sequence[Any], function: str | None 
             raise CompileError(f"error: {error}") from None
     with source.context, np.errstate(all="ignore"):
         convert_foreign(source)
-        interpreter = Interpreter(source)
+        interpreter = interpreter_for(source)
         entry = interpreter.entry(function)
         signature: Any = entry.attributes["function_type"].value
         if len(args) != len(signature.inputs):
@@ -54,13 +61,14 @@ def evaluate(source: str | ir.Module, args: Sequence[Any], function: str | None 
         ]
         types = [element_of(type) for _, type in outputs]
         noise = interpreter.precision.noise(types, list(map(element_of, signature.inputs)))
-        if interpreter.precision.factors and _asks_for_tf32(source):
-            noise += TF32_NOISE
+        cut = TF32_NOISE if interpreter.precision.factors and _asks_for_tf32(source) else 0.0
+        sum_noise = interpreter.precision.sum_noise(list(map(element_of, signature.inputs))) + cut
         expected = [
-            Expected.of(np.asarray(rounded(value, type)), type, noise)
+            Expected.of(np.asarray(rounded(value, type)), type, noise + cut)
             for (value, _), type in zip(outputs, types, strict=True)
         ]
-    return Evaluation(expected[: len(results)], dict(zip(written, expected[len(results) :], strict=True)))
+    in_place = dict(zip(written, expected[len(results) :], strict=True))
+    return Evaluation(expected[: len(results)], in_place, sum_noise)
 
 
 def _asks_for_tf32(module: ir.Module) -> bool:

@@ -18,6 +18,8 @@ TERMS_PER_STEP = 16
 MAX_SUM_STEPS = 4096
 FP8_SUM_NOISE = 2.0**-10
 """An fp8 tensor core keeps only about 14 bits of its partial sums."""
+SPREADS = 2
+"""A few runs seldom meet the worst case, so a kernel may be this many times as far off as they were."""
 TF32_NOISE = 2.0**-9
 """With `tf32=1`, both factors of a product are cut to 10 bits."""
 
@@ -35,17 +37,20 @@ class Precision:
     weighs: bool = False
     """Whether a contraction comes after an exponential, as in a softmax of a product."""
 
+    def sum_noise(self, inputs: Sequence[str]) -> float:
+        """The relative error of arithmetic and sums in f32."""
+        noise = spacing("f32") * (F32_STEPS + min(self.longest_sum / TERMS_PER_STEP, MAX_SUM_STEPS))
+        has_fp8 = self.factors and any(type.startswith("f8") for type in (*self.factors, *inputs))
+        return noise + (FP8_SUM_NOISE if has_fp8 else 0.0)
+
     def noise(self, outputs: Sequence[str], inputs: Sequence[str]) -> float:
         """The error that may reach an output before its last rounding, relative to its largest value."""
         inner = self.roundings - Counter(outputs)
         if self.weighs:  # A softmax's weights may be rounded like what they weigh.
             inner.update({type for type in inputs if type in FLOATS and not type.startswith("f8")})
-        noise = spacing("f32") * (F32_STEPS + min(self.longest_sum / TERMS_PER_STEP, MAX_SUM_STEPS))
-        if self.factors and any(type.startswith("f8") for type in (*self.factors, *inputs)):
-            noise += FP8_SUM_NOISE
         # Each rounding is off by up to half a step, and independent errors add up as squares do.
         steps = (spacing(type) * max(1.0, math.sqrt(count) / 2) for type, count in inner.items())
-        return noise + max(steps, default=0.0)
+        return self.sum_noise(inputs) + max(steps, default=0.0)
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,8 @@ class Expected:
     values: np.ndarray[Any, Any]
     rtol: float
     atol: float
+    others: tuple[np.ndarray[Any, Any], ...] = ()
+    """What runs that round as a kernel may have given. The tolerance of each element covers their spread."""
 
     @staticmethod
     def of(values: np.ndarray[Any, Any], type: str, noise: float) -> "Expected":
@@ -87,6 +94,17 @@ class Expected:
         largest = float(np.max(np.abs(values), where=np.isfinite(values), initial=0.0))
         smallest = float(ml_dtypes.finfo(FLOATS[type]).smallest_subnormal)
         return Expected(values, spacing(type), noise * largest + smallest)
+
+    def _explains(self, got: Any, places: Any, rtol: float, atol: float) -> Any:
+        """Which of some elements are no further off than rounding has been seen to take them."""
+        wanted = self.values.reshape(-1)[places]
+        seen = np.array([wanted, *(other.reshape(-1)[places] for other in self.others)])
+        if wanted.dtype != np.float64:
+            return (seen.min(0) <= got) & (got <= seen.max(0))
+        is_seen = (np.abs(got - seen) <= atol + rtol * np.abs(seen)) & np.isfinite(seen)
+        is_seen |= (got == seen) | (np.isnan(got) & np.isnan(seen))
+        spread = np.max(np.abs(seen - wanted), 0, where=np.isfinite(seen), initial=0.0)
+        return is_seen.any(0) | (np.isfinite(wanted) & (np.abs(got - wanted) <= SPREADS * spread + atol))
 
     def compare(self, actual: Any, rtol: float | None = None, atol: float | None = None) -> Comparison:
         """Compare an array with these values. NaN and infinities must match exactly."""
@@ -108,6 +126,9 @@ class Expected:
             error[odd] = np.where(same, 0.0, np.inf)
             excess = error - (atol + rtol * np.abs(wanted))
             excess[odd] = error[odd]
+            if self.others:
+                doubtful = np.flatnonzero(excess > 0)
+                excess[doubtful[self._explains(got[doubtful], doubtful, rtol, atol)]] = 0
         at = int(np.argmax(excess))
         worst = tuple(map(int, np.unravel_index(at, self.values.shape)))
         detail = f"at {list(worst)} it is {got[at]}, not {wanted[at]}"

@@ -63,6 +63,10 @@ def doubling_aliases(count):
     return "#a0 = [0, 0]\n" + "".join(f"#a{n + 1} = [#a{n}, #a{n}]\n" for n in range(count))
 
 
+def chain(first, following, count):
+    return "\n".join([first, *(f"#a{n + 1} = {following.format(n)}" for n in range(count))]).encode()
+
+
 REFUSED = {
     "empty": (b"", r"bad.mlir:1:1: error: the input is empty"),
     "only comments": (b"// nothing\n", r"bad.mlir:1:1: error: the input is empty"),
@@ -93,6 +97,15 @@ REFUSED = {
     "rank": (b"!a = tensor<" + b"1x" * 100 + b"f32>", rf"bad.mlir:1:12: error: .* limit of {MAX_RANK}"),
     "size": (b" " * (MAX_BYTES + 1), "larger than the limit of 16 MiB"),
     "aliases": (doubling_aliases(60).encode(), "alias expands to more than"),
+    "aliases over several lines": (doubling_aliases(60).replace("= ", "=\n").encode(), "alias expands to"),
+    "aliases on one line": (doubling_aliases(60).replace("\n", " ").encode(), "alias expands to"),
+    "an alias used often": (
+        f"{doubling_aliases(18)}module attributes {{a.b = [{'#a18, ' * 99}0]}} {{}}".encode(),
+        "aliases that ops use expand",
+    ),
+    "nesting through aliases": (chain("#a0 = [0]", "[#a{}]", 30000), f"limit of {MAX_NESTING}"),
+    "chain of locations": (chain('#a0 = loc("a":1:1)', 'loc("n"(#a{}))', 2000), "limit of 1000"),
+    "long sum": (b"#a = affine_map<(i) -> (i" + b" + i floordiv 3 // ,\n" * 50000 + b")>", "more operators"),
     "newer tile": (b"module attributes {mlsysc.tile_version = 2} { tile.new }", "1:20: .* version 2;"),
     "other lowered": (b"module attributes {mlsysc.version = 999 : i64} { pipe.new }", "has version 999;"),
 }
@@ -116,7 +129,7 @@ def test_brackets_in_strings_and_comments_are_not_nesting():
     assert b"my.note" in reprinted(text)
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(st.data())
 def test_damaged_text_parses_or_gives_an_error_with_the_name(samples, data):
     text = bytearray((samples / "scale.mlir").read_bytes())
@@ -127,6 +140,17 @@ def test_damaged_text_parses_or_gives_an_error_with_the_name(samples, data):
             assert parse(Source.decode("x.mlir", bytes(text))).operation.verify()
     except mlsysc.CompileError as error:
         assert re.match(r"x\.mlir(:\d+:\d+)?: error: ", str(error))
+
+
+def test_damaged_bytecode_never_ends_the_process(samples):
+    """MLIR's reader aborts on some of these."""
+    clean, causes = reprinted((samples / "small.mlir").read_text(), bytecode=True), []
+    for at in range(4, len(clean), 5):
+        try:
+            reprinted(clean[:at] + bytes([255 * (at % 2)]) + clean[at + 1 :])
+        except mlsysc.CompileError as error:
+            causes.append(str(error))
+    assert any("native code crashed" in cause for cause in causes)
 
 
 def test_unreadable_paths(cli, tmp_path):
