@@ -59,7 +59,7 @@ def compute(
     general = compute_many(lambda *values: (function(*values),), [dest], sources, spread)
     if not 1 <= len(sources) <= 3:
         return general
-    (a, ta), (b, tb), (c, tc) = [(slot, type.dtype) for slot, type in (*sources, *sources[:1] * 2)][:3]
+    (a, ta), (b, tb), (c, tc) = [(slot, type.dtype) for slot, type in [*sources] * 3][:3]
     arity = len(sources)
 
     def run(warp: Warp, lanes: int) -> None:
