@@ -150,7 +150,7 @@ def _by_name(side: Any) -> dict[str, Any]:
 
 
 def compare(
-    expected: Reference, outputs: Outputs, rtol: float | None = None, atol: float | None = None
+    expected: Any, outputs: Outputs, rtol: float | None = None, atol: float | None = None
 ) -> dict[str, Any]:
     """A comparison for each output by name. Without tolerances, the program's own roundings give them."""
     if len(expected.results) != len(outputs.results):

@@ -33,6 +33,7 @@ from mlsysc.passes.kit import (
     error,
     if_else,
     index_type,
+    maximum,
     minimum,
     move,
     producer,
@@ -87,7 +88,7 @@ def _group_items(kernel: Op, work: Op, shape: tuple[int, ...]) -> None:
             item = V(coordinate) * size + pipe.cluster_id(index_type(), axis)
             if divisor(host.required(extent)) % size:
                 real = (item < extent) if real is None else real & (item < extent)
-                item = minimum(item, extent - 1)
+                item = minimum(item, maximum(extent, 1) - 1)  # Later passes can see that it is not negative.
         for user, operand in uses:
             user.operands[operand] = item
         with before(kernel):
