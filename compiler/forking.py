@@ -28,11 +28,11 @@ def side_by_side(
             results = []
             while children:
                 status = os.waitpid(children[0][0], 0)[1]
-                _, result, printed = children.pop(0)
-                if status or os.fstat(printed.fileno()).st_size:
+                _, answer, output = children.pop(0)
+                if status or os.fstat(output.fileno()).st_size:
                     return None
-                result.seek(0)
-                results.append(pickle.load(result))
+                answer.seek(0)
+                results.append(pickle.load(answer))
             return results
         except OSError:
             return None

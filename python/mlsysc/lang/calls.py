@@ -40,7 +40,7 @@ _NUMBERS = {"bool": types.i1, "int": types.i32, "float": types.f32}
 _NUMBERS |= {f"Sym{name.title()}": type for name, type in _NUMBERS.items()}
 
 
-def frozen(value: Any) -> Hashable:
+def frozen(value: Any) -> Any:
     """Equal only for constants that trace alike, which 1, 1.0 and True, or 0.0 and -0.0, do not."""
     kind = type(value)
     if kind is int or kind is str or value is None:

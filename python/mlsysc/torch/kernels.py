@@ -127,7 +127,7 @@ class _Call:
     def _through_the_op(self, args: tuple[Any, ...], like: Tensor) -> tuple[Any, ...]:
         given, values = [x for x in args if x is not None], self._values(args)
         roles = [
-            value and _role(name, value, x)
+            None if value is None else _role(name, value, x)
             for name, value, x in zip(self.kernel.calls.names(args), values, args, strict=True)
         ]
         outs, results = [], []
