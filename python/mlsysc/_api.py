@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from mlsysc.compiler import driver, kernels, ptxas
 from mlsysc.compiler.messages import refusal
@@ -17,7 +17,7 @@ Names = str | Iterable[str] | None
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
 
 
-def _listed(keyword: str, given: Any) -> tuple[str, ...]:
+def listed(keyword: str, given: Any) -> tuple[str, ...]:
     """A keyword that takes one string or path, several, or `None`."""
     if given is None:
         return ()
@@ -30,13 +30,21 @@ def _listed(keyword: str, given: Any) -> tuple[str, ...]:
 def schedule_text(schedule: str | Mapping[str, Any] | None) -> str:
     """A schedule as `KEY=VALUE,...`."""
     if isinstance(schedule, list | tuple):  # As if the flag were repeated.
-        return ",".join(_listed("schedule", schedule))
+        return ",".join(listed("schedule", schedule))
     if not isinstance(schedule, Mapping):
         return "" if schedule is None else str(schedule)
     return ",".join(
         f"{key}={'x'.join(map(str, value)) if isinstance(value, tuple | list) else value}"
         for key, value in schedule.items()
         if value is not None
+    )
+
+
+def edits_from(keywords: Mapping[str, Names]) -> tuple[Edit, ...]:
+    """The changes to the pipeline that the keywords `insert_after` and its like ask for."""
+    names = {kind: kind.replace("-", "_") for kind in get_args(EditKind)}
+    return tuple(
+        Edit(kind, text) for kind, name in names.items() for text in listed(name, keywords.get(name))
     )
 
 
@@ -69,17 +77,17 @@ def compile(
     """
     _check_names(target=target, function=function)
     source, function = kernels.named_by(source, function)
-    changes: dict[EditKind, Names] = {
-        "insert-after": insert_after,
-        "insert-before": insert_before,
-        "replace": replace,
-        "skip": skip,
-    }
-    edits = tuple(
-        Edit(kind, text) for kind, texts in changes.items() for text in _listed(kind.replace("-", "_"), texts)
-    )
+    edits = {"insert_after": insert_after, "insert_before": insert_before, "replace": replace, "skip": skip}
     options = Options(
-        target, schedule_text(schedule), rung, function, line_info, cache, _listed("load", load), edits, tuned
+        target,
+        schedule_text(schedule),
+        rung,
+        function,
+        line_info,
+        cache,
+        listed("load", load),
+        edits_from(edits),
+        tuned,
     )
     program = driver.build(kernels.source_of(source, options), options)
     for concern in ptxas.concerns(program.manifest.get("ptxas", {})):

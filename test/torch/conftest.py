@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 
@@ -18,3 +20,60 @@ def small(place):
     import torch
 
     return lambda *shape, dtype=torch.float16: torch.randint(-2, 3, shape, device=place).to(dtype)
+
+
+class Evaluated:
+    """Stands in for a program: the reference evaluator runs its linalg, far quicker than compiling it."""
+
+    spec = SimpleNamespace(variants=[SimpleNamespace(launches=[None])])
+
+    def __init__(self, text):
+        self.text = text
+
+    def __call__(self, *arguments, out=None, device=None):
+        import torch
+
+        from mlsysc.compiler.reference import evaluate
+
+        def plain(x):
+            if not isinstance(x, torch.Tensor):
+                return x
+            return (x.detach().double() if x.is_floating_point() else x).numpy()
+
+        evaluation = evaluate(self.text, list(map(plain, arguments)))
+        written = [(arguments[at], values) for at, values in evaluation.written.items()]
+        for tensor, expected in [*zip(out or (), evaluation.results, strict=True), *written]:
+            tensor.detach().copy_(torch.from_numpy(expected.values.copy()))
+
+
+@pytest.fixture
+def evaluated(monkeypatch):
+    """Has the back end evaluate the linalg that it writes. Gives the texts."""
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    texts = []
+
+    def build_all(jobs, **_):
+        texts.extend(source.content for source, _ in jobs)
+        return [Evaluated(source.content) for source, _ in jobs]
+
+    monkeypatch.setattr("mlsysc.compiler.parallel.build_all", build_all)
+    return texts
+
+
+@pytest.fixture
+def compiled(request):
+    """`torch.compile` with our back end, which must take every op unless the options say otherwise."""
+    import torch
+
+    import mlsysc.torch  # noqa: F401
+
+    on_gpu = "place" in request.fixturenames and request.getfixturevalue("place") == "cuda"
+
+    def compile(model, dynamic=None, mode=None, **options):
+        options = {"rest": "error", "device": "auto" if on_gpu else "sim"} | options
+        options |= torch._inductor.list_mode_options(mode or "default")
+        return torch.compile(model, backend="mlsysc", fullgraph=True, dynamic=dynamic, options=options)
+
+    return compile

@@ -1,3 +1,5 @@
+"""The back end of torch.compile: its options, its reports, and what happens when something goes wrong."""
+
 import os
 import subprocess
 import sys
@@ -6,75 +8,6 @@ import pytest
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
-
-
-def rewritten(function, *tensors):
-    """The calls that are left after the back end's rewriting. The graph does not run."""
-    import mlsysc.torch
-
-    calls = []
-
-    def backend(module, inputs):
-        mlsysc.torch.backend(module, inputs, options={"rest": "eager", "device": "sim"})
-        targets = (node.target for node in module.graph.nodes if node.op.startswith("call"))
-        calls.extend(str(t) if "mlsysc" in str(t) else getattr(t, "__name__", t) for t in targets)
-        return lambda *inputs: [None] * len(list(module.graph.nodes)[-1].args[0])
-
-    torch.compiler.reset()
-    torch.compile(function, backend=backend, fullgraph=True)(*tensors)
-    return [name.removesuffix(".default") for name in calls if name != "transpose"]
-
-
-def overwrites_its_input(x, w, u, r):
-    y = x @ w
-    x.zero_()
-    return y + r
-
-
-def uses_the_product_twice(x, w, u, r):
-    y = x @ w
-    return y.relu() - y
-
-
-def under_autocast(x, w, u, r):
-    with torch.autocast("cpu", torch.bfloat16):
-        return x @ w
-
-
-OURS = "mlsysc.matmul"
-
-
-@pytest.mark.parametrize(
-    "function, calls",
-    [
-        (lambda x, w, u, r: r + F.gelu(F.linear(x, w, u[0])), ["getitem", OURS]),
-        (lambda x, w, u, r: F.silu(F.linear(x, w)) * F.linear(x, u), [OURS]),
-        (lambda x, w, u, r: (x @ u).mul(torch.relu(x @ w)) + r, [OURS]),
-        (lambda x, w, u, r: x @ w + x @ u, [OURS, OURS]),
-        (lambda x, w, u, r: F.silu(x @ w) * (r @ u), [OURS, OURS, "mul"]),
-        (lambda x, w, u, r: F.silu(x @ w) * F.silu(x @ u), [OURS, OURS, "mul"]),
-        (lambda x, w, u, r: torch.add(x @ w, r, alpha=2), [OURS, "add"]),
-        (lambda x, w, u, r: x @ w + r[:1], [OURS, "getitem", "add"]),
-        (lambda x, w, u, r: x @ w + 1, [OURS, "add"]),
-        (lambda x, w, u, r: x.float() @ w.float(), ["float", "float", "matmul"]),
-        (lambda x, w, u, r: x @ w[:, :5], ["getitem", "matmul"]),
-        (overwrites_its_input, [OURS, "zero_", "add"]),
-        (uses_the_product_twice, [OURS, "relu", "sub"]),
-        (under_autocast, ["_enter_autocast", "matmul", "_exit_autocast"]),
-    ],
-)
-def test_what_is_fused_and_what_is_left(function, calls):
-    assert rewritten(function, *(torch.ones(16, 16, dtype=torch.float16) for _ in range(4))) == calls
-
-
-def test_only_plain_attention_is_taken():
-    q = torch.ones(1, 2, 16, 64, dtype=torch.float16)
-    assert rewritten(lambda q: F.scaled_dot_product_attention(q, q, q, is_causal=True), q) == [
-        "mlsysc.attention"
-    ]
-    for settings in ({"attn_mask": q[..., :16].bool()}, {"dropout_p": 0.5}):
-        calls = rewritten(lambda q, settings=settings: F.scaled_dot_product_attention(q, q, q, **settings), q)
-        assert calls == ["scaled_dot_product_attention"]
 
 
 class Block(torch.nn.Module):
@@ -89,41 +22,109 @@ class Block(torch.nn.Module):
         return x + self.down(F.silu(self.gate(x)) * self.up(x))
 
 
-def compiled(model, place, **settings):
-    import mlsysc.torch  # noqa: F401
-
-    if place == "cpu":
-        settings["options"] = {"rest": "eager", "device": "sim"}
-    return torch.compile(model, backend="mlsysc", fullgraph=True, **settings)
-
-
-def test_a_block_matches_eager_pytorch(place):
-    model = Block().to(place, torch.float16)
-    ours = compiled(model, place, **({"mode": "reduce-overhead"} if place == "cuda" else {}))
+def test_a_block_matches_eager_pytorch_at_any_length(compiled, place):
+    model, reports = Block().to(place, torch.float16), []
+    ours = compiled(model, mode="reduce-overhead" if place == "cuda" else None, report=reports.append)
     with torch.no_grad():
-        for length in (16, 9) if place == "cpu" else (16, 16, 16, 9, 300, 300, 300):
+        for length in (16, 9, 20) if place == "cpu" else (16, 16, 16, 9, 300, 300, 300):
             x = torch.randn(1, length, 128, dtype=torch.float16, device=place)
             torch.testing.assert_close(ours(x), model(x), rtol=5e-3, atol=5e-3)
+    assert len(reports) == 2, "one graph for the first length, and one for all others"
+    assert reports[0].launches <= 5, "three products with their epilogues, the attention and a sum"
 
 
-def test_training(small, place):
+def test_training(compiled, small, place):
     def loss(x, w, bias):
         return (F.relu(F.linear(x, w, bias)) + x).float().sum()
 
     leaves = [tensor.requires_grad_() for tensor in (small(2, 8, 16), small(16, 16), small(16))]
-    ours, theirs = (
-        torch.autograd.grad(function(*leaves), leaves) for function in (compiled(loss, place), loss)
+    ours = compiled(loss, mode="reduce-overhead" if place == "cuda" else None)
+    for _ in range(3 if place == "cuda" else 1):
+        gradients = [torch.autograd.grad(function(*leaves), leaves) for function in (ours, loss)]
+        torch.testing.assert_close(*gradients, rtol=0, atol=0)
+
+
+def test_equal_layers_compile_once_and_are_cached(compiled, place, monkeypatch, tmp_path):
+    layers = [(torch.nn.LayerNorm(16), torch.nn.Linear(16, 16), torch.nn.ReLU()) for _ in range(3)]
+    model, x = torch.nn.Sequential(*sum(layers, ())).to(place), torch.randn(8, 16, device=place)
+    with torch.no_grad():
+        torch.testing.assert_close(compiled(model, dump=tmp_path)(x), model(x))
+        (region,) = tmp_path.iterdir()
+        assert "linalg.generic" in region.read_text()
+        torch.compiler.reset()
+        monkeypatch.setattr("mlsysc.compiler.lowering.lowering", None)
+        torch.testing.assert_close(compiled(model)(x), model(x))
+
+
+def test_an_op_that_we_lack_runs_in_pytorch_and_is_reported(compiled, evaluated):
+    def function(x):
+        return torch.lgamma(torch.lgamma(x + 3) * 2 + 1).T + 1
+
+    x, reports = torch.rand(4, 3), []
+    torch.testing.assert_close(compiled(function, rest="eager", report=reports.append)(x), function(x))
+    ((left,),) = [report.left for report in reports]
+    assert (left.op, left.reason, left.count) == ("aten.lgamma.default", "it is not in our table", 2)
+    assert left.place == f"{__file__}:{function.__code__.co_firstlineno + 1}"
+    with pytest.raises(Exception, match=r"aten.lgamma.default \(2 times\): it is not in our table"):
+        compiled(function)(x)
+
+
+def test_a_failure_in_a_pass_leaves_a_file_and_the_model_runs(compiled, monkeypatch, cli):
+    def broken(self, module):
+        raise KeyError("broken")
+
+    monkeypatch.setattr("mlsysc.passes.linalg.tile.TileLinalg.run", broken)
+    x, reports = torch.rand(5), []
+    with pytest.warns(RuntimeWarning, match="the pass tile-linalg raised KeyError"):
+        result = compiled(lambda x: x.max(0)[0] + x * 7, rest="inductor", report=reports.append)(x)
+    torch.testing.assert_close(result, x.max() + x * 7)
+    _, *command = reports[0].left[0].reason.partition("to reproduce: ")[2].split()
+    assert "raised KeyError" in cli(*command).err
+    with pytest.raises(Exception, match="to reproduce: mlsysc "):
+        compiled(lambda x: x * 7)(x)
+
+
+def test_plugins_and_schedules_reach_the_passes(compiled, small, place, tmp_path):
+    (tmp_path / "note.py").write_text(
+        "import dataclasses, pathlib, mlsysc\n"
+        "@mlsysc.register_pass('note')\n"
+        "@dataclasses.dataclass(frozen=True)\n"
+        "class Note:\n"
+        "    'Write the IR.'\n"
+        "    def run(self, module):\n"
+        "        pathlib.Path(__file__).with_suffix('.mlir').write_text(str(module))\n"
     )
-    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+    x, options = small(16, 16), {"load": tmp_path / "note.py", "insert_after": "tile-linalg:note"}
+    assert (compiled(lambda x: x @ x, schedule={"tile": (64, 32, 16)}, **options)(x) == x @ x).all()
+    assert "tensor<64x32xf32>" in (tmp_path / "note.mlir").read_text()
+    with pytest.raises(Exception, match="stages"):
+        compiled(lambda x: x @ x, rest="eager", schedule="stags=2")(x)
 
 
-def test_tensors_on_the_cpu_are_left_to_pytorch(monkeypatch):
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"rest": "never"}, "the option rest is 'inductor' or 'eager' or 'error', not 'never'"),
+        ({"schedul": ""}, "neither mlsysc nor Inductor has an option 'schedul'.*\\n.*schedule"),
+        ({"report": "yes"}, "True or a function"),
+        ({"dump": 3}, "is a folder"),
+    ],
+)
+def test_wrong_options_are_refused(options, message):
     import mlsysc.torch
 
-    monkeypatch.setattr("mlsysc.ops.gemm.calls.call", None)
+    with pytest.raises(mlsysc.CompileError, match=message):
+        mlsysc.torch.backend(None, [], options=options)
+
+
+def test_tensors_on_the_cpu_are_left_to_pytorch(compiled, evaluated, capsys):
     x = torch.ones(16, 16, dtype=torch.float16)
-    square = torch.compile(lambda x: x @ x, backend=mlsysc.torch.backend, options={"rest": "eager"})
-    assert (square(x) == 16).all()
+    options = {"device": "auto", "report": True, "max_autotune": False}
+    assert (compiled(lambda x: x @ x, rest="eager", **options)(x) == 16).all()
+    assert not evaluated
+    assert 'pass the option device="sim"' in capsys.readouterr().out
+    with pytest.raises(Exception, match="it is on the device cpu"):
+        compiled(lambda x: x @ x, **options)(x)
 
 
 def test_torchrun_processes_share_one_cache(tmp_path):

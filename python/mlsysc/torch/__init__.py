@@ -1,6 +1,6 @@
 """PyTorch support: importing this registers `torch.ops.mlsysc` and the `torch.compile` back end.
 
-docs/pytorch.md describes both. `backend` is public, and the modules of this package are internal.
+docs/pytorch.md describes both. The names below are public, and the modules of this package are internal.
 """
 
 from importlib.metadata import entry_points
@@ -14,8 +14,10 @@ if find_spec("torch") is None:
 import torch
 
 from mlsysc.torch.compiling import backend
+from mlsysc.torch.layers import QuantizedLinear, quantize
+from mlsysc.torch.report import Leftover, Report
 
-__all__ = ["backend"]
+__all__ = ["Leftover", "QuantizedLinear", "Report", "backend", "quantize"]
 
 # PyTorch registers an entry point when it is first used, and refuses a name that it has already.
 if "mlsysc" not in entry_points(group="torch_dynamo_backends").names:

@@ -1,14 +1,20 @@
 """The back end of `torch.compile`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
+import torch
 from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.utils._pytree import tree_leaves
 
-from mlsysc.compiler.messages import refusal
-from mlsysc.torch.rewriting import Rewriter
-
-_CHOICES = {"rest": ("inductor", "eager"), "device": ("auto", "sim")}
+from mlsysc.torch.attention import taking_attention
+from mlsysc.torch.decompositions import decompositions
+from mlsysc.torch.graphs import compile_graph
+from mlsysc.torch.report import Leftover, Report
+from mlsysc.torch.settings import Settings
 
 
 def backend(
@@ -17,21 +23,49 @@ def backend(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    """Run a graph's products and attention with our kernels, and the rest with Inductor.
+    """Compile a graph of Dynamo's, and its gradients when they are first needed."""
+    settings = Settings.of(mode, options)
+    if not settings.insists and (left := _keeps_us_out(module, settings)):
+        if settings.report:
+            settings.report(Report("whole graph", 0, 0, (left,)))
+        if settings.rest == "eager":
+            return module.forward
+        from torch._inductor.compile_fx import compile_fx
 
-    The options are `rest="eager"`, to do without Inductor, and `device="sim"`, to simulate the kernels on
-    tensors of the CPU. `mode` and any other option go to Inductor.
-    """
-    others = dict(options or {})
-    chosen = {name: others.pop(name, choices[0]) for name, choices in _CHOICES.items()}
-    for name, choices in _CHOICES.items():
-        if chosen[name] not in choices:
-            raise refusal(f"the option {name} is {' or '.join(map(repr, choices))}, not {chosen[name]!r}")
-    Rewriter(module.graph, chosen["device"]).run()
-    module.graph.lint()
-    module.recompile()
-    if chosen["rest"] == "eager":
-        return module.forward
-    from torch import _inductor
+        return compile_fx(module, list(inputs), config_patches=dict(settings.inductor))
+    replays = None
+    if settings.of_inductor("triton.cudagraphs") and settings.device != "sim":
+        from mlsysc.torch.replays import Replays
 
-    return _inductor.compile(module, list(inputs), _inductor.list_mode_options(mode or "default") | others)
+        replays = Replays()
+
+    def compiler(name: str, graph: fx.GraphModule, _: Sequence[Any]) -> Callable[[list[Any]], Any]:
+        run = compile_graph(graph, settings, name)
+        boxed: Any = partial(replays.of(run, graph, name) if replays else run)
+        boxed._boxed_call = True
+        return boxed
+
+    traced = aot_autograd(
+        fw_compiler=partial(compiler, "forward"),
+        bw_compiler=partial(compiler, "backward"),
+        inference_compiler=partial(compiler, "inference"),
+        decompositions=decompositions(fuses_random_ops=not settings.of_inductor("fallback_random")),
+        partition_fn=min_cut_rematerialization_partition,
+        keep_inference_input_mutations=True,
+    )
+    with taking_attention(settings):
+        return traced(module, inputs)
+
+
+def _keeps_us_out(module: fx.GraphModule, settings: Settings) -> Leftover | None:
+    """Why a graph is better left whole: none of it is for our devices, or it needs Inductor's templates."""
+    for node in module.graph.nodes:
+        if settings.rest == "inductor" and node.target is torch.ops.higher_order.flex_attention:
+            return Leftover("every op", "only Inductor fuses flex_attention", 1, None)
+    values = tree_leaves([node.meta.get("example_value") for node in module.graph.nodes])
+    devices = {value.device for value in values if isinstance(value, torch.Tensor)}
+    if devices and not any(map(settings.takes, devices)):
+        return Leftover(
+            "every op", 'no tensor is on a GPU of ours; for the CPU, pass the option device="sim"', 1, None
+        )
+    return None

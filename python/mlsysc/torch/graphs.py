@@ -1,72 +1,146 @@
-"""Reads the graphs that Dynamo captures, where one operation has several spellings."""
+"""Compiles one ATen graph: who runs each node, the regions, their programs, and their caller."""
 
+import hashlib
 import operator
+import shlex
+import tempfile
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import fx
-from torch.nn import functional
 
-_SPELLINGS: dict[str, tuple[Any, ...]] = {
-    "linear": (functional.linear,),
-    "matmul": (operator.matmul, torch.matmul, torch.mm, torch.bmm, "matmul", "mm", "bmm"),
-    "add": (operator.add, torch.add, "add"),
-    "mul": (operator.mul, torch.mul, "mul"),
-    "relu": (functional.relu, torch.relu, "relu"),
-    "gelu": (functional.gelu,),
-    "silu": (functional.silu,),
-    "attention": (functional.scaled_dot_product_attention,),
-}
-_NAMES = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings}
-_VIEWS = (getattr, operator.getitem, torch.t, torch.transpose, "t", "transpose", "view", "reshape")
-
-
-def operation(node: Any) -> str | None:
-    """What a node computes, if it is something that a kernel of ours can be part of."""
-    is_call = isinstance(node, fx.Node) and node.op in ("call_function", "call_method")
-    return _NAMES.get(node.target) if is_call else None
+from mlsysc.compiler import parallel
+from mlsysc.compiler.diagnostics import session
+from mlsysc.compiler.messages import refusal
+from mlsysc.compiler.options import Options
+from mlsysc.compiler.source import Source
+from mlsysc.errors import CompileError
+from mlsysc.runtime import Program
+from mlsysc.torch.assembly import assembled
+from mlsysc.torch.aten import Kind
+from mlsysc.torch.nodes import WRITE, kind_of
+from mlsysc.torch.regions import Region, steps_of
+from mlsysc.torch.report import Report, leftovers
+from mlsysc.torch.rewrites import rewrite
+from mlsysc.torch.roles import Role, Roles, device_of
+from mlsysc.torch.settings import Settings
+from mlsysc.torch.writer import FUNCTION, Linalg, linalg_of
 
 
-def example(node: Any) -> Any:
-    """A tensor without data, with the shape, strides and type of a node's value, if that is a tensor."""
-    value = node.meta.get("example_value") if isinstance(node, fx.Node) else None
-    is_plain = isinstance(value, torch._subclasses.FakeTensor) and value.layout == torch.strided
-    return value if is_plain else None
+def compile_graph(module: fx.GraphModule, settings: Settings, name: str) -> Callable[[list[Any]], Any]:
+    """A region that does not compile is left to PyTorch, and the graph is cut again without it."""
+    rewrite(module.graph)
+    failed: dict[fx.Node, str] = {}
+    while True:
+        with session():
+            roles = Roles(module.graph, settings, failed)
+            refuse_leftovers(roles)
+            steps = steps_of(roles)
+            written = {step: _written(step, roles) for step in steps if isinstance(step, Region)}
+        programs, failures = _built(written, settings)
+        if not failures:
+            break
+        failed |= {
+            node: reason
+            for region, reason in failures.items()
+            for node in region.nodes
+            if node.target is not operator.getitem
+        }
+    if settings.report:
+        launches = sum(len(program.spec.variants[0].launches) for program in programs.values())
+        launches += sum(
+            role is Role.KERNEL and node.target is not operator.getitem for node, role in roles.items()
+        )
+        settings.report(Report(name, launches, len(set(programs.values())), leftovers(roles.reasons)))
+    return assembled(
+        module, roles, steps, {region: (written[region], programs.get(region)) for region in written}
+    )
 
 
-def arguments(node: fx.Node, *names: str) -> dict[str, Any]:
-    """A call's arguments by name, however they were passed."""
-    return {**dict(zip(names, node.args, strict=False)), **node.kwargs}
+def refuse_leftovers(roles: Roles) -> None:
+    if roles.settings.insists and (left := leftovers(roles.reasons)):
+        raise refusal(
+            "\n  ".join(["these ops would be left to PyTorch:", *map(str, left)]),
+            'under torch.compile, any value of the option rest but "error" lets PyTorch run them',
+        )
 
 
-def is_known(condition: Any) -> bool:
-    """Whether a condition on sizes holds for all the sizes that the graph may get."""
-    from torch.fx.experimental.symbolic_shapes import statically_known_true
+def _written(region: Region, roles: Roles) -> Linalg:
+    own = set(region.nodes)
 
-    return bool(statically_known_true(condition))
+    def source_of(node: fx.Node) -> fx.Node | None:
+        base = roles.base_of(node)
+        return None if base in own or roles[base] is Role.FREE else base
 
-
-def same_shape(first: Any, second: Any) -> bool:
-    return len(first) == len(second) and all(is_known(x == y) for x, y in zip(first, second, strict=True))
-
-
-def only_user(node: fx.Node) -> fx.Node | None:
-    return next(iter(node.users)) if len(node.users) == 1 else None
+    return linalg_of(region.nodes, region.results, source_of, roles.settings.insists)
 
 
-def _only_reads(node: fx.Node) -> bool:
-    if node.op in ("placeholder", "get_attr"):
-        return True
-    is_in_place = node.kwargs.get("inplace") or "out" in node.kwargs
-    if is_in_place or (operation(node) in ("relu", "silu") and any(node.args[1:])):
-        return False
-    is_ours = getattr(node.target, "namespace", None) == "mlsysc"
-    return is_ours or operation(node) is not None or node.target in _VIEWS
+def options_for(settings: Settings, device: torch.device) -> Options:
+    """Products of float32 follow PyTorch's switch for tf32."""
+    tf32 = "tf32=1" if device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32" else ""
+    options = replace(settings.compiler, target=settings.target(device), schedule=tf32)
+    return options.with_schedule(settings.compiler.schedule)
 
 
-def may_delay(first: fx.Node, last: fx.Node) -> bool:
-    """Whether what `first` reads is surely unchanged at `last`. Dynamo's graphs may write in place."""
-    node = first
-    while node is not last and _only_reads(node):
-        node = node.next
-    return node is last and _only_reads(last)
+def _built(
+    written: Mapping[Region, Linalg], settings: Settings
+) -> tuple[dict[Region, Program], dict[Region, str]]:
+    """The programs, of which equal ones compile once, and for each region that has none, the reason."""
+    jobs = {
+        region: (_source(region, linalg.text), options_for(settings, device_of(region.nodes[0])))
+        for region, linalg in written.items()
+        if linalg.results or any(node.target is WRITE for node in region.nodes)
+    }
+    distinct = sorted(dict.fromkeys(jobs.values()), key=lambda job: -len(job[0].content))
+    if settings.dump:
+        for source, _ in distinct:
+            _save(source, settings.dump)
+    built = dict(zip(distinct, parallel.build_all(distinct, progress="mlsysc: compiling"), strict=True))
+    reasons = {
+        job: _failure(job, error, settings) for job, error in built.items() if isinstance(error, CompileError)
+    }
+    programs = {
+        region: program for region, job in jobs.items() if not isinstance(program := built[job], CompileError)
+    }
+    return programs, {region: reasons[job] for region, job in jobs.items() if job in reasons}
+
+
+def _source(region: Region, text: str) -> Source:
+    """The function, and so each of its kernels in a profile, is named after its main ops."""
+    main = [node for node in region.nodes if kind_of(node) in (Kind.PRODUCT, Kind.REDUCTION)] or region.nodes
+    ops = dict.fromkeys(node.target.__name__.partition(".")[0].strip("_") for node in main)
+    name = "_".join([*list(ops)[:3], hashlib.sha256(text.encode()).hexdigest()[:8]])
+    return Source(f"{name}.mlir", text.replace(f"@{FUNCTION}", f"@{name}", 1))
+
+
+def _save(source: Source, folder: Path) -> Path:
+    assert isinstance(source.content, str)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / source.name).write_text(source.content)
+    except OSError as error:
+        raise refusal(f"cannot write {folder / source.name}: {error.strerror}") from None
+    return folder / source.name
+
+
+def _failure(job: parallel.Job, error: CompileError, settings: Settings) -> str:
+    """What the user's own schedule or passes cause is an error. Otherwise the model must still run."""
+    source, options = job
+    path = _save(source, settings.dump or Path(tempfile.mkdtemp(prefix="mlsysc-")))
+    flags = [f"--target={options.target}", *([f"--schedule={options.schedule}"] if options.schedule else [])]
+    flags += [f"--load={each}" for each in options.load] + [
+        f"--{edit.kind}={edit.text}" for edit in options.edits
+    ]
+    advice = f"to reproduce: {shlex.join(['mlsysc', str(path), *flags])}"
+    if settings.insists or settings.compiler.schedule or options.edits or options.load:
+        raise CompileError(f"{error}\nnote: {advice}")
+    warnings.warn(
+        f"part of the graph did not compile, and runs in PyTorch:\n{error}\nnote: {advice}",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+    return f"its program did not compile; {advice}"

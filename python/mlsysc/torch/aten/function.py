@@ -1,0 +1,119 @@
+"""The linalg function that is being written: its arguments, and the sizes and numbers that its ops need."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import sympy
+import torch
+from mlir import ir
+from mlir.dialects import func, tensor
+from mlir.passmanager import PassManager
+
+from mlsysc.passes.kit import V, constant, convert, index_type
+from mlsysc.torch.aten.scalars import cast, literal, type_of
+from mlsysc.torch.aten.table import Declined
+from mlsysc.torch.sizes import Size, formula, static
+
+_current: ContextVar["Function"] = ContextVar("function")
+_NUMBER_TYPES = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
+
+
+class Function:
+    """Arguments join as they are needed. `sources` says what the caller must pass for each."""
+
+    def __init__(self, name: str, insists: bool) -> None:
+        self.module, self.insists = ir.Module.create(), insists
+        self.op = func.FuncOp(name, ir.FunctionType.get([], []), ip=ir.InsertionPoint(self.module.body))
+        self.block = self.op.add_entry_block()
+        self.sources: list[Any] = []
+        self._sizes: dict[sympy.Expr, V] = {}
+        self._numbers: dict[sympy.Expr, V] = {}
+        self._dimensions: dict[sympy.Expr, tuple[V, int]] = {}
+        with ir.InsertionPoint(self.block):
+            self._start = constant(0).owner
+            """Sizes are computed before this op, where the body of every other can see them."""
+
+    def argument(self, source: Any, type: ir.Type, shape: Sequence[Size] = ()) -> V:
+        self.sources.append(source)
+        value = V(self.block.add_argument(type, ir.Location.unknown()))
+        for at, size in enumerate(shape):
+            self._dimensions.setdefault(formula(size), (value, at))
+        return value
+
+    def size(self, size: Size) -> V:
+        """A size or a position as an `index`."""
+        with ir.InsertionPoint(self._start):
+            return self._computed(formula(size))
+
+    def _computed(self, size: sympy.Expr) -> V:
+        if size not in self._sizes:
+            if size.is_Integer:
+                value = constant(int(size))
+            elif size in self._dimensions:
+                array, at = self._dimensions[size]
+                value = V(tensor.dim(array, constant(at)))
+            elif size.is_Add or size.is_Mul:
+                left, right = map(self._computed, size.as_two_terms())
+                value = left + right if size.is_Add else right * left
+            else:
+                value = self.argument(size, index_type())
+            self._sizes[size] = value
+        return self._sizes[size]
+
+    def number(self, number: Any, dtype: torch.dtype) -> V:
+        """A Python number, or one that depends on sizes, as an element."""
+        if type(number) not in _NUMBER_TYPES:
+            return literal(number, dtype)
+        own, expression = _NUMBER_TYPES[type(number)], formula(number)
+        if expression in self._dimensions:
+            return cast(convert(self.size(number), type_of(own)), own, dtype)
+        if expression not in self._numbers:
+            self._numbers[expression] = self.argument(expression, type_of(own))
+        return cast(self._numbers[expression], own, dtype)
+
+    def finish(self, results: Sequence[ir.Value]) -> str:
+        """Return `results`, and give the text. Equal computations give equal texts."""
+        func.ReturnOp(list(results))
+        types = ([value.type for value in values] for values in (self.block.arguments, results))
+        self.op.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*types))
+        PassManager.parse("builtin.module(cse)").run(self.module.operation)
+        return str(self.module)
+
+
+@contextmanager
+def writing(name: str, insists: bool) -> Iterator[Function]:
+    """Within this, ops go to a new function. One that `insists` takes even what PyTorch runs faster."""
+    with ir.Location.unknown():
+        function = Function(name, insists)
+        token = _current.set(function)
+        try:
+            with ir.InsertionPoint(function.block):
+                yield function
+        finally:
+            _current.reset(token)
+
+
+def size(size: Size) -> V:
+    return _current.get().size(size)
+
+
+def number(number: Any, dtype: torch.dtype) -> V:
+    return _current.get().number(number, dtype)
+
+
+def dynamic(sizes: Sequence[Size]) -> list[V]:
+    """Those of `sizes` that a type does not state."""
+    return [size(each) for each in sizes if static(each) is None]
+
+
+def stated(sizes: Sequence[Size]) -> list[int]:
+    """`sizes` as a type or an attribute states them."""
+    return [ir.ShapedType.get_dynamic_size() if static(each) is None else int(each) for each in sizes]
+
+
+def prefer_pytorch(reason: str) -> None:
+    """Leave a call that we could write, since PyTorch has a better kernel for it."""
+    if not _current.get().insists:
+        raise Declined(f"PyTorch's kernel is faster {reason}")

@@ -1,0 +1,90 @@
+"""Reads the nodes of an ATen graph."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import fx
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.utils._pytree import tree_leaves
+
+from mlsysc.torch.aten import TABLE, Kind
+from mlsysc.torch.sizes import SYMBOLIC
+
+WRITE = torch.ops.aten.copy_.default
+"""The one op by which a graph changes its inputs."""
+
+
+def value_of(node: fx.Node) -> Any:
+    """What a node gave during tracing. Its tensors have shapes, strides and types, but no data."""
+    if node.op == "get_attr" and "val" not in node.meta:
+        return operator.attrgetter(node.target)(node.graph.owning_module)
+    return node.meta.get("val")
+
+
+def is_tensor(node: Any) -> bool:
+    return isinstance(node, fx.Node) and isinstance(value_of(node), torch.Tensor)
+
+
+def results_of(node: fx.Node) -> list[torch.Tensor]:
+    value = value_of(node)
+    return (
+        [value]
+        if isinstance(value, torch.Tensor)
+        else [x for x in tree_leaves(value) if isinstance(x, torch.Tensor)]
+    )
+
+
+def kind_of(node: fx.Node) -> Kind | None:
+    entry = TABLE.get(node.target) if node.op == "call_function" else None
+    return entry and entry.kind
+
+
+def operands_of(node: fx.Node) -> list[fx.Node]:
+    """The nodes whose tensors it reads."""
+    return (
+        [] if kind_of(node) is Kind.CREATION else [each for each in node.all_input_nodes if results_of(each)]
+    )
+
+
+def depends_on_data(node: fx.Node) -> bool:
+    """Whether its sizes, or the number that it is, are known only once an op has run."""
+    numbers = [value_of(node)] if isinstance(value_of(node), SYMBOLIC) else []
+    for tensor in results_of(node):
+        if tensor.layout == torch.strided:
+            numbers += [
+                each
+                for each in (*tensor.shape, *tensor.stride(), tensor.storage_offset())
+                if type(each) is not int
+            ]
+    return bool(numbers and free_unbacked_symbols(numbers))
+
+
+def is_alias(node: fx.Node) -> bool:
+    """Whether its result shares the memory of its first operand."""
+    if node.target is operator.getitem:
+        return is_alias(node.args[0])
+    return getattr(node.target, "is_view", False) or kind_of(node) is Kind.VIEW
+
+
+def root_of(node: fx.Node) -> fx.Node:
+    """The node whose memory it shares."""
+    while is_alias(node):
+        node = node.args[0]
+    return node
+
+
+def aliases_of(node: fx.Node) -> list[fx.Node]:
+    """A node and all its views."""
+    found = [node]
+    for alias in found:
+        found += [user for user in alias.users if is_alias(user) and user.args[0] is alias]
+    return found
+
+
+def source_line(node: fx.Node) -> str | None:
+    """The innermost line of the model that the node comes from, as `file:line`."""
+    frames = [
+        line.split('"') for line in (node.stack_trace or "").splitlines() if line.strip().startswith('File "')
+    ]
+    return f"{frames[-1][1]}:{frames[-1][2].split()[2].rstrip(',')}" if frames else None
