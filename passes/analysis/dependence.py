@@ -6,7 +6,7 @@ from mlir import ir
 from mlir.dialects import scf
 
 from mlsysc.dialects import pipe
-from mlsysc.passes.kit import Op, ancestors, closure, owner, producer, terminator, users
+from mlsysc.passes.kit import Op, ancestors, closure, inputs, owner, producer, terminator, users
 
 
 def branches(op: scf.IfOp) -> list[ir.Block]:
@@ -56,7 +56,7 @@ def direct_sources(value: ir.Value) -> list[ir.Value]:
     op = producer(value)
     if op is None or isinstance(op, scf.ForOp | scf.IfOp):
         return [*merged_from(value), *control_operands(owner(value))]
-    return list(op.operands)
+    return inputs(op) if op.regions else list(op.operands)
 
 
 def sources(values: Iterable[ir.Value]) -> list[ir.Value]:

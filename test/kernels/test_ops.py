@@ -75,7 +75,7 @@ def store_product(a: array(f16, 64, 16), b: array(f16, 16, 128), out, *, start):
         out.store((i * 64 + start, 0), a.load((0, 0), (64, 16)) @ b.load((0, 0), (16, 128)))
 
 
-@pytest.mark.parametrize(("columns", "start", "by_tma"), [(72, 0, True), (75, 0, False), (72, -8, False)])
+@pytest.mark.parametrize(("columns", "start", "by_tma"), [(72, 0, True), (75, 0, False), (72, -8, True)])
 def test_a_staged_store_leaves_the_neighbours_of_a_view_alone(columns, start, by_tma, device):
     a, b, whole = small((64, 16)), small((16, 128)), np.full((64, 128), 99, np.float16)
     kernel = store_product.specialize(like(a), like(b), array(f16, 64, columns), start=start)
