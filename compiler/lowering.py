@@ -20,6 +20,7 @@ from mlsysc.compiler import (
 from mlsysc.compiler.activity import doing
 from mlsysc.compiler.cards import default_target
 from mlsysc.compiler.diagnostics import session
+from mlsysc.compiler.fitting import Fitter
 from mlsysc.compiler.messages import quoted, refusal
 from mlsysc.compiler.options import TEXT_STAGES, Options
 from mlsysc.compiler.parsing import parse, to_text
@@ -54,10 +55,11 @@ class Lowering:
             self.reference = to_text(self.module)
         target = options.target or request.recorded_target(self.module) or default_target()
         request.attach(self.module, target, request.schedule_from(options, target))
+        self._fitter = Fitter(self.module, lambda call: run_pass(self.module, call, options.load))
 
     def run(self, calls: Iterable[Call], observe: Observer | None = None) -> None:
         for call in calls:
-            seconds = run_pass(self.module, call, self.options.load)
+            seconds = self._fitter.run(call)
             if observe is not None:
                 observe(self, call, seconds)
 

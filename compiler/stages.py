@@ -33,6 +33,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
         Step("split-k", optional=True),
         Step("stream-k", optional=True),
         Step("variants"),
+        Step("widen-gathers", optional=True),
         Step("choose-schedule"),
         Step("map-work"),
         Step("cluster", optional=True),

@@ -8,12 +8,21 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from mlir import ir
-from mlir.dialects import arith, memref, scf
+from mlir.dialects import arith, memref, scf, tensor
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.passes.analysis.alignment import known_divisor
 from mlsysc.passes.analysis.expr import INDEX_BITS
-from mlsysc.passes.kit import Op, constant_value, is_elementwise, owner, postorder, producer
+from mlsysc.passes.kit import (
+    Op,
+    constant_value,
+    element_bytes,
+    element_type,
+    is_elementwise,
+    owner,
+    postorder,
+    producer,
+)
 
 MAX_EXTENT = 2**31 - 2**20
 """The longest axis of an array that leaves an `index` room to round it up to whole tiles."""
@@ -58,6 +67,7 @@ _QUOTIENTS: dict[type, Callable[[int, int], int]] = {
     arith.CeilDivUIOp: _ceil_div,
     arith.CeilDivSIOp: _ceil_div,
 }
+_REARRANGING = (tensor.SplatOp, tile.BroadcastOp, tile.TransposeOp, tile.ReshapeOp, tile.ConvertLayoutOp)
 _SHIFTS: dict[type, Callable[[int, int], int]] = {
     arith.ShLIOp: operator.lshift,
     arith.ShRSIOp: operator.rshift,
@@ -66,11 +76,11 @@ _SHIFTS: dict[type, Callable[[int, int], int]] = {
 
 
 def limits_of(value: ir.Value, known: dict[ir.Value, Limits] | None = None) -> Limits:
-    """The limits of an integer scalar. `known` keeps what is found, for later calls."""
+    """The limits of an integer, or of a tile's elements. `known` keeps what is found, for later calls."""
     found = {} if known is None else known
     for part in postorder(value, lambda v: [] if v in found else _parts(v)):
         if part not in found:
-            whole = Limits.of_type(part.type)
+            whole = Limits.of_type(element_type(part.type))
             derived = _derive(part, [found[inner] for inner in _parts(part)])
             found[part] = derived if derived is not None and derived.within(whole) else whole
     return found[value]
@@ -80,8 +90,12 @@ def _parts(value: ir.Value) -> list[ir.Value]:
     """The integers whose limits give those of `value`."""
     op = owner(value)
     if producer(value) is not None:
-        are_integers = all(isinstance(x.type, ir.IntegerType | ir.IndexType) for x in op.operands)
-        return list(op.operands) if is_elementwise(op) and are_integers else []
+        are_integers = all(
+            isinstance(element_type(x.type), ir.IntegerType | ir.IndexType) for x in op.operands
+        )
+        return (
+            list(op.operands) if (is_elementwise(op) or isinstance(op, _REARRANGING)) and are_integers else []
+        )
     if isinstance(op, tile.GridOp | pipe.WorkOp):
         return [op.extents[ir.BlockArgument(value).arg_number]]
     is_counter = isinstance(op, scf.ForOp) and value == op.induction_variable
@@ -98,6 +112,8 @@ def _derive(value: ir.Value, parts: list[Limits]) -> Limits | None:
         return Limits(0, MAX_CLUSTER - 1)
     if not parts:
         return None
+    if isinstance(op, _REARRANGING):
+        return parts[0]
     if isinstance(op, tile.GridOp | pipe.WorkOp):
         return Limits(0, max(parts[0].high - 1, 0))
     if isinstance(op, scf.ForOp):
@@ -106,8 +122,8 @@ def _derive(value: ir.Value, parts: list[Limits]) -> Limits | None:
     if isinstance(op, arith.SelectOp):
         return Limits(min(parts[1].low, parts[2].low), max(parts[1].high, parts[2].high))
     if isinstance(op, arith.ExtUIOp | arith.IndexCastUIOp):
-        return parts[0] if parts[0].low >= 0 else None
-    if str(op.operands[0].type) == "i1":  # With a sign, true is -1.
+        return parts[0] if parts[0].low >= 0 else Limits(0, (1 << 8 * element_bytes(op.operands[0].type)) - 1)
+    if str(element_type(op.operands[0].type)) == "i1":  # With a sign, true is -1.
         return None
     if isinstance(op, arith.ExtSIOp | arith.IndexCastOp | arith.TruncIOp):
         return parts[0]
@@ -126,6 +142,10 @@ def _binary(op: Op, a: Limits, b: Limits) -> Limits | None:
         return Limits(0, min(a.high, b.high - 1) if a.low >= 0 else b.high - 1)
     if kind in _QUOTIENTS and (a.low >= 0 or kind in (arith.FloorDivSIOp, arith.CeilDivSIOp)):
         return a.combine(Limits(max(b.low, 1), b.high), _QUOTIENTS[kind])
-    if kind in _SHIFTS and a.low >= 0 and b.high < getattr(op.result.type, "width", INDEX_BITS):
+    if (
+        kind in _SHIFTS
+        and (a.low >= 0 or kind is arith.ShRSIOp)
+        and b.high < getattr(element_type(op.result.type), "width", INDEX_BITS)
+    ):
         return a.combine(b, _SHIFTS[kind])
     return None

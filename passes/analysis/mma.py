@@ -1,7 +1,7 @@
 """Which instruction computes a dot, and the layouts that it needs (PTX ISA, "Matrix Fragments")."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from mlir import ir
 
@@ -40,35 +40,64 @@ class Fragments:
     acc: Layout
 
 
-def _fragments(m: int, n: int, k: int, element: ir.Type, down: int, across: int, warps: int) -> Fragments:
-    """With `down` warps along M and `across` along N; any others hold copies."""
-    packed = _WORD_BYTES // element_bytes(element)
-    spare = Digit(WARP, warps // down // across, down * across)
-    row_warps, column_warps = Digit(WARP, down), Digit(WARP, across, down)
+@dataclass(frozen=True)
+class Share:
+    """How many warps lie along the rows of a dot's result, and how many along its columns.
+
+    Any others repeat their work. Warps are counted along the rows first, `period` of them to each column.
+    """
+
+    down: int
+    across: int
+    period: int
+
+    def slabs(self, rows: int) -> int:
+        """How many instructions, one below the other, cover a warp's rows."""
+        return rows // WARP_ROWS // self.down
+
+
+def _fragments(m: int, n: int, k: int, element: ir.Type, share: Share, warps: int) -> Fragments:
+    packed, (down, across, period) = _WORD_BYTES // element_bytes(element), astuple(share)
+    spare = [Digit(WARP, warps // period // across, period * across), Digit(WARP, period // down, down)]
+    row_warps, column_warps = Digit(WARP, down), Digit(WARP, across, period)
     # Strides of registers give only their order here, which is that of an instruction's operands.
     rows = [Digit(REG, m // WARP_ROWS // down, 4), row_warps, Digit(REG, 2, 2), Digit(LANE, 8, 4)]
     depth = [Digit(REG, k // (4 * packed), 3), Digit(LANE, 4), Digit(REG, packed)]
     columns = [column_warps, Digit(REG, n // COLUMN_STEP // across, 3)]
     return Fragments(
-        a=Layout.build([rows, depth], [spare, column_warps]),
+        a=Layout.build([rows, depth], [*spare, column_warps]),
         b=Layout.build(
-            [depth, [column_warps, Digit(REG, columns[1].extent, 4), Digit(LANE, 8, 4)]], [spare, row_warps]
+            [depth, [column_warps, Digit(REG, columns[1].extent, 4), Digit(LANE, 8, 4)]], [*spare, row_warps]
         ),
-        acc=Layout.build([rows, [*columns, Digit(LANE, 4), Digit(REG, 2)]], [spare]),
+        acc=Layout.build([rows, [*columns, Digit(LANE, 4), Digit(REG, 2)]], spare),
     )
 
 
-def wgmma_fragments(m: int, n: int, k: int, element: ir.Type, warps: int) -> Fragments | None:
-    """Warpgroups share the rows, and then the columns. None if wgmma cannot take the shape."""
-    if warps % WARPGROUP_WARPS or m % WGMMA_ROWS or k * element_bytes(element) % DEPTH_BYTES:
+def wgmma_share(m: int, n: int, k: int, element: ir.Type, warps: int, whole_rows: bool) -> Share | None:
+    """Warpgroups share the rows, and then the columns. None if wgmma cannot take the shape.
+
+    With `whole_rows`, warps that find no rows left repeat those of others. That also lets 16 or 32 rows stand
+    for the 64 of an instruction, given in registers.
+    """
+    rows = WARP_ROWS if whole_rows else WGMMA_ROWS
+    if warps % WARPGROUP_WARPS or m % rows or k * element_bytes(element) % DEPTH_BYTES:
         return None
-    down = math.gcd(m // WGMMA_ROWS, warps // WARPGROUP_WARPS) * WARPGROUP_WARPS
-    across = warps // down
+    if m % WGMMA_ROWS:
+        down, period = math.gcd(m // WARP_ROWS, WARPGROUP_WARPS), WARPGROUP_WARPS
+    else:
+        down = period = math.gcd(m // WGMMA_ROWS, warps // WARPGROUP_WARPS) * WARPGROUP_WARPS
+    across = 1 if whole_rows else warps // down
     # A warpgroup's columns start on a swizzled panel. Integer MMAs have only every other width.
     step = WGMMA_ROWS * across if across > 1 else COLUMN_STEP * (2 if str(element) == "i8" else 1)
-    if n % step or n // across > MAX_WGMMA_COLUMNS:
-        return None
-    return _fragments(m, n, k, element, down, across, warps)
+    return None if n % step or n // across > MAX_WGMMA_COLUMNS else Share(down, across, period)
+
+
+def wgmma_fragments(
+    m: int, n: int, k: int, element: ir.Type, warps: int, whole_rows: bool
+) -> Fragments | None:
+    """The layouts that follow from `wgmma_share`."""
+    share = wgmma_share(m, n, k, element, warps, whole_rows)
+    return None if share is None else _fragments(m, n, k, element, share, warps)
 
 
 def fits_tcgen05(m: int, n: int, k: int, element: ir.Type, warps: int) -> bool:
@@ -93,7 +122,7 @@ def mma_sync_fragments(
         if warps % down == 0 and m // WARP_ROWS % down == 0
     ]
     down, across = min(splits, key=lambda split: (-split[0] * split[1], m // split[0] + n // split[1]))
-    return _fragments(m, n, k, element, down, across, warps)
+    return _fragments(m, n, k, element, Share(down, across, down), warps)
 
 
 def scalar_fragments(m: int, n: int, k: int, warps: int) -> Fragments:

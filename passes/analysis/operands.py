@@ -1,14 +1,14 @@
 """The loads that feed dots."""
 
-from collections.abc import Collection
+import math
 
 from mlir import ir
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.passes.analysis.accesses import buffer_of, written_buffers
+from mlsysc.dialects.layout import CHUNK_BYTES
 from mlsysc.passes.analysis.alignment import may_assume, tma_conditions, widest_run
 from mlsysc.passes.analysis.host import Host
-from mlsysc.passes.kit import Op, Target, closure, constant_value, element_bytes, producer, users, walk
+from mlsysc.passes.kit import Op, Target, closure, element_bytes, producer, users
 
 MAX_BOX_EXTENT = 256
 MIN_ASYNC_BYTES = 4
@@ -42,21 +42,14 @@ def origin(operand: ir.Value) -> tuple[ir.Value, bool]:
     return operand, transposed
 
 
-def can_be_copied(load: Op, written: Collection[ir.Value]) -> bool:
-    """Whether a copy to shared memory can stand for a load: it fills with zero, and is never stale."""
-    return buffer_of(load) not in written and (load.fill is None or constant_value(load.fill) == 0)
-
-
-def operand_loads(kernel: Op) -> list[Op]:
-    """The loads that feed a dot and can go straight to shared memory."""
-    written = written_buffers(kernel)
-    return [op for op in walk(kernel, tile.LoadOp) if dots_fed_by(op.result) and can_be_copied(op, written)]
-
-
 def fits_tma(buffer: ir.MemRefType) -> bool:
-    """Whether TMA boxes can cover a buffer."""
+    """Whether TMA boxes can cover a buffer: one for each panel, or a single one if it has no panels."""
     rows = buffer.shape[:-1]
-    return pipe.panel_width(buffer) > 0 and (len(rows) == 1 or all(n <= MAX_BOX_EXTENT for n in rows))
+    if pipe.panel_width(buffer):
+        return len(rows) == 1 or all(n <= MAX_BOX_EXTENT for n in rows)
+    row_bytes = buffer.shape[-1] * element_bytes(buffer)
+    is_one_box = all(n <= MAX_BOX_EXTENT for n in buffer.shape)
+    return is_one_box and row_bytes % CHUNK_BYTES == 0 and row_bytes * math.prod(rows) > CHUNK_BYTES
 
 
 def best_engine(

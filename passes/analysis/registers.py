@@ -7,7 +7,6 @@ from mlir.dialects import arith, scf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.target import MAX_REGISTERS_PER_THREAD, REGISTERS_PER_SM, WARP_SIZE, WARPGROUP_WARPS
-from mlsysc.passes.analysis.accesses import BY_ELEMENT
 from mlsysc.passes.analysis.alignment import is_general
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
@@ -18,7 +17,6 @@ from mlsysc.passes.kit import (
     Op,
     element_bytes,
     enclosing,
-    error,
     int_type,
     parent,
     producer,
@@ -26,7 +24,9 @@ from mlsysc.passes.kit import (
     target_of,
     walk,
 )
+from mlsysc.passes.planner.fallback import REGISTERS, no_room
 
+CROWDED = "pipe.crowded"
 REGISTER_STEP = 8
 """Registers are handed out in multiples of this."""
 SPARE_REGISTERS = 16
@@ -46,6 +46,10 @@ LEAN_PANELS = 2
 """A copy of more panels has too many coordinates for that."""
 COPY_REGISTERS = 72
 """For threads that compute an address for each of their vectors."""
+GATHER_REGISTERS = 88
+"""For threads that also keep the indices of their rows."""
+FEW_ELEMENTS = 512
+"""A copy of no more gives each thread so few addresses that it needs no more registers than TMA."""
 PANEL_REGISTERS = 96
 """For threads that update and store an accumulator 32 columns at a time."""
 NARROW_PANEL_REGISTERS = 48
@@ -82,6 +86,27 @@ def most_registers(warps: int) -> int:
     )
 
 
+def consumer_registers(kernel: Op, warpgroups: int) -> int:
+    """What each thread that computes can expect, before there are roles. A producer is assumed."""
+    schedule, warps = schedule_of(kernel), warpgroups * WARPGROUP_WARPS
+    if not (
+        schedule.get("warp_specialize", warpgroups < WARPGROUP_WARPS) and target_of(kernel).sets_registers
+    ):
+        return most_registers(warps)
+    at_launch = min(most_registers((warps + WARPGROUP_WARPS) * schedule.occupancy), MOST_SHARED_REGISTERS)
+    left = at_launch * (warps + WARPGROUP_WARPS) - _copier_registers(kernel) * WARPGROUP_WARPS
+    return int(min(left // warps, MOST_SHARED_REGISTERS) // REGISTER_STEP * REGISTER_STEP)
+
+
+def _copier_registers(root: Op) -> int:
+    """The least that a warpgroup needs to start the copies inside `root`."""
+    by_threads = [op for op in walk(root, pipe.CopyAsyncOp) if engine_of(op) != pipe.Engine.TMA]
+    if not by_threads:
+        return LEAN_TMA_REGISTERS
+    large = [op for op in by_threads if math.prod(op.buffer.type.shape) > FEW_ELEMENTS]
+    return GATHER_REGISTERS if any(op.indices for op in large) else COPY_REGISTERS if large else TMA_REGISTERS
+
+
 def share_registers(kernel: Op) -> None:
     """Give the last role what the others can spare of the launch's registers, which are the same for all."""
     *helpers, consumer = roles_of(kernel)
@@ -98,9 +123,8 @@ def share_registers(kernel: Op) -> None:
     def needs(role: Op) -> int:
         if walk(role, pipe.ReadOp):
             return PANEL_REGISTERS if schedule_of(kernel).epilogue == "direct" else at_launch
-        by_threads = [copy for copy in walk(role, pipe.CopyAsyncOp) if engine_of(copy) != pipe.Engine.TMA]
-        if by_threads:
-            return TMA_REGISTERS if all(BY_ELEMENT in op.attributes for op in by_threads) else COPY_REGISTERS
+        if (copying := _copier_registers(role)) > LEAN_TMA_REGISTERS:
+            return copying
         if len(walk(kernel, pipe.MmaIntoOp)) > 1:
             return ISSUE_REGISTERS
         return LEAN_TMA_REGISTERS if is_busy else TMA_REGISTERS
@@ -142,7 +166,7 @@ def available_registers(role: Op) -> int:
 def is_crowded(role: Op) -> bool:
     """Whether the tiles around a role's dots leave so few registers that it must be sparing with the rest."""
     dots, available = walk(role, tile.DotOp, pipe.MmaOp), available_registers(role)
-    if available < _row_registers(role):
+    if CROWDED in role.attributes or available < _row_registers(role):
         return True
     dots = [dot for dot in dots if isinstance(parent(dot), scf.ForOp)] or dots  # Not a peeled iteration's.
     loops = {parent(dot) for dot in dots if isinstance(parent(dot), scf.ForOp)}
@@ -172,8 +196,9 @@ def check_accumulators_fit(role: Op) -> None:
         held = (list(filter(is_tile, loop.results)) if loop else []) or [op.result]
         needed = max(sum(map(registers_of, held)), registers_of(op.result)) + SPARE_REGISTERS
         if needed > available:
-            raise error(
+            raise no_room(
                 op,
+                REGISTERS,
                 f"the accumulators need {needed} registers in each of {role.warps.value * WARP_SIZE} "
                 f"threads; there are {available}",
                 "use a smaller tile or another number of consumers",

@@ -8,9 +8,8 @@ from mlir import ir
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import ATOM_ROWS, BANK_ROW_BYTES, CHUNK_BYTES, Layout, panels, widest_panel
-from mlsysc.dialects.library import is_pure
-from mlsysc.passes.analysis.accesses import buffer_of, written_buffers
 from mlsysc.passes.analysis.dependence import controls, merged_into, sources
+from mlsysc.passes.analysis.running_ahead import Ahead
 from mlsysc.passes.analysis.tensor_memory import blocks_of
 from mlsysc.passes.kit import (
     Op,
@@ -22,6 +21,7 @@ from mlsysc.passes.kit import (
     element_bytes,
     enclosing,
     error,
+    owner,
     parent,
     producer,
     users,
@@ -63,9 +63,9 @@ def buffer_bytes(buffer: ir.ShapedType) -> int:
 
 
 def buffer_alignment(buffer: ir.MemRefType) -> int:
-    """A swizzle pattern follows the address, and TMA needs 128 bytes for any panel."""
-    width = pipe.panel_width(buffer)
-    return max(ATOM_ROWS * width, BANK_ROW_BYTES) if width else CHUNK_BYTES
+    """A swizzle pattern follows the address, and TMA needs 128 bytes for whatever it can copy."""
+    width, is_small = pipe.panel_width(buffer), buffer_bytes(buffer) <= CHUNK_BYTES
+    return max(ATOM_ROWS * width, BANK_ROW_BYTES) if width or not is_small else CHUNK_BYTES
 
 
 def padded_bytes(buffer: ir.MemRefType) -> int:
@@ -154,13 +154,9 @@ def issuers(role: Op) -> int:
 
 
 def is_repeatable(value: ir.Value) -> bool:
-    """Whether another role, given the same operands, computes the same value whenever it does so."""
-    op = producer(value)
-    kernel = enclosing(op, pipe.KernelOp) if isinstance(op, tile.LoadOp) else None
-    if kernel is not None and buffer_of(op) in written_buffers(kernel):
-        return False
-    is_scalar = isinstance(value.type, ir.IntegerType | ir.IndexType | ir.FloatType)
-    return is_scalar and (op is None or bool(op.regions) or isinstance(op, tile.LoadOp) or is_pure(op))
+    """Whether it is a scalar that a single thread of another role can compute too."""
+    kernel, is_scalar = enclosing(owner(value), pipe.KernelOp), not isinstance(value.type, ir.ShapedType)
+    return is_scalar and (kernel is None or Ahead(kernel).is_repeatable(value))
 
 
 def ops_on(ring: ir.Value, kind: type) -> list[Op]:
@@ -237,10 +233,10 @@ class Fill:
         return [value for value in sources([*direct, *controls(self.acquire)]) if defined_in(value, role)]
 
     def is_independent(self) -> bool:
-        """Whether these copies can run ahead of the role: they need no tile, and no memory that it writes."""
-        written = written_buffers(enclosing(self.acquire, pipe.KernelOp))
-        reads_constants = self.is_copy and all(buffer_of(copy) not in written for copy in self.writers)
-        return reads_constants and all(map(is_repeatable, self.needs()))
+        """Whether these copies can run ahead of the role: they need nothing that it computes or writes."""
+        ahead = Ahead(enclosing(self.acquire, pipe.KernelOp))
+        reads_constants = self.is_copy and all(map(ahead.reads_the_same, self.writers))
+        return reads_constants and ahead.can_repeat(self.needs(), self.acquire)
 
 
 def fills_in(root: Op) -> list[Fill]:

@@ -8,7 +8,6 @@ Each key that the user left open is chosen to suit those before it, from the ker
 the target's limits. The reasons are kept beside the schedule, for `mlsysc explain`.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,22 +16,20 @@ from mlir.dialects import scf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.schedule import KEYS, recorded_on
-from mlsysc.dialects.target import KIB, WARP_SIZE, WARPGROUP_WARPS, targets_with
+from mlsysc.dialects.target import KIB, WARPGROUP_WARPS, targets_with
 from mlsysc.passes.analysis.alignment import is_general
 from mlsysc.passes.analysis.dependence import sources
 from mlsysc.passes.analysis.host import Host
-from mlsysc.passes.analysis.layouts import is_tile
-from mlsysc.passes.analysis.mma import WGMMA_ROWS, fits_tcgen05, on_tensor_cores
-from mlsysc.passes.analysis.operands import best_engine, operand_loads, origin
-from mlsysc.passes.analysis.rings import buffer_bytes, buffer_for
-from mlsysc.passes.analysis.tensor_memory import BLOCK_ROWS, buffer_columns, can_overwrite, row_layout
+from mlsysc.passes.analysis.operands import origin
+from mlsysc.passes.analysis.rings import buffer_bytes
+from mlsysc.passes.analysis.tensor_memory import buffer_columns, can_overwrite
+from mlsysc.passes.heuristic.consumers import count_consumers, instruction_for, is_chained
 from mlsysc.passes.heuristic.reasons import add_reasons
 from mlsysc.passes.kit import (
     Op,
     Schedule,
     body,
     constant_value,
-    enclosing,
     error,
     producer,
     register_pass,
@@ -41,11 +38,8 @@ from mlsysc.passes.kit import (
     target_of,
     walk,
 )
+from mlsysc.passes.planner.loads import Copy, Loads, address_of
 
-WARPGROUP_THREADS = WARPGROUP_WARPS * WARP_SIZE
-ELEMENTS_PER_THREAD = 32
-"""What a thread should hold of the largest tile, in a kernel without dots."""
-MAX_ACCUMULATORS_PER_THREAD = 192
 MAX_STAGES = 8
 RESERVED_BYTES = 2 * KIB
 """Shared memory kept for barriers and small conversions."""
@@ -53,6 +47,8 @@ STAGING_BYTES = 16 * KIB
 """The least shared memory that makes a staged epilogue worthwhile."""
 SHARED_SM_BYTES = 96 * KIB
 """The most for the stages of a lone warpgroup, so that a second CTA can fill the gaps at its barriers."""
+IN_FLIGHT_BYTES = 16 * KIB
+"""What a CTA without dots loads ahead. A few such CTAs on an SM keep memory busy."""
 RASTER_ROWS = 8
 
 _NEEDS = (
@@ -120,69 +116,6 @@ def _stored(operand: ir.Value) -> Any:
     return source if scaled is None else scaled.input
 
 
-def _on_tensor_cores(grid: Op) -> list[Op]:
-    target, tf32 = target_of(grid), schedule_of(grid).tf32
-    return [dot for dot in walk(grid, tile.DotOp) if on_tensor_cores(dot.a.type.element_type, target, tf32)]
-
-
-def _is_chained(grid: Op) -> bool:
-    """Whether the left operand of a dot is computed from the result of one."""
-    dots = walk(grid, tile.DotOp)
-    lefts = sources(dot.a for dot in dots)
-    return any(dot.result in lefts for dot in dots)
-
-
-def _instruction(grid: Op) -> str:
-    """The MMA that was asked for, or the target's widest."""
-    target = target_of(grid)
-    shapes = [
-        (*dot.result.type.shape, dot.a.type.shape[1], dot.a.type.element_type)
-        for dot in _on_tensor_cores(grid)
-    ]
-    fits = target.tensor_columns and any(
-        fits_tcgen05(m, n, k, element, max(m // WARP_SIZE, 1)) for m, n, k, element in shapes
-    )
-    if fits and _is_chained(grid) and is_general(Host(grid).function) and not walk(grid, tile.DequantizeOp):
-        # One role is hard put to hold whole rows of scores and make the copies too, so only if it must.
-        fits = sum(m * n for m, n, *_ in shapes) > 2 * WARPGROUP_THREADS * MAX_ACCUMULATORS_PER_THREAD
-    return str(schedule_of(grid).get("mma", "tcgen05" if fits else "wgmma" if target.wgmma else "sync"))
-
-
-def count_consumers(grid: Op) -> tuple[int, str]:
-    """How many warpgroups should hold a grid's tiles, and why."""
-    dots = walk(grid, tile.DotOp)
-    if not dots:
-        tiles = [r.type for op in walk(grid) for r in op.results if isinstance(r.type, ir.RankedTensorType)]
-        largest = max((math.prod(tile.shape) for tile in tiles), default=1)
-        count = next(n for n in (4, 2, 1) if n == 1 or largest >= n * WARPGROUP_THREADS * ELEMENTS_PER_THREAD)
-        return count, f"the largest tile has {largest} elements"
-    rows, columns = max((dot.result.type.shape for dot in dots), key=math.prod)
-    instruction = _instruction(grid)
-    if instruction == "tcgen05":
-        is_wide = (
-            rows == BLOCK_ROWS and columns > BLOCK_ROWS and row_layout(rows, columns, 2 * WARPGROUP_WARPS)
-        )
-        count = 2 if is_wide else max(rows // BLOCK_ROWS, 1)
-        return count, f"a warpgroup reads {BLOCK_ROWS} rows of the {rows}x{columns} accumulator"
-    if instruction == "sync" and _on_tensor_cores(grid):
-        held = sum(math.prod(dot.result.type.shape) for dot in dots)
-        # What the loop loads beside its operands, such as a bias, takes the registers that were left.
-        operands = operand_loads(grid)
-        others = [op for op in walk(grid, tile.LoadOp) if op not in operands and enclosing(op, scf.ForOp)]
-        held += sum(math.prod(op.result.type.shape) for op in others if is_tile(op.result))
-        count = next(
-            n for n in (1, 2, 4) if n == 4 or held <= n * WARPGROUP_THREADS * MAX_ACCUMULATORS_PER_THREAD
-        )
-        return (
-            count,
-            f"the fewest that hold {held} sums, since a warp with more uses each fragment more often",
-        )
-    count = next(n for n in (2, 3, 1) if max(rows // WGMMA_ROWS, 1) % n == 0)
-    if rows * columns > WARPGROUP_THREADS * MAX_ACCUMULATORS_PER_THREAD:
-        count = max(count, 2)
-    return count, f"warpgroups share the {rows}x{columns} accumulator, {WGMMA_ROWS} rows at a time"
-
-
 class _Choices:
     """The schedule of one grid, as it grows."""
 
@@ -192,12 +125,21 @@ class _Choices:
         self.reasons = dict.fromkeys(recorded_on(grid), "the fastest in the model of waves, bytes and limits")
         self.reasons |= dict.fromkeys(request_of(grid), "asked for")
         self.dots = walk(grid, tile.DotOp)
-        self.loads = operand_loads(grid)
-        self.streamed = [load for load in self.loads if enclosing(load, scf.ForOp)]
         if is_general(self.host.function):
             self.schedule |= _FOR_ANY_SIZES
             self.reasons |= dict.fromkeys(_FOR_ANY_SIZES, "this variant takes any sizes and alignment")
+        self.copies = self._find_copies()
         self._choose_all()
+
+    def _find_copies(self) -> list[Copy]:
+        """Without a dot, the threads that read a tile copy it too, which saves a producer's registers."""
+        limit = self.schedule.get("copy", "tma" if self.dots else "async")
+        prefetch = self.schedule.prefetch and limit != "sync" and self.schedule.get("stages") != 1
+        return Loads(self.grid, pipe.Engine[limit.upper()], prefetch).copies
+
+    @property
+    def streamed(self) -> list[Copy]:
+        return [copy for copy in self.copies if copy.is_streamed]
 
     def choose(self, key: str, value: Any, reason: str) -> None:
         if key not in self.schedule:
@@ -206,17 +148,22 @@ class _Choices:
 
     def _choose_all(self) -> None:
         target = self.target
-        self.choose("mma", _instruction(self.grid), f"the widest MMA that {target.name} has for these dots")
-        self.choose("consumers", *count_consumers(self.grid))
-        engines = [best_engine(self.host, target, load, buffer_for(load.result.type)) for load in self.loads]
-        best = max(engines, default=pipe.Engine.SYNC)
-        self.choose("copy", best.name.lower(), "the fastest engine that the operands' alignment allows")
-        by_tma = self.schedule.copy == "tma" and bool(self.streamed) and set(engines) == {pipe.Engine.TMA}
-        overlaps = by_tma and target.sets_registers and self.schedule.consumers < 4
         self.choose(
-            "warp_specialize", overlaps, "pays when one thread can start all of a loop's copies by TMA"
+            "mma", instruction_for(self.grid), f"the widest MMA that {target.name} has for these dots"
         )
-        chained = _is_chained(self.grid)
+        self.choose("consumers", *count_consumers(self.grid))
+        best = max((copy.engine for copy in self.copies), default=pipe.Engine.SYNC)
+        self.choose("copy", best.name.lower(), "the fastest engine that the loads' alignment allows")
+        operands = {copy.engine for copy in self.copies if copy.is_operand}
+        by_tma = self.schedule.copy == "tma" and bool(self.streamed) and operands == {pipe.Engine.TMA}
+        is_cheap = self.schedule.copy == "tma" and all(copy.is_cheap_to_start for copy in self.copies)
+        overlaps = bool(self.dots and self.streamed) and is_cheap and self.schedule.consumers < 4
+        self.choose(
+            "warp_specialize",
+            overlaps and target.sets_registers and (by_tma or self.schedule.mma != "tcgen05"),
+            "pays when one warpgroup can start all of a loop's copies",
+        )
+        chained = is_chained(self.grid)
         if chained and self.schedule.mma == "tcgen05" and self.schedule.consumers > 1:
             self.choose("epilogue", "direct", "five warpgroups leave too few registers for a staged panel")
         staged = target.tma and bool(self.dots) and self.schedule.copy == "tma"
@@ -228,6 +175,10 @@ class _Choices:
         self._choose_stages()
         alternates = chained and self.schedule.warp_specialize and self.schedule.consumers > 2
         self.choose("ping_pong", alternates and target.wgmma, "pays when vector work lies between two MMAs")
+        if "ctas" not in self.schedule and self._has_shrinking_loops():
+            self.choose(
+                "persistent", False, "the items get shorter, and the hardware deals them as SMs fall free"
+            )
         persistent = self.schedule.warp_specialize or "ctas" in self.schedule
         self.choose("persistent", persistent, "a producer can load the next item during this one's epilogue")
         self.choose(
@@ -246,10 +197,18 @@ class _Choices:
             "pair", suits and self.schedule.cluster == (2, 1), "each CTA holds half of the right operand"
         )
 
+    def _has_shrinking_loops(self) -> bool:
+        """Whether a loop starts, but does not end, at a place that depends on the last coordinate."""
+        return any(
+            item in sources([loop.lowerBound]) and item not in sources([loop.upperBound])
+            for loop in walk(self.grid, scf.ForOp)
+            for item in list(body(self.grid).arguments)[-1:]
+        )
+
     def _shares_both_ways(self) -> bool:
         """Whether the work items of a row share one operand, and those of a column another."""
         last_two = list(body(self.grid).arguments)[-2:]
-        used = {tuple(item in sources(load.offsets) for item in last_two) for load in self.streamed}
+        used = {tuple(item in sources(address_of(copy.load)) for item in last_two) for copy in self.streamed}
         return {(True, False), (False, True)} <= used
 
     def _has_a_host(self, dot: Op) -> bool:
@@ -264,12 +223,16 @@ class _Choices:
         )
 
     def _choose_stages(self) -> None:
-        stage = sum(buffer_bytes(load.result.type) for load in self.streamed)
+        stage = sum(buffer_bytes(copy.buffer) for copy in self.streamed)
         if not stage:
-            self.choose("stages", 1, "no loop copies operands")
+            self.choose("stages", 1, "no loop copies tiles")
             return
-        held = sum(buffer_bytes(load.result.type) for load in self.loads) - stage
-        loaded = [load.result for load in self.loads]
+        if not self.dots:
+            count = min(max(IN_FLIGHT_BYTES // stage, 1) + 1, MAX_STAGES)
+            self.choose("stages", count, f"a stage takes {stage / KIB:g} KiB, and several CTAs share an SM")
+            return
+        held = sum(buffer_bytes(copy.buffer) for copy in self.copies) - stage
+        loaded = [copy.load.result for copy in self.copies]
         held += sum(buffer_bytes(dot.b.type) for dot in self.dots if _stored(dot.b) not in loaded)
         if self.schedule.pair:
             stage -= sum(buffer_bytes(right.type) // 2 for right in {_stored(dot.b) for dot in self.dots})
@@ -280,7 +243,10 @@ class _Choices:
             columns = sum(map(buffer_columns, [*computed, *(dot.result.type for dot in self.dots)]))
             held += sum(map(buffer_bytes, computed)) if columns > self.target.tensor_columns else 0
         room = self.target.shared_bytes - held - RESERVED_BYTES
-        room -= STAGING_BYTES if self.schedule.epilogue == "tma" else 0
+        if (
+            self.schedule.epilogue == "tma" and room - STAGING_BYTES >= 2 * stage
+        ):  # A second stage is worth more.
+            room -= STAGING_BYTES
         most = MAX_STAGES if self.schedule.warp_specialize else 2 if self.schedule.copy == "sync" else 4
         if self.schedule.mma == "sync" and self.schedule.consumers == 1 and not self.schedule.warp_specialize:
             most = min(most, max(SHARED_SM_BYTES // stage, 2))

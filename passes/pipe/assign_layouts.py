@@ -20,7 +20,8 @@ from mlir.dialects import arith, scf, tensor
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES, Layout, coalesced
-from mlsysc.passes.analysis.layouts import Derive, fragments_of, is_tile, layout_of, same, ties, tile_of
+from mlsysc.passes.analysis.fragments import fragments_of, gathering_layout
+from mlsysc.passes.analysis.layouts import Derive, is_tile, layout_of, same, ties, tile_of
 from mlsysc.passes.analysis.mma import is_fragment
 from mlsysc.passes.analysis.registers import check_accumulators_fit
 from mlsysc.passes.analysis.tensor_memory import fixed_layout
@@ -39,6 +40,8 @@ from mlsysc.passes.kit import (
     users,
     walk,
 )
+from mlsysc.passes.planner.fallback import REGISTERS, no_room
+from mlsysc.passes.tile.widen_gathers import run_of
 
 MAX_ELEMENTS = 1024
 """Of one tile in one thread: four times what its registers hold."""
@@ -70,15 +73,17 @@ def _check_shares(role: Op) -> None:
         for layout in map(layout_of, filter(is_tile, op.results)):
             count, shape = math.prod(layout.local_shape), "x".join(map(str, layout.shape))
             if count > MAX_ELEMENTS:
-                raise error(
+                raise no_room(
                     op,
+                    REGISTERS,
                     f"a thread would hold {count} elements of this {shape} tile; the most is {MAX_ELEMENTS}",
                     "use a smaller tile, or extents that are multiples of 16: an overhang is masked",
                 )
             depth = op.a.type.shape[1] if isinstance(op, tile.DotOp) and not is_fragment(layout) else 0
             if count * depth > MAX_MULTIPLY_ADDS:
-                raise error(
+                raise no_room(
                     op,
+                    REGISTERS,
                     f"the tensor cores do not take this {shape}x{depth} dot of {op.a.type.element_type}, "
                     f"and a thread may do {MAX_MULTIPLY_ADDS} multiply-adds for it, not {count * depth}",
                     "use a smaller tile, or multiples of 16 rows, 8 columns and 32 bytes of K "
@@ -154,14 +159,17 @@ class _Assignment:
     def _mma_operands(self) -> list[tuple[Op, int, Layout]]:
         wanted = [(op, n, layout) for op, f in self.mmas.items() for n, layout in enumerate((f.a, f.b))]
         wanted += [(op, 0, layout) for op, layout in self.fixed.items() if isinstance(op, pipe.WriteOp)]
+        for copy in (op for op in self.ops if isinstance(op, pipe.CopyAsyncOp) and op.indices):
+            layout = gathering_layout(copy.buffer.type, run_of(copy), self.role.warps.value)
+            wanted += [(copy, position, layout) for position in range(len(copy.operands))]
         return [(op, position, layout) for op, position, layout in wanted if is_tile(op.operands[position])]
 
     def spread_defaults(self) -> None:
         """The largest tiles go first, and of them those that are loaded or stored in the narrowest type."""
 
         def priority(value: ir.Value) -> tuple[int, int, bool, int]:
-            accessed = producer(value, tile.LoadOp) or any(
-                isinstance(op, tile.StoreOp) for op in users(value)
+            accessed = producer(value, tile.LoadOp, tile.GatherOp, pipe.ReadOp) or any(
+                isinstance(op, tile.StoreOp | tile.ScatterOp) for op in users(value)
             )
             shape = tile_of(value).shape
             return -math.prod(shape), -len(shape), not accessed, element_bytes(value.type)

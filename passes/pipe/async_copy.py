@@ -1,4 +1,4 @@
-"""Sends the loads that feed dots through rings in shared memory.
+"""Sends loads through rings in shared memory, so that they can start long before their use.
 
     %a = tile.load %A[%i, %k]
     %d = tile.dot %a, ...
@@ -11,47 +11,66 @@ becomes
     %d = tile.dot %a, ...
     pipe.release %ring
 
-Loads that meet in a dot share a ring, and so its barriers. Each ring has one slot until `pipeline` runs.
-Small loads in the same loop, such as block scales, may share it too: see `riders.py`.
+`planner/loads.py` says which loads, and which of them share a ring. A tile, a vector, a scalar and a gather
+are all treated alike. Each ring has one slot until `pipeline` runs.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mlir import ir
+from mlir.dialects import memref, tensor
 
 from mlsysc.dialects import pipe, tile
+from mlsysc.dialects.layout import CHUNK_BYTES
 from mlsysc.dialects.schedule import record
-from mlsysc.passes.analysis.alignment import is_general
+from mlsysc.passes.analysis.accesses import BY_ELEMENT, buffer_of
+from mlsysc.passes.analysis.alignment import is_general, known_divisor
+from mlsysc.passes.analysis.dependence import merged_from
 from mlsysc.passes.analysis.host import Host
-from mlsysc.passes.analysis.operands import best_engine, dots_fed_by, operand_loads
-from mlsysc.passes.analysis.rings import acquire, buffer_for, declare_ring, engine_of, wait
+from mlsysc.passes.analysis.layouts import is_tile
+from mlsysc.passes.analysis.operands import best_engine, dots_fed_by
+from mlsysc.passes.analysis.rings import acquire, declare_ring, engine_of, wait
 from mlsysc.passes.kit import (
     Op,
     Schedule,
+    V,
     after,
     ancestor_in,
     before,
     closure,
+    constant,
+    constant_value,
+    element_bytes,
+    element_type,
     error,
+    if_else,
+    index_type,
+    int_type,
     is_pure,
+    maximum,
+    minimum,
     producer,
     register_pass,
     replace,
     request_of,
     schedule_of,
+    select,
+    shape_of,
     target_of,
-    users,
     walk,
 )
-from mlsysc.passes.pipe.riders import Rider, riders_beside
+from mlsysc.passes.planner.loads import Copy, Loads, address_of, first_user, has_zero_fill, rings_for
+from mlsysc.passes.remarks import remark
+from mlsysc.passes.tile.widen_gathers import ASSUMES, RUN
 from mlsysc.passes.work.map_work import MapWork
 
 
 @register_pass("async-copy")
 @dataclass(frozen=True)
 class AsyncCopy:
-    """Copy the operands of dots straight to shared memory, by the best engine that each allows."""
+    """Copy the operands of dots, and the other loads of loops, to shared memory by the best engine."""
 
     copy: str = ""
     """The best engine to use: `sync`, `async` or `tma`. The default is the schedule's `copy`."""
@@ -60,17 +79,23 @@ class AsyncCopy:
         if walk(module, tile.GridOp):
             MapWork().run(module)  # Rings belong to a kernel.
         for kernel in walk(module, pipe.KernelOp):
-            host = Host(kernel)
+            host, schedule = Host(kernel), schedule_of(kernel)
             _drop_what_needs_alignment(kernel, host)
-            wanted = Schedule.parse(f"copy={self.copy or schedule_of(kernel).get('copy', 'tma')}").copy
-            loads, engines = operand_loads(kernel), []
-            while loads:
-                group = _sharing_a_ring(loads)
-                loads = [load for load in loads if load not in group]
-                engines += _copy_through_ring(group, host, pipe.Engine[wanted.upper()])
-            if engines:
-                record(kernel, copy=max(engines).name.lower())
-                _check_request(kernel, host, self.copy or request_of(kernel).get("copy"), max(engines))
+            wanted = Schedule.parse(f"copy={self.copy or schedule.get('copy', 'tma')}").copy
+            prefetch = schedule.prefetch and wanted != "sync" and schedule.get("stages") != 1
+            loads = Loads(kernel, pipe.Engine[wanted.upper()], prefetch)
+            for load, reason in loads.declined.items():
+                remark(load, f"this load is not pipelined: {reason}")
+            for copies in rings_for(loads.copies):
+                while copies:
+                    together = [copy for copy in copies if _can_start_with(copy, copies[0], loads)]
+                    copies = [copy for copy in copies if copy not in together]
+                    _copy_through_ring(together)
+            if loads.copies:
+                best = max(copy.engine for copy in loads.copies)
+                record(kernel, copy=best.name.lower())
+                if any(copy.is_operand for copy in loads.copies):
+                    _check_request(kernel, host, self.copy or request_of(kernel).get("copy"), best)
 
 
 def _check_request(kernel: Op, host: Host, asked: str | None, best: pipe.Engine) -> None:
@@ -90,6 +115,8 @@ def _check_request(kernel: Op, host: Host, asked: str | None, best: pipe.Engine)
 def _drop_what_needs_alignment(kernel: Op, host: Host) -> None:
     """Copies that were written by hand are in the general variant too, where they must be plain."""
     for copy in walk(kernel, pipe.CopyAsyncOp) if is_general(host.function) else []:
+        if copy.indices or BY_ELEMENT in copy.attributes:
+            continue
         best = best_engine(host, target_of(kernel), copy, copy.buffer.type)
         if best < engine_of(copy):
             copy.attributes["engine"] = ir.AttrBuilder.get("Pipe_Engine")(best, context=kernel.context)
@@ -97,77 +124,120 @@ def _drop_what_needs_alignment(kernel: Op, host: Host) -> None:
                 del copy.attributes["multicast"]
 
 
-def _sharing_a_ring(loads: list[Op]) -> list[Op]:
-    """The first load, and those in its block that meet it in dots and can be issued with it."""
-    block = loads[0].operation.block
-    nearby = [load for load in loads if load.operation.block == block]
-    dots = {load: set(dots_fed_by(load.result)) for load in nearby}
-    meeting = closure(nearby[:1], lambda load: [other for other in nearby if dots[load] & dots[other]])
-    return [load for load in nearby if load in meeting and _hoist(load.operands, loads[0])]
+def _can_start_with(copy: Copy, first: Copy, loads: Loads) -> bool:
+    """Whether both can run ahead, or neither. If so, the copy's address is moved to before the first."""
+
+    def runs_ahead(load: Op) -> bool:
+        return loads.ahead.can_repeat(address_of(load), load)
+
+    return copy == first or (
+        runs_ahead(copy.load) == runs_ahead(first.load) and _hoist(address_of(copy.load), first.load, loads)
+    )
 
 
-def _hoist(values: Iterable[ir.Value], above: Op) -> bool:
-    """Move the arithmetic that makes `values` to before `above`, if there is nothing else between them."""
+def _hoist(values: Iterable[ir.Value], above: Op, loads: Loads) -> bool:
+    """Move what makes `values` to before `above`, if that is only arithmetic and loads of constants."""
+    block = above.operation.block
 
     def late(operands: Iterable[ir.Value]) -> list[Op]:
         makers = filter(None, map(producer, operands))
-        return [
-            m
-            for m in makers
-            if m.operation.block == above.operation.block and not m.is_before_in_block(above)
-        ]
+        return [op for op in makers if op.operation.block == block and not op.is_before_in_block(above)]
 
-    needed = closure(late(values), lambda maker: late(maker.operands))
-    if not all(is_pure(maker) and not maker.regions for maker in needed):
+    def can_move(op: Op) -> bool:
+        if isinstance(op, tile.LoadOp | tile.GatherOp):
+            return buffer_of(op) not in loads.ahead.changing and all(op != c.load for c in loads.copies)
+        return is_pure(op) and not op.regions
+
+    needed = set(closure(late(values), lambda maker: late(maker.operands)))
+    if not all(map(can_move, needed)):
         return False
-    for maker in [other for other in above.operation.block.operations if other in needed]:
+    for maker in [op for op in block.operations if op in needed] if needed else []:
         maker.move_before(above)
     return True
 
 
-def _riders(first: Op) -> list[Rider]:
-    """They need a producer warpgroup, whose other threads would idle while one starts the TMA copies."""
-    schedule = schedule_of(first)
-    if not (schedule.warp_specialize and schedule.mma == "wgmma" and target_of(first).wgmma):
-        return []
-    return [
-        rider
-        for rider in riders_beside(first)
-        if _is_used_after(rider.load, first) and _hoist(rider.offsets, first)
-    ]
-
-
-def _is_used_after(load: Op, first: Op) -> bool:
+def _copy_through_ring(copies: list[Copy]) -> None:
+    first = copies[0].load
     block = first.operation.block
-    return all(first.is_before_in_block(ancestor_in(block, user)) for user in users(load.result))
-
-
-def _copy_through_ring(loads: list[Op], host: Host, wanted: pipe.Engine) -> list[pipe.Engine]:
-    first, target = loads[0], target_of(loads[0])
-    block = first.operation.block
-    readers = {ancestor_in(block, dot) for load in loads for dot in dots_fed_by(load.result)}
-    last = [op for op in block.operations if op in readers][-1]
-    buffers = [buffer_for(load.result.type) for load in loads]
-    engines = [
-        best_engine(host, target, load, type, wanted) for load, type in zip(loads, buffers, strict=True)
-    ]
-    riders = _riders(first) if set(engines) == {pipe.Engine.TMA} else []
-    ring = declare_ring(first, "operands", [*buffers, *(rider.buffer for rider in riders)])
+    ring = declare_ring(first, "operands", [copy.buffer for copy in copies])
     with before(first):
-        empty = acquire(ring)
-        for load, engine, buffer in zip(loads, engines, empty, strict=False):
-            pipe.copy_async(engine, load.source, load.offsets, load.bounds, buffer, [], loc=load.location)
-        for rider, buffer in zip(riders, empty[len(loads) :], strict=True):
-            rider.copy_to(buffer)
+        for copy, buffer in zip(copies, acquire(ring), strict=True):
+            with copy.load.location:
+                _start(copy, buffer)
         pipe.commit(ring)
         full = wait(ring)
-    for rider, buffer in zip(riders, full[len(loads) :], strict=True):
-        with before(first), rider.load.location:
-            rider.read_from(buffer)
-    with after(last):
+    readers = set()
+    for copy, buffer in zip(copies, full, strict=True):
+        if copy.is_operand:
+            readers |= {ancestor_in(block, dot) for dot in dots_fed_by(copy.load.result)}
+        # The slot holds a tile for free, so it is read no sooner than it is needed.
+        with before(copy.load if copy.is_operand else first_user(copy)), copy.load.location:
+            read = pipe.read(ir.RankedTensorType.get(copy.buffer.shape, copy.buffer.element_type), buffer)
+            loaded = (
+                _filled(copy.load, read) if is_tile(copy.load.result) else _filled(copy.load, _only(read))
+            )
+        readers.add(producer(read))
+        replace(copy.load, [loaded])
+    with after([op for op in block.operations if op in readers][-1]):
         pipe.release(ring, [])
-    for load, buffer in zip(loads, full, strict=False):
-        with before(load):
-            read = pipe.read(load.result.type, buffer)
-        replace(load, [read])
-    return engines
+
+
+def _start(copy: Copy, buffer: ir.Value) -> None:
+    load = copy.load
+    if isinstance(load, tile.GatherOp):
+        started = pipe.CopyAsyncOp(copy.engine, load.source, [], [], buffer, load.indices)
+        for name in {RUN, ASSUMES} & set(load.attributes):
+            started.attributes[name] = load.attributes[name]
+        return
+    started = pipe.CopyAsyncOp(copy.engine, load.source, load.offsets, load.bounds, buffer, [])
+    edges = [*list(load.offsets)[-1:], *list(load.bounds)[-1:]]
+    if copy.by_element:
+        started.attributes[BY_ELEMENT] = ir.UnitAttr.get()
+    elif any(
+        (producer(edge) is not None and constant_value(edge) is None) or merged_from(edge) for edge in edges
+    ):
+        # Once `pipeline` has rebuilt the loop, the alignment of these may no longer show.
+        run = math.gcd(CHUNK_BYTES // element_bytes(copy.buffer), *map(known_divisor, edges))
+        started.attributes[RUN] = ir.IntegerAttr.get(int_type(64), run)
+
+
+def _only(single: ir.Value) -> ir.Value:
+    """The element of a tile that has just one."""
+    element = element_type(single.type)
+    fold = tile.ReduceOp([element], [single], 0)
+    block = fold.regions[0].blocks.append(element, element)
+    with ir.InsertionPoint(block):
+        tile.yield_([block.arguments[0]])
+    return V(fold.results[0])
+
+
+def _filled(load: Op, read: ir.Value) -> ir.Value:
+    """A copy leaves zeros outside the array. Put the load's own fill there, where the tile does reach out."""
+    if has_zero_fill(load):
+        return read
+    shape = shape_of(read)
+    sizes = [1] * (len(load.offsets) - len(shape)) + shape
+    limits = [V(memref.dim(load.source, constant(axis))) for axis in range(len(sizes))]
+    for axis, bound in enumerate(load.bounds):
+        limits[axis] = minimum(limits[axis], maximum(bound, 0))
+    is_whole = constant(1, int_type(1))
+    for offset, size, limit in zip(load.offsets, sizes, limits, strict=True):
+        is_whole &= V(offset).below(maximum(limit - (size - 1), 0))
+    if not shape:
+        return select(is_whole, read, load.fill)
+
+    def spread(scalar: ir.Value) -> V:
+        return V(tensor.splat(ir.RankedTensorType.get(shape, scalar.type), scalar, []))
+
+    def masked() -> list[ir.Value]:
+        value = V(read)
+        for axis, (offset, limit) in enumerate(
+            zip(load.offsets, limits, strict=True), len(shape) - len(sizes)
+        ):
+            places = spread(offset)
+            if axis >= 0:
+                places += tile.iota(ir.RankedTensorType.get(shape, index_type()), axis)
+            value = select(places.below(spread(limit)), value, spread(load.fill))
+        return [value]
+
+    return if_else(is_whole, [read.type], lambda: [read], masked)[0]

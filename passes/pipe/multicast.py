@@ -46,7 +46,11 @@ def varying_axes(values: list[ir.Value]) -> set[int]:
 
 
 def _share(copy: Op, shape: tuple[int, ...]) -> None:
-    if engine_of(copy) != pipe.Engine.TMA or copy.buffer.type.rank != 2:
+    if (
+        engine_of(copy) != pipe.Engine.TMA
+        or copy.buffer.type.rank != 2
+        or not pipe.panel_width(copy.buffer.type)
+    ):
         return
     varying, rows = varying_axes(list(copy.offsets)), copy.buffer.type.shape[0]
     for axis, size in enumerate(shape):

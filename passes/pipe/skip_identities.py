@@ -20,7 +20,8 @@ from mlir.dialects import arith
 from mlsysc.dialects import tile
 from mlsysc.passes.kit import Op, constant_value, if_else, producer, register_pass, walk
 from mlsysc.passes.threads import ptx
-from mlsysc.passes.threads.thread import ELEMENTWISE, RULES, Thread, flat_types, lowers
+from mlsysc.passes.threads.rules.pairs import arithmetic
+from mlsysc.passes.threads.thread import Thread, flat_types, lowers
 
 SKIPPED = "pipe.skip_identity"
 _OPERATIONS = {
@@ -48,7 +49,7 @@ class SkipIdentities:
 @lowers(*_OPERATIONS)
 def _unless_identity(thread: Thread, op: Op) -> Any:
     if SKIPPED not in op.attributes:
-        return RULES[ELEMENTWISE](thread, op)
+        return arithmetic(thread, op)
     compute, identity = _OPERATIONS[type(op)]
     left, right = thread.flatten([op.lhs]), thread.flatten([op.rhs])
     matters = reduce(operator.or_, (value.differs(identity) for value in dict.fromkeys(right)))

@@ -119,7 +119,7 @@ class _Stager:
         room = target_of(store).shared_bytes - place_rings(self.kernel).size
         wanted = max(len(corners), LEAST_SLOTS_IN_A_LOOP if enclosing(store, scf.ForOp) else 1)
         slots = min(room // self.sharers // padded_bytes(buffer), wanted, MOST_SLOTS)
-        if key not in self.rings and slots >= 1 and fits_tma(buffer):
+        if key not in self.rings and slots >= 1 and pipe.panel_width(buffer) and fits_tma(buffer):
             self.rings[key] = declare_ring(store, "staging", [buffer], slots)
         if key in self.rings:
             _store_by_panels(store, self.rings[key], panel, corners, key[1])

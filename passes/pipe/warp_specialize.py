@@ -30,8 +30,8 @@ from mlsysc.passes.kit import (
     schedule_of,
     walk,
 )
-from mlsysc.passes.pipe.plan import PRODUCER, ROLE
 from mlsysc.passes.pipe.slicing import copy_slice
+from mlsysc.passes.planner.plan import PRODUCER, ROLE
 
 MAX_WARPS = 32
 

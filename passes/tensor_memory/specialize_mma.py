@@ -50,9 +50,9 @@ from mlsysc.passes.kit import (
     users,
     walk,
 )
-from mlsysc.passes.pipe.expand import expand
-from mlsysc.passes.pipe.plan import Plan, loop_ops
 from mlsysc.passes.pipe.slicing import copy_slice
+from mlsysc.passes.planner.expand import expand
+from mlsysc.passes.planner.plan import Plan, loop_ops
 
 DOUBLE = 2
 

@@ -31,6 +31,7 @@ from mlsysc.passes.kit import (
 )
 from mlsysc.passes.manifest import to_json
 from mlsysc.passes.pipe.allocate_shared import SHARED_BYTES
+from mlsysc.passes.remarks import place_of
 from mlsysc.passes.tensor_memory.allocate import TENSOR_COLUMNS
 from mlsysc.passes.threads.lower_rings import SHARED_MAP
 from mlsysc.passes.threads.team import Team, first_warp, thread_in_cta, warp_in_cta
@@ -66,6 +67,7 @@ def lower_kernel(kernel: Op, host: Host, symbol: str) -> tuple[dict[str, Any], l
         "kernel": symbol,
         "params": thread.parameters.entries,
         "overlap": overlaps,
+        "place": place_of(kernel),
         **_geometry(kernel, host),
     }
     return launch, thread.parameters.assumptions

@@ -43,13 +43,20 @@ from mlsysc.passes.kit import (
     move,
     register_pass,
     replace,
+    target_of,
     walk,
     when,
 )
 from mlsysc.passes.manifest import to_attribute
-from mlsysc.passes.pipe.allocate_shared import BARRIERS, BUFFERS
+from mlsysc.passes.pipe.allocate_shared import ALL_PROXIES, BARRIERS, BUFFERS
 from mlsysc.passes.threads.copy_groups import GroupProtocol
-from mlsysc.passes.threads.protocols import AnswerProtocol, BarrierProtocol, LocalProtocol, Protocol
+from mlsysc.passes.threads.protocols import (
+    AnswerProtocol,
+    BarrierProtocol,
+    LocalProtocol,
+    Protocol,
+    fence_proxies,
+)
 from mlsysc.passes.threads.team import Team, elected, thread_in_cta
 from mlsysc.passes.threads.tensor_protocol import Allocation, TensorProtocol, fence_before_signal, issuing
 
@@ -98,6 +105,10 @@ def _lower_kernel(kernel: Op, rings: list[Op]) -> None:
         allocation = Allocation(kernel) if any(use.in_tensor_memory for use in uses) else None
         protocols = {use.ring.result: protocol_for(use) for use in uses}
         _set_up([p for p in protocols.values() if isinstance(p, BarrierProtocol)], allocation, has_peers)
+    for sync in walk(kernel, pipe.SyncOp) if target_of(kernel).tma else []:
+        if ALL_PROXIES in sync.attributes:
+            with before(sync):
+                fence_proxies()
     for role in roles:
         _lower_role(role, protocols, solo.get(role, 0), ends_together)
     with ir.InsertionPoint(body(kernel)), kernel.location:

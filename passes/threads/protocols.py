@@ -11,6 +11,7 @@ from mlir.dialects import builtin, llvm, nvgpu, nvvm, scf
 from mlsysc.dialects import pipe
 from mlsysc.dialects.target import WARP_SIZE
 from mlsysc.passes.analysis.rings import (
+    SCRATCH,
     Fill,
     RingUse,
     buffer_bytes,
@@ -116,7 +117,9 @@ class LocalProtocol(Protocol):
     def acquire(self, team: Team, op: Op) -> None:
         if self.is_stored:
             nvvm.cp_async_bulk_wait_group(self.depth - 1, read=True)
-        self._sync(team)
+        # Scratch is drained at once, so the last wait's barrier came after the reads of the slot before.
+        if self.depth == 1 or SCRATCH not in self.use.ring.attributes:
+            self._sync(team)
 
     def commit(self, team: Team, fill: Fill) -> None:
         self.fence_writes()

@@ -74,10 +74,14 @@ def load_if(condition: ir.Value, pointer: ir.Value, size: int, otherwise: Sequen
     return _asm(text, [word.type for word in otherwise], [*otherwise, condition, pointer], tied=count)
 
 
-def store_if(condition: ir.Value, pointer: ir.Value, size: int, words: Sequence[ir.Value]) -> None:
+def store_if(
+    condition: ir.Value, pointer: ir.Value, size: int, words: Sequence[ir.Value], relaxed: bool = False
+) -> None:
     """A predicated store of `size` bytes to global memory."""
     kind, registers = _access(size, len(words), 2)
-    _asm(f"@$0 st.global.{kind} [$1], {registers};", [], [condition, pointer, *words])
+    _asm(
+        f"@$0 st{'.relaxed.cta' * relaxed}.global.{kind} [$1], {registers};", [], [condition, pointer, *words]
+    )
 
 
 def copy_or_zero(condition: ir.Value, target: ir.Value, source: ir.Value, size: int) -> None:

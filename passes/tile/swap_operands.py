@@ -1,11 +1,12 @@
-"""Exchanges the operands of a dot with few rows, since wgmma needs 64 rows but only 8 columns.
+"""Exchanges the operands of the dots that `planner/dots.py` would rather compute as their transposes.
 
     %d = tile.dot %a, %b, %acc                      // 16 x 128
 becomes
     %t = tile.dot (transpose %b), (transpose %a), (transpose %acc)     // 128 x 16
     %d = tile.transpose %t
 
-A transpose only renames a layout, so this moves no data. A loop carries the transposed accumulator.
+wgmma needs 64 rows but only 8 columns, and takes only its left operand from registers. A transpose only
+renames a layout, so this moves no data. A loop carries the transposed accumulator.
 """
 
 from dataclasses import dataclass
@@ -14,8 +15,7 @@ from mlir import ir
 from mlir.dialects import scf
 
 from mlsysc.dialects import tile
-from mlsysc.passes.analysis.mma import COLUMN_STEP, WGMMA_ROWS, on_tensor_cores
-from mlsysc.passes.analysis.operands import origin
+from mlsysc.passes.heuristic.consumers import consumer_options
 from mlsysc.passes.kit import (
     Op,
     after,
@@ -34,16 +34,17 @@ from mlsysc.passes.kit import (
     users,
     walk,
 )
+from mlsysc.passes.planner.dots import place_dots
 
 
 @register_pass("swap-operands")
 @dataclass(frozen=True)
 class SwapOperands:
-    """Compute the transpose of a dot that has fewer than 64 rows."""
+    """Compute the transpose of a dot where that suits the tensor cores better."""
 
     def run(self, module: ir.Module) -> None:
         for grid in walk(module, tile.GridOp):
-            dots = [dot for dot in walk(grid, tile.DotOp) if _gains(dot)]
+            dots = _better_transposed(grid)
             for dot in dots:
                 with before(dot):
                     operands = [_transposed(value) for value in (dot.b, dot.a, dot.acc)]
@@ -56,18 +57,12 @@ class SwapOperands:
             erase_dead_ops(grid)
 
 
-def _gains(dot: Op) -> bool:
-    schedule, target, (rows, columns) = schedule_of(dot), target_of(dot), dot.result.type.shape
-    return (
-        schedule.swap
-        and target.wgmma
-        and schedule.mma == "wgmma"
-        and on_tensor_cores(dot.a.type.element_type, target, schedule.tf32)
-        and rows % WGMMA_ROWS != 0
-        and rows % COLUMN_STEP == 0
-        and columns % WGMMA_ROWS == 0
-        and all(producer(origin(operand)[0], tile.LoadOp) for operand in (dot.a, dot.b))
-    )
+def _better_transposed(grid: Op) -> list[Op]:
+    schedule, dots = schedule_of(grid), walk(grid, tile.DotOp)
+    if not (dots and schedule.swap and target_of(grid).wgmma and schedule.mma == "wgmma"):
+        return []
+    placement = place_dots(grid, consumer_options(grid), may_transpose=True)
+    return [dot for dot in dots if placement.is_flipped(dot.result)]
 
 
 def _transposed(value: ir.Value) -> ir.Value:

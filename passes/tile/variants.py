@@ -22,6 +22,7 @@ from mlsysc.passes.analysis.expr import Expr
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.operands import dots_fed_by
 from mlsysc.passes.kit import Op, after, clone, element_bytes, register_pass, walk
+from mlsysc.passes.tile.widen_gathers import possible_runs
 
 _RUNS = (2, 4, 8, 16)
 
@@ -45,6 +46,8 @@ class Variants:
 
 
 def _possible_assumptions(host: Host, function: Op) -> Iterator[list[Expr]]:
+    for access in walk(function, tile.GatherOp, tile.ScatterOp):
+        yield from (conditions for _, conditions in possible_runs(host, access))
     for access in walk(function, tile.LoadOp, tile.StoreOp, pipe.CopyAsyncOp):
         moved = (
             access.buffer if isinstance(access, pipe.CopyAsyncOp) else (*access.results, *access.operands)[0]

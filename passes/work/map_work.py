@@ -16,7 +16,7 @@ from mlir import ir
 
 from mlsysc.dialects import IR_VERSION, pipe, tile
 from mlsysc.dialects.target import WARPGROUP_WARPS
-from mlsysc.passes.heuristic.choose_schedule import count_consumers
+from mlsysc.passes.heuristic.consumers import count_consumers
 from mlsysc.passes.kit import (
     Op,
     ValueMap,

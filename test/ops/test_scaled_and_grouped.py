@@ -57,7 +57,7 @@ def test_block_scales_of_an_odd_batch_keep_the_fast_variant(small, device, order
     result = program(*product.arguments(arrays), device=device)
     assert_array_equal(result, scaled(a, a_scale) @ scaled(b, b_scale))
     assert "copy=tma" in program.last_run.schedule
-    assert ("cp.async.ca" in program.ptx) == (schedule != "warp_specialize=0")
+    assert "cp.async.ca" in program.ptx
 
 
 def test_scales_kept_by_column_need_no_new_program_for_one_row(small, compiled):

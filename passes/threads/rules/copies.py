@@ -11,6 +11,7 @@ from mlsysc.dialects.layout import ATOM_ROWS, CHUNK_BYTES, Layout, coalesced
 from mlsysc.passes.analysis.accesses import memory_of
 from mlsysc.passes.analysis.alignment import may_assume, tma_conditions
 from mlsysc.passes.analysis.dependence import sources
+from mlsysc.passes.analysis.fragments import gathering_layout
 from mlsysc.passes.analysis.operands import MAX_BOX_EXTENT, MIN_ASYNC_BYTES, fits_tma
 from mlsysc.passes.analysis.rings import buffer_layout, cluster_shape, engine_of
 from mlsysc.passes.kit import Op, V, convert, each, element_bytes, enclosing, error, int_type, select, when
@@ -19,10 +20,11 @@ from mlsysc.passes.tensor_memory.pair_mmas import PAIRED
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.arithmetic import scalar_constant
 from mlsysc.passes.threads.ptx import CLUSTER_SPACE, SHARED_SPACE, pointer_type
-from mlsysc.passes.threads.rules.global_memory import Memory, load_run, only_first_copy
+from mlsysc.passes.threads.rules.global_memory import Memory, element_places, load_run, only_first_copy
 from mlsysc.passes.threads.rules.shared_memory import run_pointers, store_run
 from mlsysc.passes.threads.team import i32
 from mlsysc.passes.threads.thread import Thread, lowers, offset_by
+from mlsysc.passes.tile.widen_gathers import run_of
 from mlsysc.passes.work.lower_work import cluster_mask, cluster_position
 
 RUNS_IN_FLIGHT = 8
@@ -34,7 +36,8 @@ CROWDED_RUNS_IN_FLIGHT = 2
 def _boxes(thread: Thread, op: Op, first_row: V | int, rows: int) -> Iterator[tuple[V, V, list[V]]]:
     """The tensor map, shared offset and coordinates of each box that covers some rows of a buffer."""
     buffer, memory = op.buffer.type, memory_of(op)
-    conditions = tma_conditions(thread.host, op, memory, op.offsets)
+    is_aligned = run_of(op) * element_bytes(buffer) == CHUNK_BYTES
+    conditions = tma_conditions(thread.host, op, memory, [i32(0)] if is_aligned else op.offsets)
     is_possible = thread.target.tma and fits_tma(buffer) and not getattr(op, "bounds", None)
     if not is_possible or not may_assume(thread.host, conditions):
         raise error(
@@ -44,6 +47,10 @@ def _boxes(thread: Thread, op: Op, first_row: V | int, rows: int) -> Iterator[tu
         )
     thread.parameters.assume(conditions)
     width, columns = pipe.panel_width(buffer), buffer.shape[-1]
+    if not width:
+        tensor_map = thread.parameters.tensor_map(thread.host.view(memory), buffer.shape, 0)
+        yield tensor_map, thread[op.buffer], thread.all(op.offsets)[::-1]
+        return
     height = (
         rows
         if buffer.rank > 2
@@ -117,6 +124,9 @@ def _copy_async(thread: Thread, op: Op) -> None:
     if engine_of(op) == pipe.Engine.TMA:
         _copy_by_tma(thread, op)
         return
+    if op.indices:
+        _gather(thread, op)
+        return
     buffer, memory = op.buffer.type, Memory(thread, op)
     run, offsets = memory.choose_run(buffer.shape[-1]), thread.all(op.offsets)
     if engine_of(op) == pipe.Engine.ASYNC and run * memory.size < MIN_ASYNC_BYTES:
@@ -136,6 +146,17 @@ def _copy_async(thread: Thread, op: Op) -> None:
         _copy_slab(
             thread, op, memory, [height, buffer.shape[1]], moved, thread[op.buffer] + row * row_bytes, run
         )
+
+
+def _gather(thread: Thread, op: Op) -> None:
+    buffer, run = op.buffer.type, run_of(op)
+    layout, size = gathering_layout(buffer, run, thread.team.warps), run * element_bytes(buffer)
+    if size < MIN_ASYNC_BYTES:
+        raise error(op, f"cp.async needs runs of {MIN_ASYNC_BYTES} bytes", "use tile.gather")
+    with when(only_first_copy(thread, layout) if layout.replica else None):
+        targets = run_pointers(thread, buffer, thread[op.buffer], layout, run)
+        for target, (inside, pointer) in zip(targets, element_places(thread, op, layout, run), strict=True):
+            ptx.copy_or_zero(inside, target, pointer, size)
 
 
 def _slab_height(buffer: ir.MemRefType, elements: int) -> int | None:

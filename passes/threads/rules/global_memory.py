@@ -1,12 +1,10 @@
 """Loads and stores between global memory and registers."""
 
 import itertools
+import math
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
-
-import numpy as np
-from mlir.dialects import llvm
 
 from mlsysc.dialects import tile
 from mlsysc.dialects.layout import Layout, coalesced
@@ -32,12 +30,12 @@ from mlsysc.passes.kit import (
     maximum,
     minimum,
     producer,
-    when,
 )
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.arithmetic import scalar_constant
 from mlsysc.passes.threads.thread import Fragment, Thread, fragment, lowers, offset_by
 from mlsysc.passes.threads.words import pack, unpack
+from mlsysc.passes.tile.widen_gathers import RUN, assumed_by, run_of
 
 
 class Memory:
@@ -76,11 +74,11 @@ class Memory:
     def choose_run(self, most: int) -> int:
         """How many neighbours to access at once, with what that assumes added to the guard."""
         op, host = self.op, self.thread.host
-        run = widest_run(
-            host, memory_of(op), op.offsets, op.bounds, 1 if BY_ELEMENT in op.attributes else most
-        )
+        edges = ([], []) if RUN in op.attributes else (op.offsets, op.bounds)
+        most = math.gcd(most, run_of(op)) if RUN in op.attributes or BY_ELEMENT in op.attributes else most
+        run = widest_run(host, memory_of(op), *edges, most)
         if run > 1:
-            self.thread.parameters.assume(vector_conditions(host, memory_of(op), op.offsets, op.bounds, run))
+            self.thread.parameters.assume(vector_conditions(host, memory_of(op), *edges, run))
         return run
 
     def runs(self, layout: Layout, offsets: Sequence[V], run: int) -> Iterator[tuple[V, V]]:
@@ -158,36 +156,34 @@ def _store(thread: Thread, op: Op) -> None:
         _store_run(inside & mine, pointer, list(values))
 
 
-def element_places(thread: Thread, op: Op, layout: Layout) -> list[tuple[V, V]]:
-    """Where each of this thread's elements of a gather, scatter or atomic is."""
-    memory, count = Memory(thread, op), int(np.prod(layout.local_shape))
+def element_places(thread: Thread, op: Op, layout: Layout, run: int = 1) -> list[tuple[V, V]]:
+    """Where each run of this thread's elements of a gather, a scatter or an atomic starts."""
+    memory, count = Memory(thread, op), math.prod(layout.local_shape)
     columns = [
         list(thread[index].flat) if is_tile(index) else [thread[index]] * count for index in op.indices
     ]
-    return [memory.element([column[n] for column in columns]) for n in range(count)]
+    if run > 1:
+        thread.parameters.assume(assumed_by(op))
+    return [memory.element([column[n] for column in columns]) for n in range(0, count, run)]
 
 
 @lowers(tile.GatherOp)
 def _gather(thread: Thread, op: Op) -> list[Fragment]:
     layout, fill = layout_of(op.result), _fill(thread, op)
+    run = math.gcd(run_of(op), layout.run_length)
+    places = element_places(thread, op, layout, run)
     return [
-        fragment(
-            (load_run(*place, fill, 1)[0] for place in element_places(thread, op, layout)), layout.local_shape
-        )
+        fragment((value for place in places for value in load_run(*place, fill, run)), layout.local_shape)
     ]
 
 
 @lowers(tile.ScatterOp)
 def _scatter(thread: Thread, op: Op) -> None:
     layout = layout_of(op.value)
-    mine = only_first_copy(thread, layout)
-    for (inside, pointer), value in zip(
-        element_places(thread, op, layout), thread[op.value].flat, strict=True
-    ):
+    run, mine = math.gcd(run_of(op), layout.run_length), only_first_copy(thread, layout)
+    places, runs = element_places(thread, op, layout, run), thread[op.value].reshape(-1, run)
+    for (inside, pointer), values in zip(places, runs, strict=True):
         # Two plain stores to one place would be a race, where either of two relaxed ones wins.
-        size = element_bytes(value.type)
-        with when(inside & mine):
-            bits = convert(pack([value])[0], int_type(8 * size))
-            llvm.store(
-                bits, pointer, alignment=size, ordering=llvm.AtomicOrdering.monotonic, syncscope="block"
-            )
+        ptx.store_if(
+            inside & mine, pointer, run * element_bytes(values[0].type), pack(list(values)), relaxed=True
+        )

@@ -20,13 +20,16 @@ from mlsysc.passes.kit import (
     V,
     ancestor_in,
     constant_value,
+    convert,
+    defined_in,
     element_bytes,
+    enclosing,
     error,
     int_type,
     producer,
     users,
 )
-from mlsysc.passes.pipe.plan import AFTER_WORK
+from mlsysc.passes.planner.plan import AFTER_WORK
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.rules.dot import a_words, accumulator_places
 from mlsysc.passes.threads.team import i32
@@ -62,6 +65,9 @@ def _descriptors(
     fixed = next_panel << _LEADING_OFFSET_BIT | ATOM_ROWS * width // CHUNK_BYTES << _STRIDE_OFFSET_BIT
     fixed |= _SWIZZLE_CODES[width] << _SWIZZLE_BIT
     start = ((thread.shared_address & _ADDRESS_MASK) + thread[buffer] + offset(first, 0)) // CHUNK_BYTES
+    loop = enclosing(op, scf.ForOp)
+    if loop is not None and not defined_in(buffer, loop):
+        start = ptx.pin(start)  # Or LLVM keeps every descriptor in registers of its own, throughout the loop.
     low, high = start + (fixed & 0xFFFFFFFF), i32(int(np.uint32(fixed >> 32).astype(np.int32)))
     return lambda across, k: bitcast(vector_of([low + offset(across, k) // CHUNK_BYTES, high]), int_type(64))
 
@@ -186,12 +192,13 @@ def _finish_vector_work(thread: Thread, last: Op) -> None:
     needed_later = [
         tile for tile in tiles if any(ancestor_in(block, user) not in work for user in users(tile))
     ]
-    scalars = dict.fromkeys(s for s in thread.flatten(needed_later) if s.type == ir.F32Type.get())
+    floats = [s for s in dict.fromkeys(thread.flatten(needed_later)) if isinstance(s.type, ir.FloatType)]
     spin = scf.WhileOp([], [])
     with ir.InsertionPoint(spin.regions[0].blocks.append()):
         scf.condition(
             ptx.pin(nvvm.read_ptx_sreg_nctaid_z(int_type())) > 1, []
         )  # Our grids have one dimension.
     with ir.InsertionPoint(spin.regions[1].blocks.append()):
-        nvvm.nanosleep(reduce(xor, (bitcast(scalar, int_type()) for scalar in scalars), i32(1)))
+        words = (convert(bitcast(scalar, int_type(scalar.type.width)), int_type()) for scalar in floats)
+        nvvm.nanosleep(reduce(xor, words, i32(1)))
         scf.yield_([])

@@ -120,7 +120,8 @@ def arrive_on_completion(d: Decoder) -> Run:
                 if not copy.lanes & ~lanes:
                     barrier.cover(copy.accesses[0])
             # A loop that never waits for its groups would otherwise gather copies without end.
-            groups.copies = [copy for copy in groups.copies if len(copy.accesses[0].ends) < _MAX_COVERS]
+            if not groups.committed.any():
+                groups.copies = [copy for copy in groups.copies if len(copy.accesses[0].ends) < _MAX_COVERS]
             barrier.arrive(access, clock, count)
 
         warp.machine.later(finish, warp.op.place)

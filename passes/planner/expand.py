@@ -34,7 +34,7 @@ from mlsysc.passes.kit import (
     trip_count,
     when,
 )
-from mlsysc.passes.pipe.plan import Plan, loop_ops
+from mlsysc.passes.planner.plan import Plan, loop_ops
 
 
 def expand(loop: Op, plan: Plan) -> None:

@@ -1,4 +1,4 @@
-"""Lets an accumulator stay in flight from one iteration to the next.
+"""Lets an accumulator stay in flight from one MMA to the next, and from one iteration to the next.
 
     %sum = scf.for ... iter_args(%acc = %zero) {
       %token = pipe.mma ..., %acc
@@ -19,7 +19,39 @@ from mlir import ir
 
 from mlsysc.dialects import pipe
 from mlsysc.passes.analysis.rings import ops_on, slot_users
-from mlsysc.passes.kit import Op, after, before, defined_in, erase, parent, producer, terminator, users, walk
+from mlsysc.passes.kit import (
+    Op,
+    after,
+    before,
+    defined_in,
+    erase,
+    move,
+    parent,
+    producer,
+    terminator,
+    users,
+    walk,
+)
+
+
+def chain_mmas(loop: Op) -> None:
+    """An MMA that only adds to the result of the one before it need not wait for that."""
+    for mma in [op for op in loop.body.operations if isinstance(op, pipe.MmaOp)]:
+        done = producer(mma.acc, pipe.MmaWaitOp)
+        if done is None or len(users(done.result)) != 1 or done.operation.block != mma.operation.block:
+            continue
+        ops = list(mma.operation.block.operations)
+        between = ops[ops.index(done) + 1 : ops.index(mma)]
+        releases = [op for op in between if isinstance(op, pipe.ReleaseOp)]
+        refilled = {
+            op.ring for outer in between for op in (outer, *walk(outer)) if isinstance(op, pipe.AcquireOp)
+        }
+        if any(op.regions for op in between) or any(op.ring in refilled for op in releases):
+            continue
+        mma.operands[2] = done.token
+        erase(done)
+        with after(users(mma.result)[0]):  # What the first MMA reads stays until the second has ended.
+            move(releases)
 
 
 def carry_tokens(loop: Op, rings: list[ir.Value]) -> None:
@@ -44,16 +76,14 @@ def carry_tokens(loop: Op, rings: list[ir.Value]) -> None:
 def _chain(loop: Op, position: int) -> list[Op]:
     """The MMAs that a carried tile goes through, if nothing else looks at it on the way."""
     chain, value = list[Op](), loop.inner_iter_args[position]
-    while len(uses := users(value)) == 1 and parent(uses[0]) == loop:
-        mma = uses[0]
-        if mma == terminator(loop.body):
-            return chain if mma.operands[position] == value else []
-        if not isinstance(mma, pipe.MmaOp) or mma.acc != value or len(waits := users(mma.result)) != 1:
+    while len(uses := users(value)) == 1 and parent(op := uses[0]) == loop:
+        if op == terminator(loop.body):
+            return chain if op.operands[position] == value else []
+        if isinstance(op, pipe.MmaOp) and op.acc == value:
+            chain.append(op)
+        elif not isinstance(op, pipe.MmaWaitOp):
             break
-        if not isinstance(waits[0], pipe.MmaWaitOp) or parent(waits[0]) != loop:
-            break
-        chain.append(mma)
-        value = waits[0].result
+        value = op.result
     return []
 
 
@@ -71,9 +101,9 @@ def _carry(loop: Op, position: int, chain: list[Op]) -> None:
     result, token_type = loop.results[position], chain[0].result.type
     tile_type = result.type
     for mma in chain:
-        (done,) = users(mma.result)
-        done.result.replace_all_uses_with(mma.result)
-        erase(done)
+        if isinstance(done := users(mma.result)[0], pipe.MmaWaitOp):
+            done.result.replace_all_uses_with(mma.result)
+            erase(done)
     with before(loop):
         loop.operands[len(loop.operands) - len(loop.results) + position] = pipe.ready(
             token_type, loop.initArgs[position]

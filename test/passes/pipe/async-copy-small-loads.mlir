@@ -1,18 +1,19 @@
-// RUN: mlsysc-opt %s --schedule=warp_specialize=1 --async-copy | FileCheck %s
-// RUN: mlsysc-opt %s --schedule=warp_specialize=0 --async-copy | FileCheck %s --check-prefix=ALONE
+// RUN: mlsysc-opt %s --async-copy | FileCheck %s
+// RUN: mlsysc-opt %s --schedule=prefetch=0 --async-copy | FileCheck %s --check-prefix=ALONE
 
-// A run of rows and a scalar ride in the operands' slot. A gather of every other row is left to the consumer.
-// CHECK: pipe.ring "operands" : {{.*}}
-// CHECK: %[[EMPTY:.*]]:3 = pipe.acquire
+// Small gathers and a scalar share the operands' slot, and assume no alignment. Each is read where it is needed.
+// CHECK: %[[EMPTY:.*]]:4 = pipe.acquire
 // CHECK-NEXT: pipe.copy_async tma
-// CHECK-NEXT: pipe.copy_async async %arg1[%arg4, %[[K:.*]]] to %[[EMPTY]]#1 {pipe.by_element} : {{.*}} memref<64x1xf32
-// CHECK-NEXT: pipe.copy_async async %arg2[%[[K]]] to %[[EMPTY]]#2 {pipe.by_element} : {{.*}} memref<1xf32
+// CHECK-NEXT: pipe.copy_async async %arg1[] indices({{.*}}) to %[[EMPTY]]#1
+// CHECK-NEXT: pipe.copy_async async %arg1[] indices({{.*}}) to %[[EMPTY]]#2
+// CHECK-NEXT: pipe.copy_async async %arg2[%{{.*}}] to %[[EMPTY]]#3 {pipe.by_element} : {{.*}} memref<1xf32
 // CHECK-NEXT: pipe.commit
-// CHECK-NOT: tile.load
-// CHECK-COUNT-1: tile.gather
-// CHECK-NOT: tile.gather
+// CHECK: tile.dot
+// CHECK-COUNT-3: pipe.read
+// CHECK-NEXT: pipe.release
 
-// ALONE-NOT: pipe.by_element
+// ALONE-COUNT-2: tile.gather
+// ALONE: tile.load
 func.func @scaled(%a: memref<64x512xf16>, %rows: memref<?x512xf32>, %steps: memref<512xf32>,
                   %out: memref<64x64xf32>, %first: index) {
   %c0 = arith.constant 0 : index

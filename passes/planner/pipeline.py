@@ -5,8 +5,9 @@ becomes, with three stages,
     copy(0); copy(1)
     for k: wait; mma(k); release after mma(k - 1); if k + 2 < n: copy(k + 2)
 
-The rings get `stages` slots. `plan.py` decides when each op runs and `expand.py` rewrites the loop. Where
-a producer role will take the copies, they stay in place: that role runs ahead by itself.
+The rings get `stages` slots. `search.py` decides when each op runs, `graph.py` checks that plan or the user's
+own, and `expand.py` rewrites the loop. Where a producer role will take the copies, they stay in place: that
+role runs ahead by itself.
 """
 
 from dataclasses import dataclass
@@ -30,10 +31,11 @@ from mlsysc.passes.kit import (
     users,
     walk,
 )
-from mlsysc.passes.pipe.carry_tokens import carry_tokens
-from mlsysc.passes.pipe.expand import expand
-from mlsysc.passes.pipe.plan import Plan, has_plan, plan_loop
-from mlsysc.passes.pipe.prefetch_loads import prefetch_loads
+from mlsysc.passes.planner.expand import expand
+from mlsysc.passes.planner.graph import Graph
+from mlsysc.passes.planner.plan import Plan, has_plan
+from mlsysc.passes.planner.search import plan_loop
+from mlsysc.passes.planner.tokens import carry_tokens, chain_mmas
 
 
 @register_pass("pipeline")
@@ -51,16 +53,16 @@ class Pipeline:
             schedule = schedule_of(kernel)
             depth = self.stages or schedule.get("stages", 3)
             for loop in reversed(walk(kernel, scf.ForOp)):  # Inner loops first: expanding a loop clones them.
-                fills = _single_slot_fills(loop)
-                if fills and depth > 1 and not _never_runs(loop):
+                fills = _single_slot_fills(loop) if depth > 1 and not _never_runs(loop) else []
+                for fill in fills:
                     record(kernel, stages=depth)
-                    for fill in fills:
-                        set_depth(fill.acquire.ring, depth)
-                    if not has_plan(loop):
-                        loop = prefetch_loads(loop, fills)
-                        carry_tokens(loop, [fill.acquire.ring for fill in fills])
-                        plan_loop(loop, fills, depth, schedule).attach()
+                    set_depth(fill.acquire.ring, depth)
+                if fills and not has_plan(loop):
+                    chain_mmas(loop)
+                    carry_tokens(loop, [fill.acquire.ring for fill in fills])
+                    plan_loop(loop, fills).attach()
                 if self.expand and (plan := Plan.take(loop)):
+                    Graph(loop).check(plan)
                     expand(loop, plan)
             if schedule.warp_specialize and schedule.persistent and depth > 1:
                 _prefetch_next_item(kernel)

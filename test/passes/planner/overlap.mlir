@@ -1,7 +1,7 @@
-// RUN: mlsysc-opt %S/../Inputs/two_dots.mlir --schedule=warp_specialize=1 --async-copy --async-mma --pipeline=stages=2 \
+// RUN: mlsysc-opt %S/../Inputs/two_dots.mlir --schedule=warp_specialize=1 --async-copy --async-mma --pipeline=stages=3 \
 // RUN:   | FileCheck %s
 
-// The second MMA of one iteration runs under the exponentials of the next. The small load is an iteration early.
+// The second MMA of one iteration runs under the exponentials of the next.
 // CHECK: scf.for
 // CHECK: %[[FIRST:.*]] = pipe.mma
 // CHECK: %[[SECOND:.*]] = pipe.mma

@@ -1,0 +1,65 @@
+"""Runs passes so that a kernel which does not fit is planned again, by the steps of `planner/fallback.py`."""
+
+from collections.abc import Callable
+
+from mlir import ir
+
+from mlsysc.compiler.pipeline import Call
+from mlsysc.dialects import pipe, tile
+from mlsysc.dialects.schedule import record, recorded_on
+from mlsysc.passes.heuristic.reasons import add_reasons
+from mlsysc.passes.kit import Op, body, move, walk
+from mlsysc.passes.planner.fallback import NoRoom
+from mlsysc.passes.remarks import remark
+
+FIRST, LAST = "choose-schedule", "allocate-shared"
+
+
+class Fitter:
+    """Keeps the module as it was before its schedules were chosen, until all its kernels are known to fit."""
+
+    def __init__(self, module: ir.Module, run: Callable[[Call], float]) -> None:
+        self.module, self._run = module, run
+        self._kept: Op = None
+        self._calls: list[Call] = []
+
+    def run(self, call: Call) -> float:
+        """Run a pass, and if need be those before it again. Gives the seconds that it took."""
+        if call.name == FIRST:
+            self._kept, self._calls = self.module.operation.clone(ip=False), []
+        self._calls.append(call)
+        pending, first = [call], None
+        while True:
+            try:
+                seconds = sum(map(self._run, pending))
+                break
+            except NoRoom as failure:
+                first = first or failure
+                if self._kept is None or not self._step_down(failure):
+                    raise first from None
+                pending = self._calls
+        if call.name == LAST and self._kept is not None:
+            self._kept.erase()
+            self._kept = None
+        return seconds
+
+    def _step_down(self, failure: NoRoom) -> bool:
+        place = walk(self.module, pipe.KernelOp).index(failure.kernel)
+        grid = walk(self._kept, tile.GridOp, pipe.KernelOp)[place]
+        # A key that is already there was overruled, as the general variant does, so it would change nothing.
+        if (
+            failure.step is None
+            or not isinstance(grid, tile.GridOp)
+            or recorded_on(grid) | failure.step == recorded_on(grid)
+        ):
+            return False
+        record(grid, **failure.step)
+        add_reasons(grid, dict.fromkeys(failure.step, f"{failure.resource} would not suffice otherwise"))
+        remark(grid, f"this kernel steps down to {failure.step}, for want of {failure.resource}")
+        for op in reversed(list(self.module.body.operations)):
+            op.operation.erase()
+        copy = self._kept.operation.clone(ip=False)
+        with ir.InsertionPoint(self.module.body):
+            move(body(copy).operations)
+        copy.erase()
+        return True

@@ -1,0 +1,102 @@
+"""Chooses a grid's MMA instruction, and how many warpgroups hold its tiles."""
+
+import math
+from collections.abc import Iterable
+
+from mlir import ir
+from mlir.dialects import scf
+
+from mlsysc.dialects import tile
+from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
+from mlsysc.passes.analysis.alignment import is_general
+from mlsysc.passes.analysis.dependence import sources
+from mlsysc.passes.analysis.host import Host
+from mlsysc.passes.analysis.layouts import is_tile
+from mlsysc.passes.analysis.mma import WGMMA_ROWS, fits_tcgen05, on_tensor_cores
+from mlsysc.passes.analysis.operands import dots_fed_by
+from mlsysc.passes.analysis.tensor_memory import BLOCK_ROWS, row_layout
+from mlsysc.passes.kit import Op, enclosing, schedule_of, shape_of, target_of, walk
+from mlsysc.passes.planner.dots import place_dots
+
+WARPGROUP_THREADS = WARPGROUP_WARPS * WARP_SIZE
+ELEMENTS_PER_THREAD = 32
+"""What a thread should hold of the largest tile, or of all that a loop carries, in a kernel without dots."""
+MAX_ACCUMULATORS_PER_THREAD = 192
+
+
+def _elements(values: Iterable[ir.Value]) -> int:
+    return sum(math.prod(shape_of(value)) for value in values if is_tile(value))
+
+
+def _on_tensor_cores(grid: Op) -> list[Op]:
+    target, tf32 = target_of(grid), schedule_of(grid).tf32
+    return [dot for dot in walk(grid, tile.DotOp) if on_tensor_cores(dot.a.type.element_type, target, tf32)]
+
+
+def is_chained(grid: Op) -> bool:
+    """Whether the left operand of a dot is computed from the result of one."""
+    dots = walk(grid, tile.DotOp)
+    lefts = sources(dot.a for dot in dots)
+    return any(dot.result in lefts for dot in dots)
+
+
+def instruction_for(grid: Op) -> str:
+    """The MMA that was asked for, or the target's widest."""
+    target = target_of(grid)
+    shapes = [
+        (*dot.result.type.shape, dot.a.type.shape[1], dot.a.type.element_type)
+        for dot in _on_tensor_cores(grid)
+    ]
+    fits = target.tensor_columns and any(
+        fits_tcgen05(m, n, k, element, max(m // WARP_SIZE, 1)) for m, n, k, element in shapes
+    )
+    if fits and is_chained(grid) and is_general(Host(grid).function) and not walk(grid, tile.DequantizeOp):
+        # One role is hard put to hold whole rows of scores and make the copies too, so only if it must.
+        fits = sum(m * n for m, n, *_ in shapes) > 2 * WARPGROUP_THREADS * MAX_ACCUMULATORS_PER_THREAD
+    return str(schedule_of(grid).get("mma", "tcgen05" if fits else "wgmma" if target.wgmma else "sync"))
+
+
+def count_consumers(grid: Op) -> tuple[int, str]:
+    """How many warpgroups should hold a grid's tiles, and why."""
+    dots = walk(grid, tile.DotOp)
+    if not dots:
+        largest = max((_elements([result]) for op in walk(grid) for result in op.results), default=1)
+        carried = max((_elements(loop.results) for loop in walk(grid, scf.ForOp)), default=0)
+        most = max(largest, carried)
+        count = next(n for n in (4, 2, 1) if n == 1 or most >= n * WARPGROUP_THREADS * ELEMENTS_PER_THREAD)
+        return count, f"the largest tile has {largest} elements, and a loop carries {carried}"
+    rows, columns = max((dot.result.type.shape for dot in dots), key=math.prod)
+    instruction = instruction_for(grid)
+    if instruction == "tcgen05":
+        is_wide = (
+            rows == BLOCK_ROWS and columns > BLOCK_ROWS and row_layout(rows, columns, 2 * WARPGROUP_WARPS)
+        )
+        count = 2 if is_wide else max(rows // BLOCK_ROWS, 1)
+        return count, f"a warpgroup reads {BLOCK_ROWS} rows of the {rows}x{columns} accumulator"
+    if instruction == "sync" and _on_tensor_cores(grid):
+        held = sum(math.prod(dot.result.type.shape) for dot in dots)
+        # What the loop loads beside its operands, such as a bias, takes the registers that were left.
+        others = [
+            op for op in walk(grid, tile.LoadOp) if not dots_fed_by(op.result) and enclosing(op, scf.ForOp)
+        ]
+        held += sum(math.prod(op.result.type.shape) for op in others if is_tile(op.result))
+        count = next(
+            n for n in (1, 2, 4) if n == 4 or held <= n * WARPGROUP_THREADS * MAX_ACCUMULATORS_PER_THREAD
+        )
+        return (
+            count,
+            f"the fewest that hold {held} sums, since a warp with more uses each fragment more often",
+        )
+    count = place_dots(grid, consumer_options(grid)).warpgroups
+    return count, f"warpgroups share the {rows}x{columns} accumulator, {WGMMA_ROWS} rows at a time"
+
+
+def consumer_options(grid: Op) -> list[int]:
+    """The numbers of warpgroups that may run a grid's wgmmas, first the one that suits its largest dot."""
+    if "consumers" in schedule_of(grid):
+        return [schedule_of(grid).consumers]
+    rows, columns = max((dot.result.type.shape for dot in walk(grid, tile.DotOp)), key=math.prod)
+    usual = next(n for n in (2, 3, 1) if max(rows // WGMMA_ROWS, 1) % n == 0)
+    if rows * columns > WARPGROUP_THREADS * MAX_ACCUMULATORS_PER_THREAD:
+        usual = max(usual, 2)
+    return list(dict.fromkeys([usual, 2, 1, 4] if _on_tensor_cores(grid) else [usual]))

@@ -1,0 +1,199 @@
+"""Places the loads: which go through shared memory, by which engine, and which share a ring.
+
+A load that a dot multiplies is always copied. Any other is copied if that lets it start some iterations
+before its use: it is directly in a loop, and its address does not wait for that loop's work.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import scf
+
+from mlsysc.dialects import pipe, tile
+from mlsysc.dialects.layout import CHUNK_BYTES
+from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
+from mlsysc.passes.analysis.accesses import READS
+from mlsysc.passes.analysis.dependence import controls, sources
+from mlsysc.passes.analysis.host import Host
+from mlsysc.passes.analysis.layouts import is_tile
+from mlsysc.passes.analysis.operands import MIN_ASYNC_BYTES, best_engine, dots_fed_by
+from mlsysc.passes.analysis.rings import buffer_bytes, buffer_for
+from mlsysc.passes.analysis.running_ahead import Ahead
+from mlsysc.passes.kit import (
+    Op,
+    ancestor_in,
+    closure,
+    constant_value,
+    defined_in,
+    element_bytes,
+    element_type,
+    enclosing,
+    parent,
+    shape_of,
+    target_of,
+    users,
+    walk,
+)
+from mlsysc.passes.tile.widen_gathers import run_of
+
+SMALL_BYTES = 2048
+"""Up to this, a load is worth neither a ring of its own nor an assumption about its alignment."""
+_THREADS = WARPGROUP_WARPS * WARP_SIZE
+MOST_GATHERED_BYTES = 64 * CHUNK_BYTES * _THREADS
+MOST_NARROW_RUNS = 16 * _THREADS
+"""Each run of a gather has an address of its own, and a thread that copies has few registers."""
+
+
+@dataclass(frozen=True)
+class Copy:
+    """How one load or gather reaches shared memory."""
+
+    load: Op
+    buffer: ir.MemRefType
+    engine: pipe.Engine
+    is_operand: bool
+    """Whether a dot multiplies it as it is."""
+    by_element: bool = False
+
+    @property
+    def is_streamed(self) -> bool:
+        return enclosing(self.load, scf.ForOp) is not None
+
+    @property
+    def is_cheap_to_start(self) -> bool:
+        """Whether a producer warpgroup keeps up with it."""
+        is_wide = run_of(self.load) * element_bytes(self.buffer) == CHUNK_BYTES
+        return self.engine == pipe.Engine.TMA or is_wide or buffer_bytes(self.buffer) <= SMALL_BYTES
+
+
+def address_of(load: Op) -> list[ir.Value]:
+    """The values that say which elements a load or a gather reads."""
+    return list(load.indices) if isinstance(load, tile.GatherOp) else [*load.offsets, *load.bounds]
+
+
+def has_zero_fill(load: Op) -> bool:
+    """Whether what it gives outside its array is all zero bits, as a copy does."""
+    number = 0 if load.fill is None else constant_value(load.fill)
+    return number == 0 and math.copysign(1, number) > 0
+
+
+class Loads:
+    """The copies of one grid or kernel, and why each other load in a loop is not one."""
+
+    def __init__(self, kernel: Op, limit: pipe.Engine = pipe.Engine.TMA, prefetch: bool = True) -> None:
+        self.host, self.limit, self.ahead = Host(kernel), limit, Ahead(kernel)
+        self.copies: list[Copy] = []
+        self.declined: dict[Op, str] = {}
+        loads = walk(kernel, tile.LoadOp, tile.GatherOp)
+        reads = walk(kernel, *READS)
+        self._addresses = set(sources(v for op in reads for v in (*_places(op), *controls(op))))
+        for load in loads:
+            is_operand = bool(dots_fed_by(load.result)) and has_zero_fill(load)
+            loop = enclosing(load, scf.ForOp)
+            if is_operand or (prefetch and loop is not None and _moves_with(load, loop)):
+                found = self._copy(load, is_operand)
+                if isinstance(found, Copy):
+                    self.copies.append(found)
+                elif loop is not None:
+                    self.declined[load] = found
+
+    def _copy(self, load: Op, is_operand: bool) -> Copy | str:
+        if not self.ahead.reads_the_same(load):
+            return "this work item may write what it reads"
+        if not is_operand and (reason := self._why_not_early(load)):
+            return reason
+        buffer = buffer_for(
+            ir.RankedTensorType.get(shape_of(load.result) or [1], element_type(load.result.type))
+        )
+        size, is_small = element_bytes(buffer), buffer_bytes(buffer) <= SMALL_BYTES
+        if isinstance(load, tile.GatherOp):
+            return self._gather(load, buffer, is_operand)
+        if not is_operand and is_small and size >= MIN_ASYNC_BYTES and load.offsets:
+            return Copy(load, buffer, pipe.Engine.ASYNC, is_operand, by_element=True)
+        engine = best_engine(self.host, target_of(load), load, buffer, self.limit)
+        if not is_operand and (engine == pipe.Engine.SYNC or not is_tile(load.result)):
+            return f"a copy needs {MIN_ASYNC_BYTES} aligned bytes side by side"
+        return Copy(load, buffer, engine, is_operand)
+
+    def _why_not_early(self, load: Op) -> str | None:
+        if not isinstance(parent(load), scf.ForOp):
+            return "it is inside a branch"
+        if load.result in self._addresses:
+            return "another load needs it, so it is loaded wherever that one starts"
+        if not self.ahead.can_repeat([*address_of(load), *controls(load)], load):
+            return "its address depends on the loop's work"
+        if str(element_type(load.result.type)) in ("i1", "index"):
+            return "its elements are no whole bytes"
+        return None
+
+    def _gather(self, gather: Op, buffer: ir.MemRefType, is_operand: bool) -> Copy | str:
+        run = run_of(gather) * element_bytes(buffer)
+        if self.limit == pipe.Engine.SYNC or not has_zero_fill(gather):
+            return "a gather is copied only by cp.async, which fills with zero"
+        if run < MIN_ASYNC_BYTES or buffer_bytes(buffer) > (
+            MOST_GATHERED_BYTES if run == CHUNK_BYTES else MOST_NARROW_RUNS * run
+        ):
+            return "its rows are not known to be contiguous and aligned, or it is too large"
+        return Copy(gather, buffer, pipe.Engine.ASYNC, is_operand)
+
+
+def _places(read: Op) -> list[ir.Value]:
+    return [value for value in read.operands if not isinstance(value.type, ir.MemRefType)]
+
+
+def _moves_with(load: Op, loop: Op) -> bool:
+    """Whether the load reads another place in each iteration, of which there may be several."""
+    start, stop, step = map(constant_value, list(loop.operands)[:3])
+    if None not in (start, stop, step) and stop - start <= step:
+        return False
+    return any(argument in sources(address_of(load)) for argument in loop.body.arguments)
+
+
+def first_user(copy: Copy) -> Op:
+    """The first op beside a load that uses it, or has an op inside that does."""
+    block = copy.load.operation.block
+    beside = {ancestor_in(block, user) for user in users(copy.load.result)}
+    return next((op for op in block.operations if op in beside), copy.load)
+
+
+def rings_for(copies: list[Copy]) -> list[list[Copy]]:
+    """Which copies share a ring, and so its barriers: those of a block that are needed at the same time."""
+    by_block: dict[ir.Block, list[Copy]] = {}
+    for copy in copies:
+        by_block.setdefault(copy.load.operation.block, []).append(copy)
+    rings = []
+    for block, nearby in by_block.items():
+        needs = {copy: _needed_for(copy, block) for copy in nearby}
+        sharing: dict[Op, list[Copy]] = {}
+        for copy in nearby:
+            for op in needs[copy]:
+                sharing.setdefault(op, []).append(copy)
+        taken: set[Copy] = set()
+        for copy in nearby:
+            if copy not in taken:
+                ring = set(closure([copy], lambda one: (c for op in needs[one] for c in sharing[op])))  # noqa: B023
+                rings.append([member for member in nearby if member in ring])
+                taken |= ring
+    return rings
+
+
+def _needed_for(copy: Copy, block: ir.Block) -> Iterable[Op]:
+    """The dots whose operands the copy should arrive with. Without any dot, the loop stands for them."""
+    if copy.is_operand:
+        return dots_fed_by(copy.load.result)
+    loop, first = parent(copy.load), first_user(copy)
+    dots = [op for op in block.operations if isinstance(op, tile.DotOp)]
+    if not dots:
+        return [loop]
+    if target_of(loop).tensor_columns:  # Other roles read the operands there.
+        return [loop]
+    for dot in dots:
+        for operand in (dot.a, dot.b):
+            made_of = [value for value in sources([operand]) if defined_in(value, loop)]
+            if copy.load.result in made_of and not any(other.result in made_of for other in dots):
+                return [dot]
+    if buffer_bytes(copy.buffer) > SMALL_BYTES:
+        return []
+    return [dot for dot in dots if dot.is_before_in_block(first)][-1:] or dots[:1]

@@ -1,0 +1,70 @@
+"""Finds the gathers and scatters whose rows are contiguous, so that they move vectors and not elements.
+
+    %x = tile.gather %table[broadcast(%rows), broadcast(%k + iota)]
+becomes
+    %x = tile.gather %table[broadcast(%rows), broadcast(%k + iota)] {pipe.run = 8}
+
+What that takes of the host's sizes is kept beside it, and becomes part of the variant's guard.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from mlir import ir
+from mlir.dialects import func
+
+from mlsysc.dialects import tile
+from mlsysc.dialects.layout import CHUNK_BYTES
+from mlsysc.passes.analysis.accesses import memory_of
+from mlsysc.passes.analysis.alignment import may_assume, vector_conditions
+from mlsysc.passes.analysis.expr import Expr
+from mlsysc.passes.analysis.host import Host
+from mlsysc.passes.analysis.runs import Runs
+from mlsysc.passes.kit import Op, element_bytes, int_type, register_pass, walk
+from mlsysc.passes.manifest import to_attribute, to_json
+
+RUN, ASSUMES = "pipe.run", "pipe.assumes"
+
+
+@register_pass("widen-gathers")
+@dataclass(frozen=True)
+class WidenGathers:
+    """Mark each gather and scatter with the number of neighbouring elements that it can move at once."""
+
+    def run(self, module: ir.Module) -> None:
+        for function in walk(module, func.FuncOp):
+            host = Host(function)
+            for access in [
+                op for grid in walk(function, tile.GridOp) for op in walk(grid, tile.GatherOp, tile.ScatterOp)
+            ]:
+                for length, conditions in possible_runs(host, access):
+                    if may_assume(host, conditions):
+                        access.attributes[RUN] = ir.IntegerAttr.get(int_type(64), length)
+                        access.attributes[ASSUMES] = to_attribute([c for c in conditions if c != 1])
+                        break
+
+
+def possible_runs(host: Host, access: Op) -> Iterator[tuple[int, list[Expr]]]:
+    """The lengths of run that the indices allow, the longest first, each with what it would assume."""
+    memory = memory_of(access)
+    length = CHUNK_BYTES // element_bytes(memory.type)
+    while length > 1:
+        if (conditions := Runs(host, length).are_named_by(list(access.indices))) is not None:
+            yield length, [*conditions, *vector_conditions(host, memory, [], [], length)]
+        length //= 2
+
+
+def run_of(access: Op) -> int:
+    """How many neighbours the indices of a gather, a scatter or a copy let it move at once."""
+    return int(access.attributes[RUN].value) if RUN in access.attributes else 1
+
+
+def assumed_by(access: Op) -> list[Expr]:
+    """What moving them at once takes."""
+
+    def formula(data: Any) -> Expr:
+        return tuple(map(formula, data)) if isinstance(data, list) else data
+
+    stored = to_json(access.attributes[ASSUMES], access) if ASSUMES in access.attributes else []
+    return list(map(formula, stored))
