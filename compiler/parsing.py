@@ -10,11 +10,15 @@ from mlsysc.compiler.messages import refusal, summary
 from mlsysc.compiler.rehearsal import rehearse
 from mlsysc.compiler.source import Source
 from mlsysc.compiler.text_limits import check_limits
+from mlsysc.dialects.foreign import advice_for
 from mlsysc.errors import CompileError
 from mlsysc.passes.kit.errors import place
 
 _PTX = re.compile(r"^\s*\.version\s+\d", re.MULTILINE)
-_UNKNOWN_DIALECT = re.compile(r"(?P<at>.*:(?P<line>\d+):\d+): error: .* with (?:an )?unregistered dialect")
+_UNKNOWN_DIALECT = re.compile(
+    r"(?P<at>.*:(?P<line>\d+):\d+): error: "
+    r"(?:.* with (?:an )?unregistered dialect|Dialect `\w+' not found for custom op '(?P<op>[\w$.]+))"
+)
 
 
 def parse(source: Source) -> ir.Module:
@@ -60,10 +64,10 @@ def _reworded(error: CompileError, text: str) -> CompileError:
     line = "".join(text.split("\n")[int(found["line"]) - 1 :][:1])
     named = re.search(r'`[!#]"(\w+)"<"([\w.]*)', str(error))
     written = re.search(r'"([\w$.]+)"\s*\(', line)
-    name = ".".join(named.groups()) if named else written[1] if written else None
+    name = found["op"] or (".".join(named.groups()) if named else written[1] if written else "")
     return refusal(
         f"{name or 'this op'} is from a dialect that mlsysc does not know",
-        'the input is linalg on tensors, or tile IR; ask torch-mlir for output_type="linalg-on-tensors"',
+        advice_for(name.partition(".")[0]),
         at=found["at"],
     )
 

@@ -19,6 +19,7 @@ from mlsysc.compiler.reference.numbers import (
     unsigned,
     wrapped,
 )
+from mlsysc.dialects.constants import elements_of
 
 ERF_STEP = 2.0**-8
 _ERF_POINTS = np.arange(0, 6 + ERF_STEP, ERF_STEP)
@@ -184,8 +185,10 @@ def _constant(interpreter: Interpreter, op: Op) -> Run:
         value = held(attribute.value)
     elif isinstance(attribute, ir.DenseElementsAttr) and attribute.is_splat:
         value = np.broadcast_to(held(attribute.get_splat_value().value), type.shape)  # type: ignore[attr-defined]
+    elif (elements := elements_of(attribute)) is not None:
+        value = elements.astype(held)
     else:
-        raise failure(op, "cannot evaluate a constant whose elements differ")
+        raise failure(op, "cannot evaluate a constant without all its elements")
     return lambda: value
 
 

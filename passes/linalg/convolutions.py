@@ -74,7 +74,7 @@ def with_joined_pixels(kernel: Kernel) -> Kernel:
 
 def has_small_window(fold: Expr) -> bool:
     """Whether `fold` is a convolution or a pooling, with more places for its window than it has inside."""
-    sliding = sliding_axes(fold) if fold.op != "softmax_dot" else frozenset()
+    sliding = sliding_axes(fold) if fold.op in ("dot", "reduce") else frozenset()
     sizes = [axis.extent.number or FULL_DEPTH for axis in fold.bound]
     return bool(sliding) and (fold.op == "dot" or math.prod(sizes) <= MAX_WINDOW)
 

@@ -11,10 +11,12 @@ Equal expressions are the same object, so whatever two ops have in common is com
     within       the position inside that tile
     flat         (positions..., sizes...): the row-major position in a group of dimensions
     read         the element of the tensor `data` at the operands
-    carried      what a structured op's output number `data` holds so far
+    carried      what a structured op's output number `data` holds so far; in a recurrence, at the operands
     reduce       (value, axes...): `value` folded over the axes by the op named `data`
     dot          (a, b, axes...): the sum of `a * b` over the axes
     softmax_dot  (scores, values, axis): the sum of `softmax(data * scores) * values` along the axis
+    recurrence   (updates, initials, axes...): output `data`, after the updates have run in order
+    list         its operands, as one
     scan         (value, axis): the running combination of `value`; `data` is a formula of two `carried`
 """
 
@@ -33,7 +35,7 @@ from mlir import ir
 from mlsysc.passes import kit
 from mlsysc.passes.kit import index_type, int_type
 
-FOLDED_OPERANDS = {"reduce": 1, "dot": 2, "softmax_dot": 2}
+FOLDED_OPERANDS = {"reduce": 1, "dot": 2, "softmax_dot": 2, "recurrence": 2}
 """The kinds that fold over axes, and how many operands come before those axes."""
 LARGE = 256
 """Where `Expr.size` stops counting. Recursive analyses leave larger expressions alone."""
@@ -81,6 +83,8 @@ class Expr:
         elif any(operand.moving is not operand.axes for operand in operands):
             self.moving = self.axes & frozenset().union(*(operand.moving for operand in operands))
         self.reads: bool = op == "read" or any(operand.reads for operand in operands)
+        self.walks: bool = bool(self.bound) or op == "scan" or any(operand.walks for operand in operands)
+        """Whether there is a fold or a scan in it."""
         self.size: int = min(LARGE, 1 + sum(operand.size for operand in operands))
         self.equal_to: Expr | None = None
         """For a size: another that the program has been checked to make equal."""
@@ -327,4 +331,4 @@ def substitute(root: Expr, mapping: Mapping[Expr, Expr]) -> Expr:
 
 def folds_in(root: Expr | None) -> list[Expr]:
     """The folds in an expression, the outermost last."""
-    return [] if root is None else find(root, *FOLDED_OPERANDS)
+    return [] if root is None or not root.walks else find(root, *FOLDED_OPERANDS)

@@ -1,4 +1,4 @@
-"""Builds the loops of reductions, dots and scans."""
+"""Builds the loops of reductions, dots, recurrences and scans."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,7 +6,7 @@ from mlir import ir
 
 from mlsysc.dialects import tile
 from mlsysc.passes.kit import V, constant, select
-from mlsysc.passes.linalg.expressions import Expr, compare, make, number
+from mlsysc.passes.linalg.expressions import Expr, axes_of, compare, make, number
 from mlsysc.passes.linalg.reductions import identity_of
 from mlsysc.passes.linalg.softmax_loop import softmax_dot
 from mlsysc.passes.linalg.tiles import Axes, Tile, Tiles, reduced, start_of
@@ -15,7 +15,9 @@ from mlsysc.passes.linalg.tiles import Axes, Tile, Tiles, reduced, start_of
 def build_folds(tiles: Tiles, folds: list[Expr]) -> None:
     """Build folds of one kind over the same axes, in one loop."""
     tiles.build([needed for fold in folds for needed in tiles.needs(fold)])
-    results = {"reduce": _reduce, "dot": _dot, "softmax_dot": softmax_dot}[folds[0].op](tiles, folds)
+    results = {"reduce": _reduce, "dot": _dot, "softmax_dot": softmax_dot, "recurrence": _recurrence}[
+        folds[0].op
+    ](tiles, folds)
     tiles.known.update(zip(folds, results, strict=True))
 
 
@@ -68,6 +70,25 @@ def _dot(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
 
     zeros = [constant(0, tiles.type_of(shape, fold.type)) for fold in folds]
     return [Tile(total, shape) for total in tiles.loop(over, zeros, step)]
+
+
+def _recurrence(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
+    """One position at a time, for a whole tile of results."""
+    results: dict[tuple[Expr, ...], Sequence[V]] = {}
+    for updates, initial, *over in dict.fromkeys(fold.operands for fold in folds):
+        results[updates, initial, *over] = _in_order(tiles, updates.operands, initial.operands, over)
+    return [Tile(results[fold.operands][fold.data], tiles.tiled(fold.axes)) for fold in folds]
+
+
+def _in_order(tiles: Tiles, updates: Axes, initial: Axes, over: Sequence[Expr]) -> Sequence[V]:
+    shape = tiles.tiled(axes_of([*updates, *initial]))
+
+    def step(carried: Sequence[V]) -> Sequence[V]:
+        for place, (value, first) in enumerate(zip(carried, initial, strict=True)):
+            tiles.known[make("carried", over, first.type, place)] = Tile(value, shape)
+        return [tiles.value(update, shape) for update in updates]
+
+    return tiles.loop(over, [tiles.value(first, shape) for first in initial], step)
 
 
 def scan_along(tiles: Tiles, scan: Expr, finish: Callable[[], object]) -> None:

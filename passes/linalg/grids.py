@@ -101,4 +101,4 @@ def _store(tiles: Tiles, store: Store) -> None:
     if store.combine is None:
         tile.scatter(value, memory, indices)
     else:
-        tile.atomic(store.combine, value, memory, indices)
+        tile.atomic(value.type, store.combine, value, memory, indices)

@@ -19,7 +19,9 @@ Launch = list[Kernel]
 
 MAX_MOVE = 8
 """How many launches a kernel may move ahead. It keeps compile time linear, and temporaries short-lived."""
-MAX_SIDE_BY_SIDE = 4
+MAX_SIDE_BY_SIDE = 6
+TINY_WORK = 4096
+"""A kernel over so few positions fits into any launch. Larger ones need one with the same registers."""
 MAX_SHORT_WORK = 1 << 25
 """A kernel over more positions than this gains nothing from saving a launch."""
 
@@ -44,7 +46,7 @@ def group_kernels(
             if group.writes & (reads | writes) or group.reads & writes:
                 break
             free.append(group)
-        for group in free:
+        for group in reversed(free):
             if (launch := _with(group.kernels, kernel, is_faster)) is not None:
                 group.kernels, group.reads, group.writes = launch, group.reads | reads, group.writes | writes
                 break
@@ -62,7 +64,8 @@ def _with(
         joined = _joined(other, kernel)
         if joined is not None and (not joined.find("dot") or is_faster(joined, [other, kernel])):
             return [*launch[:at], joined, *launch[at + 1 :]]
-    is_alike = bool(launch[0].folds) == bool(kernel.folds)
+    is_tiny = min(count(axis.extent for axis in _all_axes(each)) for each in (launch[0], kernel)) <= TINY_WORK
+    is_alike = is_tiny or bool(launch[0].folds) == bool(kernel.folds)
     fits = len(launch) < MAX_SIDE_BY_SIDE and all(map(_is_short, (launch[0], kernel)))
     return [*launch, kernel] if is_alike and fits else None
 

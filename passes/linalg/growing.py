@@ -2,7 +2,7 @@
 
 A kernel ends up as one of:
 
-- elementwise work alone, perhaps with one scan at its end;
+- elementwise work alone, perhaps with one scan or recurrence at its end;
 - reductions that all keep the same axes, with elementwise work before and after them;
 - one dot, or two that share an operand, with elementwise work after them.
 """
@@ -32,6 +32,8 @@ MAX_INLINED = 128
 MAX_PRODUCTS = 2
 """The most dots that one result is made from: each keeps an accumulator in registers."""
 MAX_STORES = 8
+IN_ORDER = ("scan", "recurrence")
+"""These walk along an axis, so each has a kernel with no other fold."""
 ONE_TILE = 128
 """A factor is loaded only once if the other factor has at most this many rows or columns."""
 
@@ -98,7 +100,7 @@ class Growing:
             return False
         if tensor.source is not None:
             return self.accepts_collapsed(read)
-        if tensor.element is None or find(tensor.element, "scan") or _is_overlapping(read):
+        if tensor.element is None or find(tensor.element, *IN_ORDER) or _is_overlapping(read):
             return False
         if read in self.factors:
             return tensor.is_free or (self.loads_once(read) and self.costs.is_light_prologue(tensor))
@@ -134,6 +136,8 @@ class Growing:
         if plain is None or not read.axes <= outputs or not self.takes_folds:
             return False
         fold = folds_in(self.define(read))[-1]
+        if fold.op in IN_ORDER:
+            return False
         if self.rows and is_short_sum(fold):
             return not self.kernel.is_one_row  # As in a norm before a product with one row.
         if fold.op == "reduce":
@@ -178,8 +182,8 @@ class Growing:
         kernel.requests += [tensor.request] if tensor.request else []
         kernel.is_one_row |= tensor.is_one_row
         definition = self.inlined[read] = self.define(read)
-        self.takes_folds &= not find(definition, "scan")
-        for fold in folds_in(definition):
+        self.takes_folds &= not find(definition, *IN_ORDER)
+        for fold in find(definition, "reduce", "dot", "softmax_dot"):
             if fold.op == "reduce":
                 self.rows = read.axes if self.rows is None else self.rows
                 self.factors.update(find(fold, "read") if tensor.is_one_row else ())

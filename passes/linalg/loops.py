@@ -1,12 +1,14 @@
 """Reads `scf.for`, `scf.forall` and `scf.if` on whole tensors.
 
 A loop's body is read once, with an axis for the iteration. If the loop only cuts a computation into tiles,
-untiling.py then puts that together again, and it is fused like any other. Any other loop is unrolled.
+untiling.py then puts that together again, and it is fused like any other. An elementwise loop stays a
+loop within a kernel, and any other is unrolled.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -18,8 +20,8 @@ from mlsysc.passes.linalg.rules import reads
 from mlsysc.passes.linalg.sizes import as_index, not_negative
 from mlsysc.passes.linalg.slices import insert_slice
 from mlsysc.passes.linalg.supported import NotATiling, unsupported
-from mlsysc.passes.linalg.tensors import Tensor, new_axes
-from mlsysc.passes.linalg.untiling import Carried, untiled
+from mlsysc.passes.linalg.tensors import Function, Tensor, new_axes
+from mlsysc.passes.linalg.untiling import Carried, repeated, untiled
 
 if TYPE_CHECKING:
     from mlsysc.passes.linalg.reader import Reader
@@ -62,8 +64,8 @@ def _run(reader: Reader, loop: _Loop, initial: list[Any]) -> list[Any]:
                 raise unsupported(
                     loop.op,
                     f"since {reason}",
-                    "a loop must write its own slice in each iteration, or add to a sum, or have constant "
-                    f"bounds and unroll to at most {MAX_UNROLLED_OPS} ops; mlsysc.lang takes any loop",
+                    "each iteration must write its own slice, add to a sum or work element by element; or "
+                    f"the loop must unroll to at most {MAX_UNROLLED_OPS} ops. mlsysc.lang takes any loop",
                 ) from None
     for trip in range(trips):
         initial = loop.body(loop.start + loop.step * trip, initial)
@@ -84,7 +86,7 @@ def _as_tiling(reader: Reader, loop: _Loop, initial: list[Any]) -> list[Any]:
         news = [v if isinstance(v, Tensor) else function.define((), (), v) for v in yielded]
         for first, new in zip(firsts, news, strict=True):
             reader.require_same_shape(loop.op, first.sizes, new.sizes)
-        results = untiled(function, axis, list(map(Carried, firsts, olds, news)))
+        results = _solved(function, axis, list(map(Carried, firsts, olds, news)))
     except NotATiling:
         function.checks[earlier:] = [c for c in function.checks[earlier:] if axis not in c.condition.axes]
         raise
@@ -99,6 +101,15 @@ def _as_tiling(reader: Reader, loop: _Loop, initial: list[Any]) -> list[Any]:
         results = outlined(function, results)
         _hand_up_requests(reader, results, requested)
     return [r if isinstance(v, Tensor) else r.at(()) for r, v in zip(results, initial, strict=True)]
+
+
+def _solved(function: Function, turn: Expr, carried: list[Carried]) -> list[Tensor]:
+    try:
+        return untiled(function, turn, carried)
+    except NotATiling as reason:
+        with suppress(NotATiling):
+            return repeated(function, turn, carried)
+        raise reason from None
 
 
 def _hand_up_requests(reader: Reader, results: Sequence[Tensor], earlier: int) -> None:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from mlsysc.passes.linalg.grouping import Launch
+from mlsysc.passes.linalg.grouping import Launch, group_kernels
 from mlsysc.passes.linalg.kernels import Kernel
 from mlsysc.passes.linalg.supported import MAX_EXTENT
 from mlsysc.passes.linalg.tensors import Function, Output, Store, Tensor, copy_of, new_axes, true_axes
@@ -56,6 +56,7 @@ def plan_memory(launches: list[Launch], outputs: dict[Tensor, Output], homes: Ho
                 first_write.setdefault(plan.home(store.target), (turn, store))
                 last_use[plan.home(store.target)] = turn
     turns = {tensor: turn for tensor, (turn, _) in first_write.items()}
+    late: list[Kernel] = []
     for tensor, output in outputs.items():
         turn, store = first_write[tensor]
         replaceable = [] if output.tensor.source else _read_only_in_place(launches[turn], store)
@@ -72,9 +73,10 @@ def plan_memory(launches: list[Launch], outputs: dict[Tensor, Output], homes: Ho
             with tensor.location:
                 copy, index = copy_of(tensor), new_axes(tensor.sizes)
                 axes = true_axes(index)
-                plan.launches.append([Kernel(axes, [Store(copy, axes, index, tensor.read(index))])])
+                late.append(Kernel(axes, [Store(copy, axes, index, tensor.read(index))]))
             plan.outputs[copy] = plan.outputs.pop(tensor)
-            last_use[tensor] = len(plan.launches) - 1
+            last_use[tensor] = len(launches)
+    plan.launches += group_kernels(late, {}, lambda joined, parts: False)
     temporaries = {tensor: turn for tensor, turn in turns.items() if tensor not in plan.outputs}
     plan.workspace = _share(temporaries, last_use)
     return plan

@@ -96,4 +96,5 @@ def _without_divisions(expr: Expr) -> Expr:
 
 def _joined_place(tensor: Tensor, index: Sequence[Expr]) -> tuple[Tensor, tuple[Expr, ...]]:
     joined, groups = rejoined(index, tensor.shape)
-    return (tensor if len(joined) == len(index) else joined_view(tensor, groups)), tuple(joined)
+    is_plain = len(joined) == len(index) and (tensor.source is None or not groups)
+    return (tensor if is_plain else joined_view(tensor, groups)), tuple(joined)

@@ -38,6 +38,8 @@ def _outlined(function: Function, result: Tensor, known: dict[Expr, Tensor]) -> 
     def rule(expr: Expr) -> Expr:
         if not expr.bound:
             return expr
+        if expr.op == "recurrence":
+            return tensor_for(expr)
         combiner, value = summand_of(expr)  # Whether it is a dot depends on the axes that it has now.
         expr = fold(combiner, value, expr.bound, identity_of(combiner, value.type))
         if expr.op == "dot":
@@ -46,6 +48,9 @@ def _outlined(function: Function, result: Tensor, known: dict[Expr, Tensor]) -> 
         return tensor_for(expr)
 
     assert result.element is not None
-    tensor = function.define(result.sizes, result.axes, rewrite([result.element], rule)[0])
+    (element,) = rewrite([result.element], rule)
+    if element.op == "read" and element.operands == result.axes and element.data in known.values():
+        return element.data  # type: ignore[no-any-return]
+    tensor = function.define(result.sizes, result.axes, element)
     tensor.tiles = {axis: steps[axis] for axis in result.axes if steps.get(axis, 1) > 1}
     return tensor

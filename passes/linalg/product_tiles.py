@@ -7,7 +7,7 @@ from mlsysc.passes.heuristic.gemm import ranked_schedules, sizes_of, times_of
 from mlsysc.passes.heuristic.gemm_options import Contraction
 from mlsysc.passes.kit import Schedule, Target, element_bytes
 from mlsysc.passes.linalg.convolutions import FULL_DEPTH
-from mlsysc.passes.linalg.expressions import Expr, product
+from mlsysc.passes.linalg.expressions import Expr, find, product
 from mlsysc.passes.linalg.indices import contiguous_axes
 from mlsysc.passes.linalg.kernels import Kernel
 from mlsysc.passes.linalg.online_softmax import MAX_WIDTH
@@ -17,6 +17,8 @@ SOFTMAX_ROWS = 128
 SOFTMAX_STEP_BYTES = 32768
 """A step through a softmax covers at most 128 positions, and this many bytes of either operand."""
 MAX_JOINED_PRODUCTS = 3
+JOINED_SHARE = 0.8
+"""Joined products must be this much faster in the model, which does not count what narrow MMAs lose."""
 
 
 def tile_products(kernel: Kernel, target: Target, request: Schedule) -> Tiling:
@@ -26,6 +28,8 @@ def tile_products(kernel: Kernel, target: Target, request: Schedule) -> Tiling:
     if folds[-1].op == "softmax_dot":
         return _softmax(folds, batch, row, column, request)
     problem, depth = contraction_of(kernel), folds[0].bound[-1]
+    if _gathers(kernel):  # Only ranks the tiles without what needs TMA: the engine is still chosen later.
+        request = Schedule(copy="async", swap=False) | request
     schedule = ranked_schedules(problem, target, request)[0]
     m, n, k = schedule.tile
     # A tile that ends where the channels of a pixel do gathers contiguous rows.
@@ -37,6 +41,15 @@ def tile_products(kernel: Kernel, target: Target, request: Schedule) -> Tiling:
     return Tiling([*batch, row, column], {row: m, depth: k, column: n}, schedule=schedule)
 
 
+def _gathers(kernel: Kernel) -> bool:
+    factors = [factor for fold in kernel.folds for factor in fold.operands[:2]]
+    return any(
+        part.axes & set(kernel.axes[-2:])
+        for factor in factors
+        for part in find(factor, "arith.remui", "arith.divui")
+    )
+
+
 def is_faster_joined(joined: Kernel, parts: Sequence[Kernel], target: Target, request: Schedule) -> bool:
     """Whether one kernel for products that share an operand beats one for each, by the heuristic's model."""
 
@@ -46,7 +59,7 @@ def is_faster_joined(joined: Kernel, parts: Sequence[Kernel], target: Target, re
         return float(times_of(sizes_of(problem, request), best, target, request)[0])
 
     is_open = "tile" not in request and len(joined.folds) <= MAX_JOINED_PRODUCTS
-    return is_open and time(joined) < sum(map(time, parts))
+    return is_open and time(joined) < JOINED_SHARE * sum(map(time, parts))
 
 
 def _axes(kernel: Kernel) -> tuple[list[Expr], Expr, Expr]:

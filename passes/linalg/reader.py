@@ -91,11 +91,9 @@ class Reader:
         for value, result in zip(
             op.results, results if isinstance(results, list) else [results], strict=True
         ):
-            self.values[value] = result
-            if isinstance(result, Tensor):
-                self.finish(op, value, result)
+            self.values[value] = self.finished(op, value, result) if isinstance(result, Tensor) else result
 
-    def finish(self, op: Op, value: ir.Value, tensor: Tensor) -> None:
+    def finished(self, op: Op, value: ir.Value, tensor: Tensor) -> Tensor:
         """Check a result against its type, and note what the source asks of it."""
         for size, stated in zip(tensor.sizes, ir.ShapedType(value.type).shape, strict=True):
             if not ir.ShapedType.is_dynamic_size(stated):
@@ -103,10 +101,13 @@ class Reader:
         if ATTRIBUTE in op.attributes:
             request = self.function.requests.setdefault(op, Request(recorded_on(op), op))
             tensor.request, tensor.is_pinned = request, True
+        if (permutation := tensor.permutation) is not None and permutation[1] == sorted(permutation[1]):
+            return permutation[0]
         # A view that is returned is in memory anyway, so what it views need not be.
         element = tensor.element
         if element is not None and element.op == "read" and not element.data.base.is_given:
             tensor.is_pinned |= any(user.operation.name == "func.return" for user in users(value))
+        return tensor
 
     def read_ops(self, block: ir.Block) -> None:
         """Read all but the terminator."""

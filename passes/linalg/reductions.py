@@ -1,7 +1,7 @@
 """Turns the update that a structured op repeats, such as `out + a * b`, into a fold over its axes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from mlir import ir
 
@@ -18,6 +18,7 @@ from mlsysc.passes.linalg.expressions import (
     number,
     predicate_of,
     resize,
+    substitute,
 )
 from mlsysc.passes.linalg.supported import MAX_EXTENT
 
@@ -153,18 +154,50 @@ def _as_position_of_best(
     return choose(apply("arith.ori", unbeaten, compare("eq", place, nowhere)), initial, found)
 
 
+def _without_nan_tests(update: Expr, carried: Collection[Expr]) -> Expr:
+    """TOSA lets the first NaN win by `new > old or new is NaN, unless old is`. So does `maximumf` here."""
+    if update.op != "arith.select" or update.operands[0].op != "arith.andi":
+        return update
+    (better, is_number), chosen = update.operands[0].operands, update.operands[1:]
+    names = {"ugt": ("ogt", "arith.maximumf"), "ult": ("olt", "arith.minimumf")}.get(
+        predicate_of(better) or ""
+    )
+    if (
+        names is None
+        or better.operands[1] not in carried
+        or is_number is not compare("ord", *better.operands[1:] * 2)
+    ):
+        return update
+    return (
+        apply(names[1], *chosen)
+        if chosen == better.operands
+        else choose(compare(names[0], *better.operands), *chosen)
+    )
+
+
+def recurrence(
+    updates: Sequence[Expr], carried: Sequence[Expr], initial: Sequence[Expr], over: Sequence[Expr]
+) -> list[Expr]:
+    """What the carried values are after their updates have run at each position of `over`, in order."""
+    moving = {old: make("carried", over, old.type, place) for place, old in enumerate(carried)}
+    parts = [make("list", each, index_type()) for each in ([substitute(u, moving) for u in updates], initial)]
+    return [make("recurrence", (*parts, *over), old.type, place) for place, old in enumerate(carried)]
+
+
 def folded_results(
     updates: Sequence[Expr], carried: Sequence[Expr], initial: Sequence[Expr], over: Sequence[Expr]
-) -> list[Expr | None]:
-    """What each output holds after its update has run along `over`; None where that cannot be reordered."""
+) -> list[Expr]:
+    """What each output holds after its update has run along `over`. Those that can be are reordered."""
+    plain = [_without_nan_tests(update, carried) for update in updates]
     combinations = {
         old: (*combination, first)
-        for update, old, first in zip(updates, carried, initial, strict=True)
+        for update, old, first in zip(plain, carried, initial, strict=True)
         if (combination := as_combination(update, old))
     }
+    in_order = recurrence(updates, carried, initial, over)
     return [
         fold(combinations[old][0], combinations[old][1], over, first)
         if old in combinations
-        else _as_position_of_best(update, old, combinations, over, first)
-        for update, old, first in zip(updates, carried, initial, strict=True)
+        else _as_position_of_best(update, old, combinations, over, first) or slow
+        for update, old, first, slow in zip(plain, carried, initial, in_order, strict=True)
     ]

@@ -89,6 +89,15 @@ def _overlaid(part: Callable[[list[Expr]], Expr], box: Box, axes: Sequence[Expr]
 
 
 def _inserted(reader: Reader, whole: Tensor, box: Box, part: Callable[[Sequence[Expr]], Expr]) -> Tensor:
+    if (permutation := whole.permutation) is not None and not reader.function.loops:
+        source, order = permutation
+
+        def reordered(index: Sequence[Expr]) -> Expr:
+            return part([index[order.index(at)] for at in range(len(order))])
+
+        return reader.function.permuted(
+            _inserted(reader, source, [box[at] for at in order], reordered), whole
+        )
     axes, (inner, index) = new_axes(whole.sizes), _places(box)
     result = reader.function.define(whole.sizes, axes, _overlaid(part, box, axes, whole.at(axes)))
     if not result.is_local:
@@ -127,7 +136,7 @@ def _extract(reader: Reader, op: Op) -> Expr:
     tensor, *index = reader.operands(op.operands)
     if not reader.is_in_body:
         _require_inside(reader, op, index, tensor)
-    is_listed = tensor.element is not None and not tensor.element.reads and not tensor.element.bound
+    is_listed = tensor.element is not None and not tensor.element.reads and not tensor.element.walks
     if is_listed and all(at.number is not None for at in index):
         return tensor.definition(index)  # type: ignore[no-any-return]  # It may be a size.
     element: Expr = tensor.at(index)

@@ -22,7 +22,7 @@ from mlsysc.passes.linalg.expressions import (
     substitute,
 )
 from mlsysc.passes.linalg.indices import terms_of
-from mlsysc.passes.linalg.reductions import COMBINERS, fold, folded_results, identity_of
+from mlsysc.passes.linalg.reductions import fold, folded_results, identity_of
 from mlsysc.passes.linalg.rules import reads
 from mlsysc.passes.linalg.scalars import affine_range, affine_value
 from mlsysc.passes.linalg.sizes import described
@@ -69,9 +69,6 @@ def read_structured(reader: Reader, op: Op, maps: Sequence[ir.AffineMap]) -> lis
             element = folded_results(group[0], group[1], group[2], over)[alike.index(at)]
         else:
             element = substitute(update, dict(zip(carried, initial, strict=True)))
-        if element is None:
-            names = ", ".join(name.removeprefix("arith.") for name in COMBINERS)
-            raise unsupported(op, "with this reduction", f"combine each output with one of {names}")
         results.append(_written(reader.function, op, operands[inputs + at], indices[inputs + at], element))
     return results
 

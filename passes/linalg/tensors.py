@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -94,12 +95,24 @@ class Tensor:
     def is_free(self) -> bool:
         """Whether this is a view, perhaps widened or padded, or a small function of the position alone."""
         element = self.element
-        if element is None or self.is_pinned or element.size > MAX_FREE_SIZE or element.bound:
+        if element is None or self.is_pinned or element.size > MAX_FREE_SIZE or element.walks:
             return False
         inner = narrowest(element)
         while inner.op == "arith.select" and not (inner.operands[0].reads or inner.operands[2].reads):
             inner = narrowest(inner.operands[1])
         return not any(part.reads for part in (inner.operands if inner.op == "read" else [inner]))
+
+    @property
+    def permutation(self) -> tuple[Tensor, list[int]] | None:
+        """If this only reorders the dimensions of a tensor: that one, and which of ours each of its is."""
+        read = self.element
+        if read is None or read.op != "read" or self.is_pinned or self.is_local or self.update is not None:
+            return None
+        if Counter(read.operands) != Counter(self.axes):
+            return None
+        units = (at for at, axis in enumerate(self.axes) if axis.op != "axis")
+        order = [self.axes.index(at) if at.op == "axis" else next(units) for at in read.operands]
+        return (read.data, order) if tuple(self.shape[at] for at in order) == read.data.shape else None
 
     def at(self, index: Sequence[Expr]) -> Expr:
         """The element at `index`. Tensors that are free never appear in it."""
@@ -204,6 +217,14 @@ class Function:
         tensor = Tensor(tuple(sizes), element.type, tuple(axes), element, is_local=self.loops > 0)
         return tensor if tensor.is_local else self.add(tensor)
 
+    def permuted(self, changed: Tensor, view: Tensor) -> Tensor:
+        """What `view`, which has a `permutation`, is after the tensor that it shows has become `changed`.
+
+        An update is made to that tensor, and not to its view, so that it can be made in place.
+        """
+        assert view.element is not None
+        return self.define(view.sizes, view.axes, changed.at(view.element.operands))
+
     def scatter(
         self,
         base: Tensor,
@@ -215,5 +236,10 @@ class Function:
         """Append what `base` is after `value` has been written at `index`, for every position of `axes`."""
         if self.loops:
             raise NotATiling("it has a scatter")
+        if (permutation := base.permutation) is not None:
+            source, order = permutation
+            return self.permuted(
+                self.scatter(source, axes, [index[at] for at in order], value, combine), base
+            )
         update = Store(base, true_axes(axes), tuple(index), value, combine)
         return self.add(Tensor(base.sizes, base.type, update=update))

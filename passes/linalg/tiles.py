@@ -127,7 +127,10 @@ class Tiles:
         if expr in self.known or expr.op in ("start", "within"):
             return ()
         if expr.bound:
-            return self.invariants(expr.operands[: -len(expr.bound)], expr.bound)
+            parts = [
+                part.operands if part.op == "list" else [part] for part in expr.operands[: -len(expr.bound)]
+            ]
+            return self.invariants([each for part in parts for each in part], expr.bound)
         if expr.op == "flat":
             return [spelled_out(expr)]
         if expr.op == "read" and (window := self.window(expr.operands)) is not None:

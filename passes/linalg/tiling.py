@@ -70,7 +70,8 @@ def tile_for_memory(kernel: Kernel) -> Tiling:
 
 def _takes_steps(kernel: Kernel) -> bool:
     """Whether to fold one position at a time, as over a window: its few positions would not fill a tile."""
-    return all(has_small_window(fold) and fold.axes == set(kernel.axes) for fold in kernel.folds)
+    is_window = all(has_small_window(fold) and fold.axes == set(kernel.axes) for fold in kernel.folds)
+    return is_window or bool(kernel.find("recurrence"))
 
 
 def _elementwise(kernel: Kernel) -> Tiling:
@@ -78,7 +79,8 @@ def _elementwise(kernel: Kernel) -> Tiling:
     if len(outputs) < 2:
         return Tiling(outputs, {axis: covering(axis, TILE_ELEMENTS) for axis in outputs})
     column = outputs[-1]
-    crossed = [axis for axis in contiguous_axes(*kernel.roots) if axis in outputs[:-1]]
+    reads = [read for read in kernel.find("read") if column in read.axes]
+    crossed = [axis for axis in contiguous_axes(*reads) if axis in outputs[:-1]]
     width = covering(column, CROSSED_WIDTH if crossed else _widest(column))
     row = crossed[0] if crossed else _best_row(kernel, outputs[:-1], [column], TILE_ELEMENTS // width)
     height = covering(row, TILE_ELEMENTS // width)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from mlir import ir
 
 from mlsysc.dialects.tile import AtomicKind
-from mlsysc.passes.kit import Op, body, error, index_type, int_type, terminator
+from mlsysc.passes.kit import Op, body, error, int_type, terminator
 from mlsysc.passes.linalg.expressions import (
     Expr,
     all_of,
@@ -23,7 +23,8 @@ from mlsysc.passes.linalg.expressions import (
     resize,
     substitute,
 )
-from mlsysc.passes.linalg.reductions import COMBINERS, as_combination, fold, identity_of
+from mlsysc.passes.linalg.indices import extent_of
+from mlsysc.passes.linalg.reductions import as_combination, fold, recurrence
 from mlsysc.passes.linalg.rules import reads
 from mlsysc.passes.linalg.sizes import as_index
 from mlsysc.passes.linalg.structured import along_row, softmax
@@ -181,12 +182,10 @@ def _scatter(reader: Reader, op: Op) -> Tensor:
         return function.scatter(base, axes, index, substitute(formula, {old: base.at(index)}))
     if not find(formula, "carried"):
         return function.scatter(base, axes, _if_last(function, base, axes, index, dimensions), formula)
-    if (combination := as_combination(formula, old)) is None:
-        names = ", ".join(name.removeprefix("arith.") for name in COMBINERS)
-        raise unsupported(
-            op, "with this body", f"without unique indices, it must replace or use one of {names}"
-        )
-    return _combined(function, base, axes, index, *combination)
+    combination = as_combination(formula, old)
+    if combination and combination[0] in _ATOMICS and str(base.type) not in ("i1", "index"):
+        return _by_atomics(function, base, axes, index, *combination)
+    return _by_search(function, base, axes, index, formula, old)
 
 
 def _if_last(
@@ -204,24 +203,25 @@ def _if_last(
     return [choose(compare("eq", last.at(place), turn), index[0], number(-1)), *index[1:]]
 
 
-def _combined(
+def _by_atomics(
     function: Function, base: Tensor, axes: Sequence[Expr], index: Sequence[Expr], combiner: str, value: Expr
 ) -> Tensor:
-    """Uses atomics where the GPU has them. Otherwise each element looks through all the slices."""
-    own = new_axes(base.sizes)
-    if combiner in _ATOMICS and bits_of(base.type) > 1 and base.type != index_type():
-        wide = _widened(base.type)
-        start = base if wide == base.type else function.define(base.sizes, own, resize(base.at(own), wide))
-        total = function.scatter(start, axes, index, resize(value, wide), _ATOMICS[combiner])
-        return total if start is base else function.define(base.sizes, own, resize(total.at(own), base.type))
-    solved = {
-        at: position for at, position in zip(index, own, strict=True) if at in axes[1:] and at.op == "axis"
-    }
+    own, wide = new_axes(base.sizes), _widened(base.type)
+    start = base if wide == base.type else function.define(base.sizes, own, resize(base.at(own), wide))
+    total = function.scatter(start, axes, index, resize(value, wide), _ATOMICS[combiner])
+    return total if start is base else function.define(base.sizes, own, resize(total.at(own), base.type))
+
+
+def _by_search(
+    function: Function, base: Tensor, axes: Sequence[Expr], index: Sequence[Expr], formula: Expr, old: Expr
+) -> Tensor:
+    """Each element looks through all the slices for those that cover it."""
+    own, inside = new_axes(base.sizes), [number(0)] * (len(index) + 1 - len(axes)) + list(axes[1:])
+    starts = [substitute(at, dict.fromkeys(true_axes(inside), number(0))) for at in index]
+    offsets = [position - start for position, start in zip(own, starts, strict=True)]
     hits = all_of(
-        compare("eq", at, position) for at, position in zip(index, own, strict=True) if at not in solved
+        compare("ult", offset, extent_of(axis)) for offset, axis in zip(offsets, inside, strict=True)
     )
-    for axis, position in solved.items():
-        hits &= compare("slt", position, axis.extent)
-    offered = substitute(choose(hits, value, identity_of(combiner, value.type)), solved)
-    over = [axis for axis in true_axes(axes) if axis not in solved]
-    return function.define(base.sizes, own, fold(combiner, offered, over, base.at(own)))
+    places = {axis: offset for axis, offset in zip(inside, offsets, strict=True) if axis.op == "axis"}
+    update = choose(hits, substitute(formula, places), old)
+    return function.define(base.sizes, own, recurrence([update], [old], [base.at(own)], axes[:1])[0])

@@ -32,7 +32,7 @@ from mlsysc.passes.linalg.expressions import (
     substitute,
 )
 from mlsysc.passes.linalg.indices import terms_of, tidied
-from mlsysc.passes.linalg.reductions import as_combination, fold, identity_of, summand_of
+from mlsysc.passes.linalg.reductions import as_combination, fold, identity_of, recurrence, summand_of
 from mlsysc.passes.linalg.sizes import not_negative
 from mlsysc.passes.linalg.supported import NotATiling
 from mlsysc.passes.linalg.tensors import Function, Tensor, new_axes
@@ -82,6 +82,22 @@ def untiled(function: Function, turn: Expr, carried: Sequence[Carried]) -> list[
             raise NotATiling("it sums over a slice whose size changes")
         results.append(function.define(first.sizes, axes, element))
     return results
+
+
+def repeated(function: Function, turn: Expr, carried: Sequence[Carried]) -> list[Tensor]:
+    """The same, for a loop in which each element depends only on its own earlier values."""
+    sizes = carried[0].first.shape
+    axes, olds = new_axes(sizes), {each.old for each in carried}
+    if any(each.first.shape != sizes for each in carried) or turn.extent.axes:
+        raise NotATiling("it carries tensors of different shapes")
+    names = {
+        each.old.at(axes): make("carried", (), each.old.type, (turn, at)) for at, each in enumerate(carried)
+    }
+    updates = [substitute(tidied(each.new.at(axes)), names) for each in carried]
+    if any(folds_in(update) or any(read.data in olds for read in find(update, "read")) for update in updates):
+        raise NotATiling("it is not elementwise")
+    elements = recurrence(updates, list(names.values()), [each.first.at(axes) for each in carried], [turn])
+    return [function.define(sizes, axes, element) for element in elements]
 
 
 def _step_of(carried: Carried, turn: Expr) -> _Step:
@@ -197,7 +213,14 @@ def _summed(
     """For a loop whose iterations each fold something into what is there."""
     old, first = step.carried.old.at(step.axes), step.carried.first.at(step.axes)
     so_far = make("carried", (), old.type, turn)
-    update = substitute(step.value, {old: so_far})
+    index = list(step.axes)  # Where only one position is written, the iteration may name that instead.
+    for condition in step.conditions:
+        if predicate_of(condition) == "ult" and condition.operands[1].number == 1:
+            starts = [tidied(axis - condition.operands[0]) for axis in step.axes]
+            index = [
+                at if start.axes & set(step.axes) else start for at, start in zip(index, starts, strict=True)
+            ]
+    update = substitute(step.value, {old: so_far, step.carried.old.at(index): so_far})
     if update.op in ("arith.truncf", "arith.trunci") and folds_in(update):
         update = update.operands[0]
     combination = as_combination(update, resize(so_far, update.type))
@@ -210,7 +233,7 @@ def _summed(
         inner = inner.operands[0]
     if changing := [condition for condition in step.conditions if turn in condition.axes]:
         value = choose(all_of(changing), value, identity_of(combiner, value.type))
-    elif inner.bound and summand_of(inner)[0] == combiner:
+    elif inner.op in ("dot", "reduce") and summand_of(inner)[0] == combiner:
         value, over = _joined(function, summand_of(inner)[1], inner.bound, turn)
     total = resize(fold(combiner, value, over, resize(first, value.type)), old.type)
     return [condition for condition in step.conditions if condition not in changing], total

@@ -1,5 +1,6 @@
 """Writes linalg functions for tests, in the style of torch-mlir: one op for each step."""
 
+import itertools
 import math
 import re
 from dataclasses import dataclass
@@ -261,8 +262,8 @@ class Program:
             f"tensor.concat dim({axis}) {a.name}, {b.name} : ({a.type}, {b.type}) -> RESULT", sizes, a.element
         )
 
-    def pad(self, x, axis, low, high):
-        sizes, rank, fill = list(x.sizes), range(len(x.sizes)), self.constant(1, x.element)
+    def pad(self, x, axis, low, high, value=1):
+        sizes, rank, fill = list(x.sizes), range(len(x.sizes)), self.constant(value, x.element)
         sizes[axis] = self.combined("addi", int.__add__, sizes[axis], Size(low + high))
         low, high = ([amount * (at == axis) for at in rank] for amount in (low, high))
         body = f"{{ ^bb0({', '.join(f'%i{at}: index' for at in rank)}): tensor.yield {fill} : {x.element} }}"
@@ -294,9 +295,36 @@ def torch_mlir_program(name):
     return source, arguments
 
 
+def written_out(source):
+    """`source` with `[4x?xf32]` for `tensor<4x?xf32>`, `{4xf32}` for a memref and `<i,j|j>` for a map."""
+    source = re.sub(r"\[((?:[\d?]+x)*(?:b?f\d\w*|i\d+))\]", r"tensor<\1>", source)
+    source = re.sub(r"\{((?:[\d?]+x)*(?:b?f\d\w*|i\d+))\}", r"memref<\1>", source)
+    return re.sub(r"<([a-z,]+)\|([^<>|]*)>", r"affine_map<(\1) -> (\2)>", source)
+
+
+def arguments_for(source, sizes=(), seed=0):
+    """Random arrays for the first function's arguments. `sizes` fill the dynamic dimensions in turn."""
+    random, sizes, arguments = np.random.default_rng(seed), itertools.cycle(sizes), []
+    signature = re.search(r"func\.func @\w+\((.*?)\)", source, re.DOTALL)[1]
+    for text in re.findall(r": (?:tensor|memref)<(\S+)>", signature):
+        *shape, element = text.split("x")
+        values = random.standard_normal([next(sizes) if size == "?" else int(size) for size in shape])
+        values = values > 0 if element == "i1" else values * 4 if element[0] == "i" else values
+        arguments.append(np.asarray(values).astype(DTYPES[element].numpy))
+    return arguments
+
+
+def grids(source, sizes=(), arguments=None, **options):
+    """The text of each grid that a source in the short form of `written_out` becomes."""
+    source = written_out(source)
+    return tiled(source, arguments or arguments_for(source, sizes), **options).split("tile.grid")[1:]
+
+
 def tiled(source, arguments, schedule=None, atol=None):
     """The tile program of `source`, checked to compute the same."""
-    result = run_passes(source, "normalize-linalg,tile-linalg", schedule=schedule)
+    result = run_passes(
+        source, "check-directives,apply-transforms,normalize-linalg,tile-linalg", schedule=schedule
+    )
     before, after = reference.evaluate(source, arguments), reference.evaluate(result, arguments)
     assert before.written.keys() == after.written.keys()
     pairs = zip(

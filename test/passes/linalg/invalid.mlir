@@ -40,14 +40,6 @@ func.func @extent(%x: tensor<2147483648xf32>) {
 
 // -----
 
-func.func @ordered_reduction(%x: tensor<8xf32>, %y: tensor<f32>) -> tensor<f32> {
-  // expected-error @below {{cannot compile 'linalg.reduce' with this reduction}}
-  %z = linalg.reduce { arith.divf } ins(%x : tensor<8xf32>) outs(%y : tensor<f32>) dimensions = [0]
-  return %z : tensor<f32>
-}
-
-// -----
-
 func.func @size_from_data(%x: tensor<index>) -> tensor<?xf32> {
   %n = tensor.extract %x[] : tensor<index>
   // expected-error @below {{cannot compile 'tensor.empty' with a size that is read from a tensor}}
@@ -87,7 +79,7 @@ func.func @recurrence(%x: tensor<8xf32>, %n: index) -> tensor<8xf32> {
   %one = arith.constant 1 : index
   // expected-error @below {{cannot compile 'scf.for' since each iteration needs the result of the one before}}
   %y = scf.for %i = %zero to %n step %one iter_args(%t = %x) -> tensor<8xf32> {
-    %next = math.sin %t : tensor<8xf32>
+    %next = linalg.softmax dimension(0) ins(%t : tensor<8xf32>) outs(%t : tensor<8xf32>) -> tensor<8xf32>
     scf.yield %next : tensor<8xf32>
   }
   return %y : tensor<8xf32>
