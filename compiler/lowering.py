@@ -69,9 +69,12 @@ class Lowering:
         `plan` ends where loops are planned, but not yet expanded.
         """
         if end == "plan":
-            *earlier, planner = self.calls_through("pipe")[: pipeline.position_of("pipeline", self.calls) + 1]
+            label = next(
+                (x.label for x in self.calls if x.replaces and x.replaces.name == "pipeline"), "pipeline"
+            )
+            *earlier, planner = self.calls_through("pipe")[: pipeline.position_of(label, self.calls) + 1]
             options = planner.text.partition("{")[2].removesuffix("}")
-            return [*earlier, replace(planner, text=f"pipeline{{{options} expand=false}}")]
+            return [*earlier, replace(planner, text=f"{planner.name}{{{options} expand=false}}")]
         if end in TEXT_STAGES and TEXT_STAGES.index(end) < TEXT_STAGES.index(self.first_stage):
             message = f"cannot emit {end}: this IR is already lowered to {self.first_stage}"
             raise refusal(message, at=self.source.name)

@@ -87,13 +87,15 @@ def _run_python(module: ir.Module, call: Call, instance: Pass) -> None:
     except Error as refused:
         if is_builtin(type(instance)):
             raise
-        raise CompileError(f"{refused}\nnote: reported by the pass {call.name}") from refused
+        raise CompileError(
+            f"{refused}\nnote: reported by the pass {call.name} of {_file_of(instance)}"
+        ) from refused
     except MLIRError as failure:
         raise _Fault(f"{as_error(failure)}\nnote: in the pass {call.name}") from failure
     except BrokenPipeError:
         raise
     except (Exception, SystemExit) as failure:
-        places = raised_at(failure, inspect.unwrap(instance.run).__code__.co_filename)
+        places = raised_at(failure, _file_of(instance))
         raise _Fault(refusal(f"the pass {call.name} raised {summary(failure)}", *places)) from failure
     try:
         module.operation.verify()
@@ -101,6 +103,13 @@ def _run_python(module: ir.Module, call: Call, instance: Pass) -> None:
         text = str(as_error(failure)).replace("error: ", f"error: the pass {call.name} left invalid IR: ", 1)
         path = _keep(f"after-{call.name}", to_text(module, generic=True))
         raise _Fault(f"{text}\nnote: the invalid IR is in {path}" if path else text) from None
+
+
+def _file_of(instance: Pass) -> str:
+    """That of the first method in the pass's own class, which may have inherited `run`."""
+    methods = (inspect.unwrap(x) for x in vars(type(instance)).values() if inspect.isfunction(x))
+    files = (method.__code__.co_filename for method in methods if not method.__name__.startswith("__"))
+    return next(files, inspect.unwrap(instance.run).__code__.co_filename)
 
 
 def _keep(name: str, text: str) -> str | None:

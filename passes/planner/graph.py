@@ -12,6 +12,8 @@ from mlir import ir
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.passes.analysis.accesses import READS, WRITES, buffer_of, changing_buffers, storage_of
+from mlsysc.passes.analysis.layouts import is_tile
+from mlsysc.passes.analysis.operands import origin
 from mlsysc.passes.analysis.overlap import may_meet_later
 from mlsysc.passes.analysis.rings import Fill, slot_users
 from mlsysc.passes.kit import (
@@ -32,7 +34,7 @@ from mlsysc.passes.kit import (
 from mlsysc.passes.planner.plan import Plan, loop_ops
 from mlsysc.passes.remarks import place_of
 
-VALUE, RING, MEMORY = "a value", "a slot of a ring", "memory"
+VALUE, RING, MEMORY, REGISTERS = "a value", "a slot of a ring", "memory", "an MMA's operand registers"
 _RING_STEPS = (pipe.AcquireOp, pipe.CommitOp, pipe.WaitOp, pipe.ReleaseOp)
 _LOADS = (tile.LoadOp, tile.GatherOp)
 _ON_SLOTS = (pipe.ReadOp, pipe.WriteOp, pipe.MmaOp, pipe.MmaWaitOp, pipe.MmaIntoOp)
@@ -58,7 +60,12 @@ class Graph:
     def __init__(self, loop: Op) -> None:
         self.loop, self.ops = loop, loop_ops(loop)
         self._yielded = dict(zip(loop.inner_iter_args, terminator(loop.body).operands, strict=True))
-        found = (*self._through_values(), *self._through_rings(), *self._through_memory())
+        found = (
+            *self._through_values(),
+            *self._through_rings(),
+            *self._through_memory(),
+            *self._through_registers(),
+        )
         self.edges = [edge for edge in dict.fromkeys(found) if edge.before != edge.after]
         self.into: dict[Op, list[Edge]] = defaultdict(list)
         self.out_of: dict[Op, list[Edge]] = defaultdict(list)
@@ -130,6 +137,14 @@ class Graph:
             for value, distance in filter(None, map(self.source_of, inputs(op))):
                 yield Edge(producer(value), op, distance, VALUE)
 
+    def _through_registers(self) -> Iterator[Edge]:
+        """An MMA's next operand takes the same registers, so the op that makes it comes after the wait."""
+        for mma in (op for op in self.ops if isinstance(op, pipe.MmaOp) and is_tile(op.a)):
+            maker = producer(origin(mma.a)[0])
+            for end in closure([mma], _continuing) if maker is not None else ():
+                if isinstance(end, pipe.MmaWaitOp):
+                    yield from self._edge(end, maker, 1, REGISTERS)
+
     def _through_rings(self) -> Iterator[Edge]:
         by_ring: dict[ir.Value, list[Op]] = defaultdict(list)
         for op in walk(self.loop, *_RING_STEPS, pipe.SkipOp):
@@ -179,11 +194,10 @@ class Graph:
 
 def _finishing(slot: Op) -> list[Op]:
     """The ops that must have run before the buffers of a slot are handed on: an MMA ends with its wait."""
+    return closure(slot_users(slot), _continuing)
 
-    def continuing(op: Op) -> list[Op]:
-        is_running = isinstance(op, pipe.MmaOp)
-        return (
-            [u for u in users(op.result) if isinstance(u, pipe.MmaOp | pipe.MmaWaitOp)] if is_running else []
-        )
 
-    return closure(slot_users(slot), continuing)
+def _continuing(op: Op) -> list[Op]:
+    """What takes a running MMA's token: the next of its chain, or its wait."""
+    is_running = isinstance(op, pipe.MmaOp)
+    return [u for u in users(op.result) if isinstance(u, pipe.MmaOp | pipe.MmaWaitOp)] if is_running else []

@@ -20,7 +20,7 @@ from mlir.dialects import arith
 from mlsysc.dialects import pipe, tile
 from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.kit import Op, closure, is_pure
-from mlsysc.passes.planner.graph import Edge, Graph
+from mlsysc.passes.planner.graph import Graph
 from mlsysc.passes.planner.plan import Plan
 
 
@@ -42,12 +42,12 @@ def _is_lazy(op: Op, style: Style) -> bool:
     return is_pure(op) and not op.regions and not any(map(is_tile, (*op.operands, *op.results)))
 
 
-def ordered(graph: Graph, stages: dict[Op, int], style: Style, extra: Iterable[Edge] = ()) -> Plan | None:
-    """The plan with these stages; None if no order keeps the graph's dependences and the `extra` ones."""
+def ordered(graph: Graph, stages: dict[Op, int], style: Style) -> Plan | None:
+    """The plan with these stages; None if no order keeps the graph's dependences."""
     plan, place = Plan([], stages), {op: position for position, op in enumerate(graph.ops)}
     needs: dict[Op, list[Op]] = defaultdict(list)
     needed_by: dict[Op, list[Op]] = defaultdict(list)
-    for edge in (*graph.edges, *extra):
+    for edge in graph.edges:
         if edge.steps(plan) < 0:
             return None
         if edge.steps(plan) == 0:

@@ -31,6 +31,7 @@ from mlsysc.passes.kit import (
     users,
     walk,
 )
+from mlsysc.passes.planner.costs import Costs
 from mlsysc.passes.planner.expand import expand
 from mlsysc.passes.planner.graph import Graph
 from mlsysc.passes.planner.plan import Plan, has_plan
@@ -60,13 +61,17 @@ class Pipeline:
                 if fills and not has_plan(loop):
                     chain_mmas(loop)
                     carry_tokens(loop, [fill.acquire.ring for fill in fills])
-                    plan_loop(loop, fills).attach()
+                    plan_loop(loop, fills, self.plan).attach()
                 if self.expand and (plan := Plan.take(loop)):
                     Graph(loop).check(plan)
                     expand(loop, plan)
             if schedule.warp_specialize and schedule.persistent and depth > 1:
                 _prefetch_next_item(kernel)
             erase_dead_ops(kernel)
+
+    def plan(self, graph: Graph, costs: Costs) -> Plan | None:
+        """A plugin's subclass gives its own plan for a loop here. None leaves that to the search."""
+        return None
 
 
 def _never_runs(loop: Op) -> bool:

@@ -7,7 +7,7 @@ starts an iteration late, so that it runs under the next iteration's:
     first MMA (i), last MMA (i - 1), vector work (i), and only then the wait for the last
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from mlir import ir
@@ -25,6 +25,7 @@ from mlsysc.passes.kit import (
     constant_value,
     defined_in,
     enclosing,
+    error,
     is_elementwise,
     producer,
     schedule_of,
@@ -33,7 +34,7 @@ from mlsysc.passes.kit import (
     walk,
 )
 from mlsysc.passes.planner.costs import Costs
-from mlsysc.passes.planner.graph import VALUE, Edge, Graph
+from mlsysc.passes.planner.graph import Graph
 from mlsysc.passes.planner.liveness import most_live
 from mlsysc.passes.planner.order import Style, ordered
 from mlsysc.passes.planner.plan import AFTER_WORK, PRODUCER, ROLE, Plan
@@ -58,11 +59,14 @@ _STYLES = (
 )
 
 
-def plan_loop(loop: Op, fills: list[Fill]) -> Plan:
-    """Plan a loop. Its `fills` have rings of several slots, and can run ahead."""
+def plan_loop(loop: Op, fills: list[Fill], choose: Callable[[Graph, Costs], Plan | None]) -> Plan:
+    """Plan a loop. Its `fills` have rings of several slots, and can run ahead. `choose` is asked first."""
     graph, schedule = Graph(loop), schedule_of(loop)
     costs = Costs(graph)
-    plan = _Search(graph, costs, fills).best() if costs.tensor else Plan(list(graph.ops))
+    if (plan := choose(graph, costs)) is None:
+        plan = _Search(graph, costs, fills).best() if costs.tensor else Plan(list(graph.ops))
+    elif not isinstance(plan, Plan) or len(plan.order) != len(graph.ops) or set(plan.order) != set(graph.ops):
+        raise error(loop, "a planner must give a Plan whose order has each op of this loop once")
     _hold_work_in_place(plan, costs)
     if schedule.warp_specialize:
         for fill in fills:
@@ -108,7 +112,7 @@ class _Search:
         has_gaps = len(self.costs.tensor) > 1 or role_of(self.graph.loop).warps.value == WARPGROUP_WARPS
         for mma in reversed(fed_by_work[-LAST_MMAS:]) if overlaps and has_gaps else []:
             stages = dict.fromkeys(self._late_with(mma), 1)
-            plans.append(ordered(self.graph, stages, _STYLES[-1], list(self._reused_registers(stages))))
+            plans.append(ordered(self.graph, stages, _STYLES[-1]))
         return (plan for plan in plans if plan is not None and self._can_expand(plan))
 
     def _can_wait(self, mma: Op) -> bool:
@@ -126,15 +130,6 @@ class _Search:
             if late.issuperset(slot_users(wait)):
                 late.update(fill.ops, [wait])
         return late
-
-    def _reused_registers(self, stages: dict[Op, int]) -> Iterator[Edge]:
-        """A late MMA's next operand takes the same registers, so its last op comes after the wait."""
-        for mma in (op for op in self.costs.tensor if op in stages and is_tile(op.a)):
-            maker, end = producer(origin(mma.a)[0]), mma
-            while not isinstance(end, pipe.MmaWaitOp):
-                end = users(end.result)[0]
-            if maker in self.costs.issue and maker not in stages:
-                yield Edge(end, maker, 1, VALUE)
 
     def _can_expand(self, plan: Plan) -> bool:
         """`expand.py` passes a carried value on to another only if stage 0 makes it."""
