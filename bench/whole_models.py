@@ -153,9 +153,7 @@ def show(row: dict[str, Any], kernels: int) -> None:
     if "failure" in row:
         print(f"{row['name']}: failed\n{row['failure']}")
         return
-    print(
-        f"{row['name']}: ratio {ratio(row):.3f}; {row['gpu_ms']:.2f} ms of GPU, {row['share']:.0%} ours"
-    )
+    print(f"{row['name']}: ratio {ratio(row):.3f}; {row['gpu_ms']:.2f} ms of GPU, {row['share']:.0%} ours")
     print(f"  ms a step: {each('ms', '.2f')}\n  first call, s: {each('first_call_s', '.0f')}")
     print(f"  peak MiB: {each('peak_mib', '.0f')}")
     if row["error"]:

@@ -22,6 +22,7 @@ Size = int | Sequence[int] | None
 # Rows of these lengths are aligned for every copy engine, and no tile divides the larger ones.
 DEFAULT_SIZES = (264, 72, 24, 8)
 _DEFAULT_ELEMENTS = 2**19
+_TIMED_SIZES, _TIMED_ELEMENTS = (4096, 1024, 256, 64, 16), 2**26
 # Integers often say where to read or how long to loop, so they are small and not negative.
 _INTEGER_LIMIT = 16
 _E8M0_ONE, _SCALE_POWERS = 127, 4
@@ -38,6 +39,20 @@ def default_shapes(program: Program) -> list[tuple[int, ...] | None]:
         if all(math.prod(shape or ()) <= _DEFAULT_ELEMENTS for shape in grown):
             break
     return shapes
+
+
+def size_to_time(program: Program, size: Size) -> int | Sequence[int]:
+    """`size`, or else the largest default at which each array stays moderate."""
+    spec = program.spec
+    if size is not None:
+        if all(isinstance(extent, int) for value in spec.arguments for extent in value.shape):
+            raise refusal(f"there is no size to set: all the sizes of {program.name} are static")
+        return size
+    for size in _TIMED_SIZES:
+        shapes = zip(example_shapes(spec, size), example_shapes(spec, 1), strict=True)
+        if all(math.prod(shape or ()) <= _TIMED_ELEMENTS for shape, least in shapes if shape != least):
+            break
+    return size
 
 
 def _draw(random: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> Any:

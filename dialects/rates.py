@@ -28,6 +28,10 @@ class Rates:
     dram_bytes: float = 13
     shuffle_latency: float = 29
     """Of a shuffle, or a read of shared memory."""
+    arithmetic_latency: float = 4.1
+    special_latency: float = 17
+    sync_latency: float = 24
+    """Of one mma.sync."""
     barrier_latency: float = 40
     mma_latency: float = 64
     """From the end of an asynchronous MMA's work until a waiting thread goes on."""

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 from mlsysc.compiler.messages import quoted, refusal
 from mlsysc.compiler.options import RUNGS, Options
 from mlsysc.errors import CompileError
-from mlsysc.tools import flags
+from mlsysc.tools import estimate, flags
 from mlsysc.tools.chart import Bar, bar_chart
 from mlsysc.tools.guard import FAILED
 from mlsysc.tools.inputs import DEFAULT_TIMEOUT
@@ -70,6 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"how long to wait for one call (default {DEFAULT_TIMEOUT:g})",
     )
     group.add_argument("--no-check", action="store_true", help="do not compare with the float64 evaluator")
+    estimate.add_estimate_flag(group)
 
 
 def _usage(message: str, *notes: str) -> flags.UsageError:
@@ -175,6 +176,8 @@ def main(args: argparse.Namespace) -> int:
     if plot and not (plot.endswith(".svg") and os.path.isdir(os.path.dirname(plot) or ".")):
         raise _usage(f"--plot takes an .svg file in a folder that exists, not {quoted(plot)}")
     compiled = _compile_all(args, sweep)
+    if args.estimate:
+        return estimate.sweep(compiled, sweep.sizes, plot, args)
 
     from mlsysc.tools.measure import Session
 

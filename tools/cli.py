@@ -15,6 +15,7 @@ COMMANDS = {
     "run": "run a program on a GPU or the simulator, and check its results",
     "bench": "time a program on a GPU, beside cuBLAS",
     "tune": "find the fastest schedule on a GPU, for later compiles to use",
+    "estimate": "predict a program's time on a Hopper card, with no card",
     "explain": "write a page that shows what each pass did",
     "profile": "trace each role's work and waits, for Perfetto",
     "bisect": "find the pass that breaks a program",

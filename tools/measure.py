@@ -1,7 +1,6 @@
 """What `mlsysc bench` does at one size: check each program, look for a peer, and time them together."""
 
 import itertools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,14 +11,10 @@ from mlsysc.compiler import check
 from mlsysc.compiler.messages import refusal
 from mlsysc.errors import CompileError
 from mlsysc.runtime import Program, gpus, timing
-from mlsysc.runtime.arguments import example_shapes
 from mlsysc.runtime.cuda.driver import why_no_gpu
 from mlsysc.runtime.workload import Workload, as_torch, torch_mismatch
 
 PEER = "cuBLAS"
-# Dynamic extents default to the first of these that keeps every argument within the limit.
-DEFAULT_SIZES = (4096, 1024, 256, 64, 16)
-_DEFAULT_ELEMENTS = 2**26
 # A sweep gives each of its settings at least this much GPU time.
 _LEAST_SHARE_OF_SECONDS = 0.1
 
@@ -74,7 +69,7 @@ class Session:
         """The arguments' shapes as text, and the rows."""
         with tqdm(total=1.0, leave=False, disable=None, bar_format="{desc} {bar} {percentage:3.0f}%") as bar:
             bar.set_description("checking")
-            arguments = check.random_arguments(self._first, self._size(size), self._seed)
+            arguments = check.random_arguments(self._first, check.size_to_time(self._first, size), self._seed)
             workload = Workload(self._first, arguments, self.gpu.ordinal, self._timeout)
             expected = self._expected(arguments)
             rows = [self._checked(name, workload, expected) for name in self._compiled]
@@ -89,18 +84,6 @@ class Session:
         return ", ".join(
             "x".join(map(str, x.shape)) if hasattr(x, "shape") else f"{x:g}" for x in arguments
         ), rows
-
-    def _size(self, size: check.Size) -> check.Size:
-        spec = self._first.spec
-        if size is not None:
-            if all(isinstance(extent, int) for value in spec.arguments for extent in value.shape):
-                raise refusal(f"there is no size to set: all the sizes of {self.name} are static")
-            return size
-        for size in DEFAULT_SIZES:
-            shapes = zip(example_shapes(spec, size), example_shapes(spec, 1), strict=True)
-            if all(math.prod(shape or ()) <= _DEFAULT_ELEMENTS for shape, least in shapes if shape != least):
-                break
-        return size
 
     def _expected(self, arguments: Sequence[Any]) -> Any:
         reference = check.reference_of(self._first) if self._check else None

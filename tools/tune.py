@@ -15,7 +15,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from mlsysc.compiler.messages import counted, refusal
-from mlsysc.tools import flags
+from mlsysc.tools import estimate, flags
 
 if TYPE_CHECKING:
     from mlsysc.compiler.tuner.search import Tuning
@@ -51,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="compilers to run at once (default: one a core, up to 16)",
     )
     group.add_argument("--no-save", action="store_true", help="print the result, but write no record")
+    estimate.add_estimate_flag(group)
 
 
 def _summary(tuning: "Tuning") -> str:
@@ -85,6 +86,7 @@ def main(args: argparse.Namespace) -> int:
         timeout=args.timeout,
         jobs=args.jobs,
         save=not args.no_save,
+        estimate=args.estimate,
     )
     flags.warned(tuning.program, args)
     for each in tuning.candidates:
@@ -97,8 +99,12 @@ def main(args: argparse.Namespace) -> int:
         "constants": tuning.constants,
         "microseconds": tuning.microseconds,
         "default_microseconds": tuning.default_microseconds,
+        "estimated": bool(args.estimate),
         "record": tuning.record and str(tuning.record),
         "candidates": list(map(dataclasses.asdict, tuning.candidates)),
     }
-    print(json.dumps(report) if args.json else _summary(tuning))
+    caution = (
+        f"\nall times are estimates for an {args.estimate.upper()}; nothing ran" if args.estimate else ""
+    )
+    print(json.dumps(report) if args.json else _summary(tuning) + caution)
     return 0

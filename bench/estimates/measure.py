@@ -57,7 +57,7 @@ def main() -> None:
     parser.add_argument(
         "--programs", type=Path, help="also write the manifests, to spare compiling them again"
     )
-    parser.add_argument("--seconds", type=float, default=0.08, help="of GPU time, for each pair")
+    parser.add_argument("--seconds", type=float, default=0.07, help="of GPU time, for each pair")
     options, start = parser.parse_args(), time.monotonic()
     rows: list[dict[str, Any]] = []
     manifests: dict[str, dict[str, Any]] = {}

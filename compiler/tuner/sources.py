@@ -15,6 +15,7 @@ from mlsysc.compiler.messages import nearest, quoted, refusal
 from mlsysc.compiler.options import Options
 from mlsysc.compiler.source import Source
 from mlsysc.compiler.tuner import records, session
+from mlsysc.compiler.tuner.estimated import EstimatedTrack
 from mlsysc.compiler.tuner.search import Space, Tuning
 from mlsysc.dialects import tile
 from mlsysc.dialects.schedule import KEYS, Schedule, recorded_on
@@ -133,8 +134,12 @@ def tune_source(
     jobs: int | None = None,
     save: bool = True,
     progress: bool | None = None,
+    estimate: str | None = None,
 ) -> Tuning:
-    """`given` is whatever `mlsysc.compile` takes, and `vary` has values as `--vary` spells them."""
+    """`given` is whatever `mlsysc.compile` takes, and `vary` has values as `--vary` spells them.
+
+    `estimate` names a card to estimate the times for. Only measured times make a record.
+    """
     started = time.monotonic()
     session.check_seconds(seconds=seconds, timeout=timeout)
     constants, keys = _axes(given, options, vary or {})
@@ -168,8 +173,10 @@ def tune_source(
     return session.tune(
         replace(space_of(source, options, sizes), job=job, constants=constants, keys=keys),
         default,
-        session.on_gpu(default, arguments, size, seed, timeout),
-        record if save else None,
+        (functools.partial(EstimatedTrack, size=size, card=estimate), estimate)
+        if estimate
+        else session.on_gpu(default, arguments, size, seed, timeout),
+        record if save and not estimate else None,
         seconds,
         started=started,
         jobs=jobs,

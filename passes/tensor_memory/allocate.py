@@ -27,6 +27,7 @@ from mlsysc.passes.analysis.shared_map import tensor_columns
 from mlsysc.passes.analysis.tensor_memory import block_columns, buffer_columns, can_overwrite
 from mlsysc.passes.kit import Op, error, int_type, register_pass, target_of, walk
 from mlsysc.passes.pipe.allocate_shared import BUFFERS
+from mlsysc.passes.planner.fallback import TENSOR_MEMORY, no_room
 from mlsysc.passes.tensor_memory.pair_mmas import PAIR
 
 TENSOR_COLUMNS = "pipe.tensor_columns"
@@ -99,8 +100,9 @@ def _check(kernel: Op, uses: list[RingUse]) -> None:
             )
     if needed > target.tensor_columns:
         deepest = max(uses, key=lambda use: use.type.depth)
-        raise error(
+        raise no_room(
             deepest.ring,
+            TENSOR_MEMORY,
             f"the accumulators need {needed} columns of tensor memory; "
             f"{target.name} has {target.tensor_columns}",
             f"use accumulators={deepest.type.depth - 1} or a smaller tile"

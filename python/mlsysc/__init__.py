@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from mlsysc.errors import CompileError, Error, HazardError, LaunchError
 
 if TYPE_CHECKING:
-    from mlsysc._api import compile, tune
+    from mlsysc._api import compile, estimate, tune
     from mlsysc.passes.registry import register_pass
     from mlsysc.runtime import Program, load
 
@@ -18,6 +18,7 @@ __all__ = [
     "LaunchError",
     "Program",
     "compile",
+    "estimate",
     "load",
     "register_pass",
     "tune",
@@ -26,6 +27,7 @@ __all__ = [
 # Imported on first use: a process that only loads and runs a cubin never pays for MLIR.
 _HOMES = {
     "compile": "_api",
+    "estimate": "_api",
     "tune": "_api",
     "register_pass": "passes.registry",
     "Program": "runtime",

@@ -1,4 +1,4 @@
-"""`mlsysc.compile` and `mlsysc.tune`."""
+"""`mlsysc.compile`, `mlsysc.estimate` and `mlsysc.tune`."""
 
 import os
 import warnings
@@ -11,6 +11,7 @@ from mlsysc.compiler.options import Edit, EditKind, Options
 from mlsysc.runtime import Program
 
 if TYPE_CHECKING:
+    from mlsysc.compiler.estimate import Estimate
     from mlsysc.compiler.tuner.search import Tuning
 
 Names = str | Iterable[str] | None
@@ -93,6 +94,21 @@ def compile(
     for concern in ptxas.concerns(program.manifest.get("ptxas", {})):
         warnings.warn(concern, RuntimeWarning, stacklevel=2)
     return program
+
+
+def estimate(
+    program: Program, *arguments: Any, size: int | Sequence[int] | None = None, card: str = "h100"
+) -> "Estimate":
+    """Predict the time of one call on a Hopper card, with no card.
+
+    An argument is a number, an array or just an array's shape. Without any, `size` gives the dynamic sizes.
+    """
+    from mlsysc.compiler import estimate as estimating
+    from mlsysc.compiler.estimate.examples import example_arguments
+
+    if not isinstance(program, Program) or (arguments and size is not None):
+        raise refusal("estimate takes a compiled program, and either its arguments or a size")
+    return estimating.estimate(program, arguments or example_arguments(program, size), card)
 
 
 def tune(

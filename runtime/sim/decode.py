@@ -14,7 +14,7 @@ _LONGEST_NAME = 5  # In dot-separated words, as in cp.reduce.async.bulk.tensor.
 @lru_cache(maxsize=16)
 def decode(module: Module, kernel: Kernel) -> Program:
     program = Program(module, kernel)
-    ops = program.ops = [_decode(program, source) for source in kernel.body]
+    ops = program.ops = [decode_instruction(program, source) for source in kernel.body]
     successors = [[*op.targets, *[pc + 1] * op.falls_through] for pc, op in enumerate(ops)]
     for op, rank in zip(ops, flow.ranks(successors), strict=True):
         op.rank = rank
@@ -23,14 +23,22 @@ def decode(module: Module, kernel: Kernel) -> Program:
     return program
 
 
-def _decode(program: Program, source: Instruction) -> Op:
+def _handler_name(opcode: str) -> str:
+    words = opcode.split(".")
+    prefixes = (".".join(words[:count]) for count in range(_LONGEST_NAME, 0, -1))
+    return next((name for name in prefixes if name in HANDLERS), "")
+
+
+def is_known(opcode: str) -> bool:
+    return bool(_handler_name(opcode))
+
+
+def decode_instruction(program: Program, source: Instruction) -> Op:
     origin = None
     if source.loc and source.loc[1] and source.loc[0] in program.module.files:
         origin = (program.module.files[source.loc[0]], *source.loc[1:])
     op = Op(lambda warp, lanes: None, Place(source.opcode, source.line, origin))
-    words = source.opcode.split(".")
-    prefixes = (".".join(words[:count]) for count in range(_LONGEST_NAME, 0, -1))
-    decoder = Decoder(program, source, next((name for name in prefixes if name in HANDLERS), ""), op)
+    decoder = Decoder(program, source, _handler_name(source.opcode), op)
     if not decoder.name:
         raise decoder.unsupported()
     op.run = HANDLERS[decoder.name](decoder)

@@ -23,25 +23,30 @@ def _depth_first(successors: Callable[[int], Sequence[int]]) -> tuple[list[int],
     return order, back_edges
 
 
+def loops(successors: Sequence[Sequence[int]]) -> dict[int, set[int]]:
+    """The instructions of each loop, by its first one."""
+    predecessors: list[list[int]] = [[] for _ in successors]
+    for node, children in enumerate(successors):
+        for child in children:
+            predecessors[child].append(node)
+    found: dict[int, set[int]] = {}
+    for latch, header in _depth_first(successors.__getitem__)[1]:
+        body, work = found.setdefault(header, {header}), [latch]
+        while work:
+            if (node := work.pop()) not in body:
+                body.add(node)
+                work += predecessors[node]
+    return found
+
+
 def ranks(successors: Sequence[Sequence[int]]) -> list[int]:
     """Rank instructions in reverse post-order, with every loop ahead of what follows it.
 
     Lanes that always run from the lowest rank first wait for each other wherever their paths join,
     however the compiler laid out the blocks. Only speed and the counters depend on this.
     """
-    predecessors: list[list[int]] = [[] for _ in successors]
-    for node, children in enumerate(successors):
-        for child in children:
-            predecessors[child].append(node)
-    loops: dict[int, set[int]] = {}
-    for latch, header in _depth_first(successors.__getitem__)[1]:
-        body, work = loops.setdefault(header, {header}), [latch]
-        while work:
-            if (node := work.pop()) not in body:
-                body.add(node)
-                work += predecessors[node]
     depth = [0] * len(successors)
-    for body in loops.values():
+    for body in loops(successors).values():
         for node in body:
             depth[node] += 1
     order, _ = _depth_first(lambda node: sorted(successors[node], key=depth.__getitem__))

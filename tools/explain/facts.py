@@ -7,6 +7,8 @@ from typing import Any
 from mlir import ir
 
 from mlsysc.compiler import check
+from mlsysc.compiler.estimate import TARGET, Estimate, estimate
+from mlsysc.compiler.estimate.examples import describe, example_arguments
 from mlsysc.compiler.history import Snapshot, run_recorded
 from mlsysc.compiler.lowering import lowering
 from mlsysc.compiler.options import Options
@@ -148,6 +150,8 @@ class Facts:
     """Or why it is unknown."""
     simulation: tuple[str, Any] | str
     """The shapes that ran and the simulator's counters, or why there are none."""
+    estimate: tuple[str, Estimate] | str
+    """Likewise, with the estimate of its time."""
 
 
 def gather(source: Source, options: Options, size: check.Size, seed: int, simulate: bool | None) -> Facts:
@@ -171,7 +175,17 @@ def gather(source: Source, options: Options, size: check.Size, seed: int, simula
             look(compilation.module)
         program = compilation.program()
     cost, simulation = _cost(program, terms, size), _simulate(program, seed, simulate)
-    return Facts(source.name, text, program, history, kernels, cost, simulation)
+    return Facts(source.name, text, program, history, kernels, cost, simulation, _estimate(program, size))
+
+
+def _estimate(program: Program, size: check.Size) -> tuple[str, Estimate] | str:
+    if program.target != TARGET:
+        return f"Times are estimated only for {TARGET}."
+    try:
+        arguments = example_arguments(program, size)
+        return describe(arguments), estimate(program, arguments)
+    except Error as failure:
+        return f"There is no estimate:\n{failure}"
 
 
 def _cost(program: Program, terms: list[work.Term], size: check.Size) -> Cost | str:

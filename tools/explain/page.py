@@ -18,6 +18,7 @@ from mlsysc.tools.explain import layouts, listings, structure
 from mlsysc.tools.explain.facts import Facts, Kernel
 from mlsysc.tools.explain.markup import Content, size_text, table, tag
 from mlsysc.tools.explain.roofline import roofline
+from mlsysc.tools.explain.timeline import timeline
 
 GENERATOR = "mlsysc explain"
 _HEAD_BYTES = 300
@@ -162,6 +163,7 @@ def render(facts: Facts) -> str:
         "layouts": ("Layouts", _layouts(facts)),
         "banks": ("Bank conflicts", _banks(facts)),
         "ptx": ("PTX", _ptx(facts)),
+        "timeline": ("Timeline", timeline(facts.estimate)),
         "roofline": ("Roofline", roofline(program.target, facts.cost)),
     }
     data = listings.passes(facts.history)
