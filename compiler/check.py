@@ -48,11 +48,11 @@ def size_to_time(program: Program, size: Size) -> int | Sequence[int]:
         if all(isinstance(extent, int) for value in spec.arguments for extent in value.shape):
             raise refusal(f"there is no size to set: all the sizes of {program.name} are static")
         return size
-    for size in _TIMED_SIZES:
-        shapes = zip(example_shapes(spec, size), example_shapes(spec, 1), strict=True)
+    for default in _TIMED_SIZES:
+        shapes = zip(example_shapes(spec, default), example_shapes(spec, 1), strict=True)
         if all(math.prod(shape or ()) <= _TIMED_ELEMENTS for shape, least in shapes if shape != least):
             break
-    return size
+    return default
 
 
 def _draw(random: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> Any:

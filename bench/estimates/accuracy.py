@@ -64,6 +64,10 @@ def arguments_for(kernel: str, size: Sequence[int]) -> list[Any]:
     return [SCALAR if shape is None else shape for shape in CASES[kernel].shapes(*size)]
 
 
+def _saved(manifest: dict[str, Any]) -> Program:
+    return Program(manifest | {"cubin_sha256": None}, None)
+
+
 def groups(measured: dict[str, Any], manifests: dict[str, Any], kernels: Sequence[str]) -> Iterator[Group]:
     card = card_of(measured)
     for kernel in kernels:
@@ -72,11 +76,7 @@ def groups(measured: dict[str, Any], manifests: dict[str, Any], kernels: Sequenc
         for choice in case.choices:
             if rows and (name := str(choice)) in rows[0]["microseconds"]:
                 saved = manifests.get(kernel, {}).get(name)
-                program = (
-                    Program(saved | {"cubin_sha256": None}, None)
-                    if saved
-                    else driver.build(*case.job(choice))
-                )
+                program = _saved(saved) if saved else driver.build(*case.job(choice))
                 calls = (arguments_for(kernel, row["size"]) for row in rows)
                 estimates[name] = [mlsysc.estimate(program, *x, card=card).microseconds for x in calls]
         for row, estimated in zip(rows, zip(*estimates.values(), strict=True), strict=True):

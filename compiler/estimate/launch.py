@@ -191,9 +191,12 @@ class LaunchModel:
         """The longest, as shares of the time of their warps. A role that only starts copies always waits."""
         waits: dict[tuple[str, str, str], list[float]] = defaultdict(list)
         for runner in runners:
-            cycles, role = Counter[tuple[str, str]](), runner.member.name.partition(" warp ")[0]
+            cycles, role = (
+                defaultdict[tuple[str, str], float](float),
+                runner.member.name.partition(" warp ")[0],
+            )
             for span in runner.spans:
-                cycles[self.code.place(span.position).line, span.waits_for] += span.end - span.start  # type: ignore[assignment]
+                cycles[self.code.place(span.position).line, span.waits_for] += span.end - span.start
             for (line, waits_for), count in cycles.items():
                 waits[line, role, waits_for] += [count / runner.time] * bool(waits_for)
         found = [

@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -63,7 +63,7 @@ class Runner:
     done: int = 0
     """How many of its events."""
     loads: dict[int, float] = field(default_factory=dict)
-    open: Counter[str] = field(default_factory=Counter)
+    open: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     """When the work ends that each queue has been given."""
     groups: dict[str, deque[float]] = field(default_factory=lambda: defaultdict(deque))
     phases: deque[Demand] = field(default_factory=deque)

@@ -1,6 +1,6 @@
 """The units of one SM, and its share of L2 and DRAM. Each serves one request at a time."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -43,8 +43,8 @@ class Units:
         self.store_slack = STORE_BUFFER_BYTES / card.port_bytes + card.l2_latency
         self.cost = cache(self._cost)
         self.slowdown = 1 + card.congestion * load
-        self.free: dict[tuple[str, int], float] = Counter()  # type: ignore[assignment]
-        self.busy: dict[tuple[str, int], float] = Counter()  # type: ignore[assignment]
+        self.free: dict[tuple[str, int], float] = defaultdict(float)
+        self.busy: dict[tuple[str, int], float] = defaultdict(float)
 
     def _take(self, unit: str, number: int, cycles: float, time: float) -> float:
         key = unit, number
