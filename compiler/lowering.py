@@ -29,6 +29,7 @@ from mlsysc.compiler.rehearsal import rehearse
 from mlsysc.compiler.runner import run_pass
 from mlsysc.compiler.source import Source
 from mlsysc.compiler.worker import available_cores
+from mlsysc.dialects.foreign import needs_upstream
 from mlsysc.dialects.target import target_of
 
 if TYPE_CHECKING:
@@ -104,6 +105,9 @@ class Lowering:
         """Run all the passes and give the program, on several cores where that is safe."""
         if self.first_stage == "nvgpu" and not self.options.runs_plugins:  # No pass of ours has checked it.
             rehearse(lambda: parts.translate(self, self.calls, 1), "translating this IR", self.source.name)
+        if needs_upstream(self.module):  # Transform scripts and TOSA can abort in upstream's code.
+            calls = [call for call in self.calls if call.stage == "tile" and call.edit is None]
+            rehearse(lambda: self.run(calls), "running upstream passes on this input", self.source.name)
         # A plugin's pass may look across variants, or keep state. Line labels are numbered through a module.
         may_fork = forking.is_allowed and not (self.options.runs_plugins or self.options.line_info)
         return self._assembled(*parts.translate(self, self.calls, available_cores() if may_fork else 1))

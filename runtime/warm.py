@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from mlsysc.runtime.arguments import Binding
-from mlsysc.runtime.arrays.view import Allocator, Probe, Recogniser, StreamedLibrary, View
+from mlsysc.runtime.arrays.view import Allocator, Announcer, Probe, Recogniser, StreamedLibrary, View
 from mlsysc.runtime.device import Relaunch, Run
 from mlsysc.runtime.execution import Execution
 from mlsysc.runtime.manifest import Manifest, Value
@@ -67,7 +67,7 @@ class WarmCall:
     recognise: Recogniser | None
     stream: Callable[[], int]
     apart: Apart | None
-    announce: Callable[[list[Any]], bool] | None
+    announce: Announcer | None
     allocators: list[Allocator]
     positions: list[int] | None
     """Where each value of the manifest is. None if each is at its own index, as is usual."""
@@ -101,8 +101,8 @@ class WarmCalls:
             key.append(addresses[index])
         return tuple(key), addresses
 
-    def repeat(self, args: Sequence[Any], out: Any) -> tuple[Any, Run] | None:
-        """Make the call if it is warm, and give what it returns."""
+    def repeat(self, args: Sequence[Any], out: Any, has_gradient: bool = False) -> tuple[Any, Run] | None:
+        """Make the call if it is warm, and give what it returns. One that needs its gradient is not made."""
         arrays = [*args] if out is None else [*args, *out] if type(out) is tuple else [*args, out]
         call = self._latest[out is None]
         try:
@@ -112,7 +112,9 @@ class WarmCalls:
                 call = self._latest[out is None] = self._calls[key]
         except (LookupError, RuntimeError):
             return None
-        if (call.apart and not call.apart.holds(addresses)) or (call.announce and not call.announce(arrays)):
+        if call.apart and not call.apart.holds(addresses):
+            return None
+        if call.announce and not call.announce(arrays, has_gradient):
             return None
         for allocate in call.allocators:
             array, address = allocate()
@@ -157,7 +159,7 @@ class WarmCalls:
             recognise=self._recogniser(library, arrays, sorted(place[index] for index in views)),
             stream=library.stream,
             apart=self._apart(views, positions, addresses) if written else None,
-            announce=library.announcer(written),
+            announce=library.announcer(arrays, written),
             allocators=allocators,
             positions=None if positions == list(range(len(positions))) else positions,
             result=itemgetter(*results) if results else lambda _: None,

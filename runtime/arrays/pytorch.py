@@ -2,13 +2,22 @@
 
 import math
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from mlsysc.errors import LaunchError
-from mlsysc.runtime.arrays.view import HOST, Allocator, Recogniser, StreamedLibrary, Unusable, View, known
+from mlsysc.runtime.arrays.view import (
+    HOST,
+    Allocator,
+    Announcer,
+    Recogniser,
+    StreamedLibrary,
+    Unusable,
+    View,
+    known,
+)
 from mlsysc.runtime.dtypes import DTYPES, DType
 from mlsysc.runtime.manifest import ALIGNMENT
 from mlsysc.runtime.plan import Layout
@@ -118,6 +127,7 @@ class Torch(StreamedLibrary):
             tensor.dtype,
             tensor.device,
             tensor.is_neg(),
+            tensor.requires_grad,
         )
         return facts, address
 
@@ -155,17 +165,18 @@ class Torch(StreamedLibrary):
 
         return recognise if all(address_of(array) % ALIGNMENT == 0 for array in arrays) else None
 
-    def announcer(self, written: Sequence[int]) -> Callable[[list[Any]], bool]:
+    def announcer(self, arrays: list[Any], written: Sequence[int]) -> Announcer:
         torch = self.torch
+        tracked = [getattr(array, "requires_grad", False) for array in arrays]
+        reads_tracked, writes_tracked = any(tracked), any(tracked[position] for position in written)
 
-        def announce(arrays: list[Any]) -> bool:
+        def announce(others: list[Any], has_gradient: bool) -> bool:
             if is_intercepted(torch):
                 return False
-            for position in written:
-                if arrays[position].requires_grad and torch.is_grad_enabled():
-                    return False
+            if (reads_tracked if has_gradient else writes_tracked) and torch.is_grad_enabled():
+                return False
             if written:
-                torch._C._increment_version([arrays[position] for position in written])
+                torch._C._increment_version([others[position] for position in written])
             return True
 
         return announce

@@ -27,6 +27,9 @@ Probe: TypeAlias = Callable[[Any], tuple[Hashable, Any]]
 Recogniser: TypeAlias = Callable[[list[Any]], list[Any] | None]
 """Gives the addresses of arrays that surely probe like certain earlier ones, in less time than probing."""
 
+Announcer: TypeAlias = Callable[[list[Any], bool], bool]
+"""Tells a library of a warm call, given its operands and whether autograd should see it. False forbids it."""
+
 
 class Unusable(Exception):
     """An array that kernels cannot take. The text continues a sentence that starts with its name."""
@@ -160,8 +163,8 @@ class StreamedLibrary(Library):
     def recogniser(self, arrays: list[Any]) -> Recogniser | None:
         return None
 
-    def announcer(self, written: Sequence[int]) -> Callable[[list[Any]], bool] | None:
-        """Tells the library of a warm call that writes these of its arrays. False forbids the call."""
+    def announcer(self, arrays: list[Any], written: Sequence[int]) -> Announcer | None:
+        """For warm calls on operands that probe like these, of which they write some."""
         return None
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:

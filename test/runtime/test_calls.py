@@ -215,3 +215,16 @@ def test_torch_recognises_only_tensors_that_probe_alike():
     unlike += [x[:4, :4] for x in (wide.int(), wide.to("meta"), torch._neg_view(wide))]
     assert [recognise([x, y]) for x in (*unlike, y.to_sparse())] == [None] * 12
     assert library.recogniser([wide[:4, 1:5]]) is library.recogniser([y, 1.0]) is None
+
+
+def test_a_warm_call_on_tensors_keeps_autograd_informed():
+    torch = pytest.importorskip("torch")
+    weight, out = torch.zeros(4, requires_grad=True), torch.zeros(4)
+    reading, writing = (native_library(out).announcer([weight, out], [at]) for at in (1, 0))
+    assert reading([weight, out], False) and out._version == 1
+    assert not reading([weight, out], True) and not writing([weight, out], False)
+    with torch.no_grad():
+        assert reading([weight, out], True) and writing([weight, out], False)
+        with torch.autograd.forward_ad.dual_level():
+            assert not reading([weight, out], False)
+    assert (weight._version, out._version) == (1, 2)

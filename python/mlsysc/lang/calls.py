@@ -121,7 +121,11 @@ class Calls:
         return args, keywords.pop("out", None) if keywords and "out" not in self._own else None
 
     def call(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        args, out = self.arrange(args, keywords)
+        """Host time matters here. Usually all arguments come by position, and a program repeats a call."""
+        out = keywords.pop("out", None) if keywords and "out" not in self._own else None
+        if done := self._repeat(len(args), args, keywords, out):
+            return done[0]
+        args = self.arrange(args, keywords)[0]
         torch = sys.modules.get("torch")
         if torch is not None and is_watched(torch, self._name, (*args, out)):
             from mlsysc.torch.kernels import watched_call
@@ -129,15 +133,21 @@ class Calls:
             return watched_call(self._kernel, args, keywords, out)
         return self.run(args, keywords, out)
 
+    def _repeat(self, present: Hashable, given: Sequence[Any], keywords: Mapping[str, Any], out: Any) -> Any:
+        """A program declines unless its operands are like earlier ones, and PyTorch need not see them."""
+        entry = self._entries.get(_key(present, keywords))
+        if entry is not None and entry.snapshot.holds():
+            for program in entry.repeatable:
+                if done := program.warm.repeat(given, out, True):
+                    program.last_run = done[1]
+                    return done
+        return None
+
     def run(self, args: tuple[Any, ...], keywords: Mapping[str, Any], out: Any) -> Any:
         """The call itself, which PyTorch does not see."""
         given = [argument for argument in args if argument is not None]
-        entry = self._entries.get(_key(args, len(given), keywords))
-        if entry is not None and entry.snapshot.holds():
-            for program in entry.repeatable:
-                if warm := program.warm.repeat(given, out):
-                    result, program.last_run = warm
-                    return result
+        if done := self._repeat(_present(args), given, keywords, out):
+            return done[0]
         program = self.program(args, keywords)
         try:
             return program(*given, out=out, **self.options(keywords, _FOR_RUNNING))
@@ -169,7 +179,7 @@ class Calls:
     def program(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Program:
         options = self.options(keywords, _FOR_COMPILING + _FOR_RUNNING)
         argument_types, target = self.types_of(args), _target(options.get("target"), args)
-        key = _key(args, sum(argument is not None for argument in args), keywords)
+        key = _key(_present(args), keywords)
         with self._lock:
             entry = self._entries.get(key)
             programs = entry.programs if entry is not None and entry.snapshot.holds() else {}
@@ -201,9 +211,14 @@ class Calls:
         return snapshot
 
 
-def _key(args: tuple[Any, ...], given: int, keywords: Mapping[str, Any]) -> Hashable:
-    absent = given if given == len(args) else tuple([argument is None for argument in args])
-    return (absent, *keywords, *map(frozen, keywords.values())) if keywords else absent
+def _present(args: Sequence[Any]) -> Hashable:
+    """Which arguments are not None; their number, if all are."""
+    flags = tuple([argument is not None for argument in args])
+    return len(args) if all(flags) else flags
+
+
+def _key(present: Hashable, keywords: Mapping[str, Any]) -> Hashable:
+    return (present, *keywords, *map(frozen, keywords.values())) if keywords else present
 
 
 def _target(asked: Any, args: Sequence[Any]) -> str:

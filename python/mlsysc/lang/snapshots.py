@@ -59,8 +59,7 @@ class Snapshot:
     def __init__(self, *roots: Any) -> None:
         self.unseen: str | None = None
         """Something whose changes cannot be noticed. With one, the snapshot never holds."""
-        self._readers: list[Callable[[], Any]] = []
-        self._values: list[Any] = []
+        self._checks: list[tuple[Callable[[], Any], Any]] = []
         self._pending, self._seen = list(roots), dict[int, Any]()
         self._modules: list[types.ModuleType] = []
         self._names: set[str] = set()
@@ -72,16 +71,18 @@ class Snapshot:
                 self._visit(value)
             if not self._pending:
                 self._visit_modules()
-            if len(self._readers) > MOST_CHECKS:
+            if len(self._checks) > MOST_CHECKS:
                 self.unseen = f"more than {MOST_CHECKS} objects"
 
     def holds(self) -> bool:
-        return not self.unseen and all(map(operator.is_, map(operator.call, self._readers), self._values))
+        for read, value in self._checks:
+            if read() is not value:
+                return False
+        return not self.unseen
 
     def watch(self, reader: Callable[..., Any], *args: Any) -> None:
         """Hold only as long as `reader(*args)` gives the very object that it gives now."""
-        self._readers.append(functools.partial(reader, *args))
-        self._values.append(value := reader(*args))
+        self._checks.append((functools.partial(reader, *args), value := reader(*args)))
         if value is not _MISSING:
             self._pending.append(value)
 
