@@ -88,7 +88,8 @@ def summary(found: Sequence[Group]) -> str:
     errors = np.concatenate([group.errors for group in found])
     in_order = [each for group in found for each in group.in_order] or [True]
     return (
-        f"{len(errors)} pairs, median error {np.median(errors):.1%}, {np.mean(errors <= 0.25):.0%} within 25%; "
+        f"{len(errors)} pairs, median error {np.median(errors):.1%}, "
+        f"{np.mean(errors <= 0.25):.0%} within 25%; "
         f"median rank correlation {np.median([group.correlation for group in found]):.2f}, "
         f"{np.mean(in_order):.0%} of the comparisons that are no tie right, "
         f"the predicted best within {NEAR_BEST:.0%} in {np.mean([g.regret <= NEAR_BEST for g in found]):.0%}"

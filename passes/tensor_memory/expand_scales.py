@@ -10,6 +10,7 @@ Whole operands would not fit in the registers as f32, so a dot of loaded tiles a
     scf.for %k = 0 to 128 step 32 { tile.dot (32 columns of %x, from a narrower load), ... }
 """
 
+import contextlib
 import math
 from dataclasses import dataclass
 
@@ -19,7 +20,7 @@ from mlir.dialects import arith, tensor
 from mlsysc.dialects import tile
 from mlsysc.dialects.schedule import record
 from mlsysc.dialects.target import WARP_SIZE
-from mlsysc.passes.analysis.accesses import buffer_of, written_buffers
+from mlsysc.passes.analysis.accesses import changing_reads
 from mlsysc.passes.analysis.mma import MAX_WGMMA_COLUMNS
 from mlsysc.passes.analysis.operands import dots_fed_by
 from mlsysc.passes.analysis.scales import GROUP, ScaleFormat, scaled_operands
@@ -105,9 +106,9 @@ def _can_step(dot: Op) -> bool:
             return is_loaded(op.input, 1 - axis)
         if isinstance(op, tile.DequantizeOp):
             return axis == 1 and is_loaded(op.input, axis) and is_loaded(op.scales, axis)
-        return isinstance(op, tile.LoadOp) and parent(op) == parent(dot) and buffer_of(op) not in written
+        return isinstance(op, tile.LoadOp) and parent(op) == parent(dot) and op not in changing
 
-    written, depth = written_buffers(enclosing(dot, tile.GridOp)), dot.a.type.shape[1]
+    changing, depth = changing_reads(enclosing(dot, tile.GridOp)), dot.a.type.shape[1]
     return depth % STEP == 0 and is_loaded(dot.a, 1) and is_loaded(dot.b, 0)
 
 
@@ -152,7 +153,11 @@ def _expanded(op: Op, input: ir.Value, first: V | int) -> V:
     """The columns of a dequantized tile that start at `first`, from their part of its input."""
     form = ScaleFormat.of(op.input, op.scales)
     values = _unpacked(input) if form.is_packed else convert(input, ir.F32Type.get())
-    return convert(values * _factors(op, shape_of(values)[1], first), op.result.type.element_type)
+    load = producer(op.scales, tile.LoadOp)
+    # Scales that the kernel overwrites must be read where the program reads them.
+    with before(load) if load in changing_reads(enclosing(op, tile.GridOp)) else contextlib.nullcontext():
+        factors = _factors(op, shape_of(values)[1], first)
+    return convert(values * factors, op.result.type.element_type)
 
 
 def _tile(shape: list[int], element: ir.Type) -> ir.RankedTensorType:
