@@ -219,7 +219,12 @@ def _extract(interpreter: Interpreter, op: Op) -> Run:
     return lambda array, *index: gathered(np.asarray(array), index)
 
 
-@evaluates("bufferization.to_tensor")
+@evaluates("memref.assume_alignment")
+def _same(interpreter: Interpreter, op: Op) -> Run:
+    return lambda array: array
+
+
+@evaluates("bufferization.to_tensor", "bufferization.to_buffer")
 def _snapshot(interpreter: Interpreter, op: Op) -> Run:
     return np.array
 

@@ -1,21 +1,23 @@
 """Builds the loops of reductions, dots, recurrences and scans."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from mlir import ir
 
 from mlsysc.dialects import tile
-from mlsysc.passes.kit import V, constant, select
+from mlsysc.passes.kit import V, constant, convert, select
+from mlsysc.passes.kit.softmax import LOG2_E, RunningSoftmax, reduced
 from mlsysc.passes.linalg.expressions import Expr, axes_of, compare, make, number
+from mlsysc.passes.linalg.masks import visible_range
 from mlsysc.passes.linalg.reductions import identity_of
-from mlsysc.passes.linalg.softmax_loop import softmax_dot
-from mlsysc.passes.linalg.tiles import Axes, Tile, Tiles, reduced, start_of
+from mlsysc.passes.linalg.tiles import Axes, Tile, Tiles, start_of
 
 
 def build_folds(tiles: Tiles, folds: list[Expr]) -> None:
     """Build folds of one kind over the same axes, in one loop."""
     tiles.build([needed for fold in folds for needed in tiles.needs(fold)])
-    results = {"reduce": _reduce, "dot": _dot, "softmax_dot": softmax_dot, "recurrence": _recurrence}[
+    results = {"reduce": _reduce, "dot": _dot, "softmax_dot": _softmax_dot, "recurrence": _recurrence}[
         folds[0].op
     ](tiles, folds)
     tiles.known.update(zip(folds, results, strict=True))
@@ -70,6 +72,22 @@ def _dot(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
 
     zeros = [constant(0, tiles.type_of(shape, fold.type)) for fold in folds]
     return [Tile(total, shape) for total in tiles.loop(over, zeros, step)]
+
+
+def _softmax_dot(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
+    (fold,) = folds
+    (scores, values, along), (row, column) = fold.operands, tiles.tiled(fold.axes)
+    start, stop = visible_range(tiles, scores, along)
+    scores = tiles.masked(scores, along, number(-math.inf, fold.type))
+    values = tiles.masked(values, along, number(0, values.type))
+
+    def step(carried: Sequence[V]) -> Sequence[V]:
+        weights, state = RunningSoftmax(*carried).weigh(tiles.value(scores, (row, along)), fold.data * LOG2_E)
+        operands = convert(weights, values.type), tiles.value(values, (along, column))
+        return state._replace(total=V(tile.dot(state.total.type, *operands, state.total)))
+
+    initial = RunningSoftmax.start(*(tiles.tiling.tiles[axis] for axis in (row, column, along)))
+    return [Tile(RunningSoftmax(*tiles.loop([along], initial, step, start, stop)).average(), (row, column))]
 
 
 def _recurrence(tiles: Tiles, folds: list[Expr]) -> list[Tile]:

@@ -28,10 +28,21 @@ from mlsysc.passes.linalg.supported import unsupported
 
 def to_tensors(function: Op, globals: dict[str, Op]) -> None:
     """Rewrite `function`. `globals` has the module's `memref.global` ops by their names."""
+    for argument in filter(_has_any_strides, function.arguments):
+        argument.set_type(ir.MemRefType.get(argument.type.shape, argument.type.element_type))
     for loop in reversed(walk(function, scf.ForallOp, scf.ParallelOp)):
         if not loop.results:
             _as_nest(loop)
     _Contents(function, globals).convert()
+
+
+def _has_any_strides(argument: Any) -> bool:
+    """Such a layout says nothing: the strides of every argument come from its array."""
+    if not _is_memref(argument) or not isinstance(argument.type.layout, ir.StridedLayoutAttr):
+        return False
+    *outer, last = argument.type.layout.strides or [1]
+    is_open = ir.ShapedType.is_dynamic_stride_or_offset
+    return argument.type.memory_space is None and all(map(is_open, outer)) and (last == 1 or is_open(last))
 
 
 def _as_nest(loop: Op) -> None:
@@ -88,6 +99,8 @@ class _Contents:
             "memref.dim": self.read,
             "memref.load": self.read,
             "memref.store": self.store,
+            "memref.assume_alignment": self.same,
+            "bufferization.to_buffer": self.to_buffer,
             **dict.fromkeys(("memref.get_global", "ml_program.global_load_const"), self.get_global),
             "scf.for": self.loop,
             "bufferization.to_tensor": self.to_tensor,
@@ -172,6 +185,14 @@ class _Contents:
         )
         return True
 
+    def same(self, op: Op) -> bool:
+        op.result.replace_all_uses_with(op.operands[0])
+        return True
+
+    def to_buffer(self, op: Op) -> bool:
+        self.held[op.result] = op.operands[0]
+        return True
+
     def get_global(self, op: Op) -> bool:
         symbol = self.globals.get(
             str(op.attributes["name" if "name" in op.attributes else "global"])[1:].strip('"')
@@ -253,6 +274,8 @@ class _Contents:
         for position, value in enumerate(op.operands):
             if value not in arguments:
                 op.operands[position] = self.get(value)
-        signature = ir.FunctionType.get(self.function.type.inputs, [value.type for value in op.operands])
+        signature = ir.FunctionType.get(
+            *([value.type for value in each] for each in (arguments, op.operands))
+        )
         self.function.attributes["function_type"] = ir.TypeAttr.get(signature)
         return False

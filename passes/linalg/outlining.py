@@ -6,8 +6,9 @@ Each fold and each factor of a dot becomes a tensor, so that fusion can again ch
 from collections.abc import Sequence
 
 from mlsysc.passes.kit import index_type
-from mlsysc.passes.linalg.expressions import Expr, make, narrowest, resize, rewrite, substitute
+from mlsysc.passes.linalg.expressions import Expr, find, make, narrowest, resize, rewrite, substitute
 from mlsysc.passes.linalg.reductions import fold, identity_of, summand_of
+from mlsysc.passes.linalg.supported import NotATiling
 from mlsysc.passes.linalg.tensors import Function, Tensor
 
 
@@ -38,6 +39,8 @@ def _outlined(function: Function, result: Tensor, known: dict[Expr, Tensor]) -> 
     def rule(expr: Expr) -> Expr:
         if not expr.bound:
             return expr
+        if any(not old.operands for old in find(expr, "carried")):
+            raise NotATiling("it needs the output of the op around it")
         if expr.op == "recurrence":
             return tensor_for(expr)
         combiner, value = summand_of(expr)  # Whether it is a dot depends on the axes that it has now.
@@ -52,5 +55,6 @@ def _outlined(function: Function, result: Tensor, known: dict[Expr, Tensor]) -> 
     if element.op == "read" and element.operands == result.axes and element.data in known.values():
         return element.data  # type: ignore[no-any-return]
     tensor = function.define(result.sizes, result.axes, element)
+    tensor.is_local = not element.axes <= set(result.axes)  # A loop in the body of a linalg op.
     tensor.tiles = {axis: steps[axis] for axis in result.axes if steps.get(axis, 1) > 1}
     return tensor

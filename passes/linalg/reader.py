@@ -76,6 +76,9 @@ class Reader:
 
     def read(self, op: Op) -> None:
         name = op.operation.name
+        if name.startswith(("vector.", "gpu.", "ub.", "nvgpu.")):
+            note = "mlsysc maps tiles to threads by itself: stop lowering, or end the script, after tiling"
+            raise unsupported(op, note=note)
         for result in op.results:
             check_type(op, result.type)
         if self.is_in_body and any(isinstance(result.type, ir.ShapedType) for result in op.results):

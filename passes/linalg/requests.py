@@ -19,6 +19,8 @@ from mlsysc.passes.linalg.tiling import Tiling, is_whole, tile_for_memory
 MAX_SUMS = 128 * 256
 """The most accumulators that fit in the registers of a work item."""
 MAX_SIDE = 256
+STEP_BYTES = 32
+"""The depth of one instruction of a tensor core."""
 MAX_FMA_TILE = 128 * 128 * 32
 """The most multiply-adds in a tile of f32, which threads do one by one."""
 
@@ -68,9 +70,10 @@ def _dots_in_steps(kernel: Kernel, tiling: Tiling, steps: dict[Expr, int], targe
     if folds[-1].op == "softmax_dot":
         is_open = steps.get(row) in (SOFTMAX_ROWS, SOFTMAX_ROWS // 2)
         return replace(tiling, tiles=tiling.tiles | {row: steps[row]}) if is_open else tiling
-    usable = {axis: step for axis, step in steps.items() if step % FULL_DEPTH == 0 and step <= MAX_SIDE}
-    tiles = {axis: usable.get(axis, size) for axis, size in tiling.tiles.items()}
     size = element_bytes(folds[0].operands[0].type)
+    units = dict.fromkeys(steps, FULL_DEPTH) | {folds[0].bound[-1]: STEP_BYTES // size}
+    usable = {axis: step for axis, step in steps.items() if step % units[axis] == 0 and step <= MAX_SIDE}
+    tiles = {axis: usable.get(axis, size) for axis, size in tiling.tiles.items()}
     m, k, n = tiles.values()
     fits = m * n * len(folds) <= MAX_SUMS and 2 * (m + n * len(folds)) * k * size <= target.shared_bytes
     if not fits or (size == 4 and m * n * k > MAX_FMA_TILE) or tiles == tiling.tiles:

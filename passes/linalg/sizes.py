@@ -79,6 +79,11 @@ def _factors(size: Expr) -> tuple[int, Counter[Expr]]:
     return (1, Counter([size])) if size.number is None else (size.number, Counter())
 
 
+def divisor_of(size: Expr) -> int:
+    """A number that `size` is sure to be a multiple of."""
+    return _factors(size)[0]
+
+
 def are_equal(left: Expr, right: Expr) -> bool:
     """Whether two sizes are the same product."""
     return _factors(left) == _factors(right)

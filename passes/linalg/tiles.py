@@ -12,6 +12,7 @@ from mlsysc.passes.kit import V, constant, constant_value, element_type, for_loo
 from mlsysc.passes.linalg.expressions import Expr, choose, compare, make, narrowest, number, postorder
 from mlsysc.passes.linalg.host import Host, build_op
 from mlsysc.passes.linalg.indices import add_terms, spelled_out, sum_of, terms_of
+from mlsysc.passes.linalg.sizes import divisor_of
 from mlsysc.passes.linalg.tiling import Tiling
 
 Axes = tuple[Expr, ...]
@@ -49,16 +50,6 @@ def by_tiles(expr: Expr, tiling: Tiling) -> Expr:
     if expr.op == "arith.divui":
         return start_of(axis) // divisor
     return start_of(axis) % divisor + make("within", (axis,), axis.type)
-
-
-def reduced(source: Any, axis: int, combiner: str) -> V:
-    """A `tile.reduce` by the op of this name."""
-    element, kept = source.type.element_type, source.type.shape[:axis] + source.type.shape[axis + 1 :]
-    op = tile.ReduceOp([ir.RankedTensorType.get(kept, element) if kept else element], [source], axis)
-    block = op.regions[0].blocks.append(element, element)
-    with ir.InsertionPoint(block):
-        tile.YieldOp([ir.Operation.create(combiner, [element], list(block.arguments)).result])
-    return V(op.results[0])
 
 
 class Tiles:
@@ -202,8 +193,7 @@ class Tiles:
 
     def is_even(self, axis: Expr) -> bool:
         """Whether no tile reaches past the end of `axis`."""
-        step, extent = self.tiling.tiles.get(axis, 1), axis.extent.number
-        return step == 1 or (extent is not None and extent % step == 0)
+        return divisor_of(axis.extent) % self.tiling.tiles.get(axis, 1) == 0
 
     def masked(self, value: Expr, axis: Expr, padding: Expr) -> Expr:
         """`value`, with `padding` where a tile reaches past the end of `axis`."""

@@ -306,7 +306,7 @@ def arguments_for(source, sizes=(), seed=0):
     """Random arrays for the first function's arguments. `sizes` fill the dynamic dimensions in turn."""
     random, sizes, arguments = np.random.default_rng(seed), itertools.cycle(sizes), []
     signature = re.search(r"func\.func @\w+\((.*?)\)", source, re.DOTALL)[1]
-    for text in re.findall(r": (?:tensor|memref)<(\S+)>", signature):
+    for text in re.findall(r": (?:tensor|memref)<([\w?]+)", signature):
         *shape, element = text.split("x")
         values = random.standard_normal([next(sizes) if size == "?" else int(size) for size in shape])
         values = values > 0 if element == "i1" else values * 4 if element[0] == "i" else values

@@ -279,7 +279,7 @@ def test_online_softmax_takes_a_bias_and_has_a_switch():
     inputs = [p.argument((1, 2, 200, 32)) for _ in range(3)]
     result = attention(p, *inputs, bias=p.argument((200,), "f32", values=hidden))
     (kernel,) = kernels(p, result)
-    assert "math.fma" not in kernel
+    assert "math.exp2" in kernel
     assert "math.exp2" not in "".join(kernels(p, result, schedule="online_softmax=0"))
 
 

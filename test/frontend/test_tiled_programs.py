@@ -246,6 +246,37 @@ def test_an_elementwise_recurrence_is_a_loop_in_one_kernel(trips):
     assert kernel.count("scf.for") == 1
 
 
+def test_a_body_may_have_a_loop_and_a_branch():
+    source = function(
+        "(%x: [6x40xf32], %y: [6xf32]) -> [6xf32]",
+        """%r = linalg.generic {indexing_maps = [<i|i>], iterator_types = ["parallel"]} outs(%y : [6xf32]) {
+        ^bb0(%old: f32):
+          %i = linalg.index 0 : index
+          %sum = scf.for %j = %c0 to %c40 step %c1 iter_args(%a = %old) -> f32 {
+            %v = tensor.extract %x[%i, %j] : [6x40xf32]
+            %t = arith.addf %a, %v : f32
+            scf.yield %t : f32
+          }
+          %grew = arith.cmpf ogt, %sum, %old : f32
+          %u = scf.if %grew -> f32 { scf.yield %sum : f32 } else { scf.yield %old : f32 }
+          linalg.yield %u : f32
+        } -> [6xf32]
+        return %r : [6xf32]""",
+    )
+    assert len(grids(source)) == 1
+
+
+def test_a_script_may_bufferize_but_not_vectorize():
+    tiling = (
+        "%dot = match(linalg.matmul)  %t, %g = S.tile_using_forall %dot tile_sizes [32, 32] : (H) -> (H, H)"
+    )
+    bufferize = "%f = match(func.func)  %b = transform.bufferization.one_shot_bufferize %f : (H) -> H"
+    (kernel,) = grids(scripted(layer(), tiling, bufferize))
+    assert tile_of(kernel).startswith("32x32")
+    with pytest.raises(mlsysc.CompileError, match="end the script, after tiling"):
+        grids(scripted(layer(), tiling, "S.vectorize %t : H"))
+
+
 @pytest.mark.parametrize("flag", [0, 1])
 def test_a_branch_checks_only_the_side_that_is_taken(flag):
     source = function(
