@@ -41,8 +41,8 @@ def _has_any_strides(argument: Any) -> bool:
     if not _is_memref(argument) or not isinstance(argument.type.layout, ir.StridedLayoutAttr):
         return False
     *outer, last = argument.type.layout.strides or [1]
-    is_open = ir.ShapedType.is_dynamic_stride_or_offset
-    return argument.type.memory_space is None and all(map(is_open, outer)) and (last == 1 or is_open(last))
+    unknown = ir.ShapedType.get_dynamic_stride_or_offset()
+    return argument.type.memory_space is None and set(outer) <= {unknown} and last in (1, unknown)
 
 
 def _as_nest(loop: Op) -> None:
