@@ -25,6 +25,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
     ),
     "pipe": (
         Step("check-tile"),
+        Step("normalize-loops"),
         Step("cse", optional=True),
         Step("expand-scales"),
         Step("swap-operands", optional=True),

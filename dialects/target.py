@@ -37,6 +37,8 @@ class Target:
     suspends_on_barrier: bool = False
     """Whether it has `mbarrier.try_wait`."""
     fp8: bool = False
+    wide_atomics: bool = False
+    """Whether it adds bf16, and vectors of floats, atomically."""
     tensor_columns: int = 0
     """The columns of tensor memory, where its MMAs (tcgen05) accumulate there."""
     tensor_integers: bool = True
@@ -51,6 +53,7 @@ _SINCE_HOPPER = {
     "dependent_launch": True,
     "suspends_on_barrier": True,
     "fp8": True,
+    "wide_atomics": True,
 }
 _WITH_TENSOR_MEMORY: dict[str, Any] = {
     **_SINCE_HOPPER,

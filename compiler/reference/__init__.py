@@ -12,10 +12,11 @@ from mlir import ir
 
 from mlsysc.compiler.reference import arrays, loops, scalars, structured, tiles, tm_tensor  # noqa: F401
 from mlsysc.compiler.reference.interpreter import Interpreter, failure
-from mlsysc.compiler.reference.numbers import element_of, held_as, rounded
+from mlsysc.compiler.reference.numbers import element_of, held_as, rounded, unsigned
 from mlsysc.compiler.reference.tolerance import TF32_NOISE, Comparison, Expected
 from mlsysc.dialects import context
 from mlsysc.dialects.foreign import convert_foreign
+from mlsysc.dialects.tile import is_unsigned
 from mlsysc.errors import CompileError, LaunchError
 
 __all__ = ["Comparison", "Evaluation", "Expected", "evaluate"]
@@ -58,6 +59,15 @@ def evaluate(
         outputs = [
             *zip(results, signature.results, strict=True),
             *((held[at], signature.inputs[at]) for at in written),
+        ]
+        block = entry.regions[0].blocks[0]
+        buffers = [
+            *block.operations[len(block.operations) - 1].operands,
+            *(block.arguments[at] for at in written),
+        ]
+        outputs = [
+            (unsigned(value) if is_unsigned(buffer) else value, type)
+            for (value, type), buffer in zip(outputs, buffers, strict=True)
         ]
         types = [element_of(type) for _, type in outputs]
         noise = interpreter.precision.noise(types, list(map(element_of, signature.inputs)))

@@ -9,6 +9,8 @@ from mlir import ir
 from mlsysc.compiler.reference.tolerance import Precision
 from mlsysc.errors import CompileError, Error, LaunchError
 
+MOST_ITERATIONS = 1 << 20
+"""Of an `scf.while`."""
 Op = Any
 Run = Callable[..., Any]
 """Takes an op's operands. Returns its result, or a sequence of them if it has not exactly one."""
@@ -89,7 +91,7 @@ class Interpreter:
     ) -> Callable[..., list[Any]]:
         """A function from a block's arguments to what it yields, or to the values in `gives`."""
         ops, yielded = list(block.operations), []
-        if ops and ops[-1].operation.name.endswith((".yield", ".return")):
+        if ops and ops[-1].operation.name.endswith((".yield", ".return", ".condition")):
             yielded = list(ops.pop().operands)
         steps = [
             (self.prepare(op), self.slots_of(list(op.operands)), self.slots_of(list(op.results)))
@@ -122,15 +124,33 @@ def _for(interpreter: Interpreter, op: Op) -> Run:
     body, results = interpreter.region(op), one_or_all(op)
 
     def run(start: Any, stop: Any, step: Any, *initial: Any) -> Any:
-        if step <= 0:
-            raise failure(op, f"a loop's step must be positive, not {step}", LaunchError)
-        positions = np.arange(start, stop, step, dtype=start.dtype)
+        positions = range(int(start), int(stop), int(step)) if step > 0 else range(0)
         carried, outer = list(initial), interpreter.trips
         interpreter.trips *= len(positions)
         for position in positions:
-            carried = body(position, *carried)
+            carried = body(start.dtype.type(position), *carried)
         interpreter.trips = outer
         return results(carried)
+
+    return run
+
+
+@evaluates("scf.while")
+def _while(interpreter: Interpreter, op: Op) -> Run:
+    test, body, results = interpreter.region(op, 0), interpreter.region(op, 1), one_or_all(op)
+
+    def run(*carried: Any) -> Any:
+        for _ in range(MOST_ITERATIONS):
+            goes_on, *values = test(*carried)
+            if not goes_on:
+                return results(values)
+            carried = tuple(body(*values))
+        raise failure(
+            op,
+            f"this loop has not ended after {MOST_ITERATIONS} iterations\n"
+            "note: the reference runs work items one by one, so none can wait for a later one",
+            LaunchError,
+        )
 
     return run
 
@@ -138,7 +158,13 @@ def _for(interpreter: Interpreter, op: Op) -> Run:
 @evaluates("scf.if")
 def _if(interpreter: Interpreter, op: Op) -> Run:
     then, otherwise, results = interpreter.region(op, 0), interpreter.region(op, 1), one_or_all(op)
-    return lambda condition: results(then() if condition else otherwise())
+
+    def run(condition: Any) -> Any:
+        if np.ndim(condition):  # The body of a structured op runs on all its elements at once.
+            return results([np.where(condition, a, b) for a, b in zip(then(), otherwise(), strict=True)])
+        return results(then() if condition else otherwise())
+
+    return run
 
 
 @evaluates("func.call")

@@ -15,6 +15,7 @@ FLOATS: dict[str, Any] = {
     "bf16": ml_dtypes.bfloat16,
     "f8E4M3FN": ml_dtypes.float8_e4m3fn,
     "f8E5M2": ml_dtypes.float8_e5m2,
+    "f8E8M0FNU": ml_dtypes.float8_e8m0fnu,
 }
 INTEGERS: dict[str, Any] = {
     "i1": np.bool_,
@@ -46,7 +47,15 @@ def rounded(value: Any, type: str) -> Any:
     if type.startswith("f8"):
         largest = float(ml_dtypes.finfo(FLOATS[type]).max)
         value = np.clip(value, -largest, largest)
-    return np.asarray(value).astype(FLOATS[type]).astype(np.float64)
+    value = np.asarray(value, np.float64)
+    return (value if type in ("f32", "f16") else _to_odd(value)).astype(FLOATS[type]).astype(np.float64)
+
+
+def _to_odd(value: Any) -> Any:
+    """ml_dtypes rounds by way of f32. That is harmless if an inexact f32 has its last bit set."""
+    near = value.astype(np.float32)
+    bits = near.view(np.int32) - (np.abs(near) > np.abs(value))
+    return np.asarray(bits | (np.abs(near - value) > 0), np.int32).view(np.float32)
 
 
 def spacing(type: str) -> float:

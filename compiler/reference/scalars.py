@@ -43,6 +43,12 @@ def _rounded_up(a: Any, b: Any) -> Any:
     return a // b + (a % b != 0)
 
 
+def _leading_zeros(x: Any) -> Any:
+    for shift in (1, 2, 4, 8, 16, 32):
+        x = x | x >> shift
+    return np.bitwise_count(~x)
+
+
 EXACT_ON_FLOATS: dict[str, Run] = {
     "arith.negf": np.negative,
     "arith.maximumf": np.maximum,
@@ -117,6 +123,9 @@ ON_UNSIGNED: dict[str, Run] = {
     "arith.maxui": np.maximum,
     "arith.minui": np.minimum,
     "arith.shrui": np.right_shift,
+    "math.ctpop": np.bitwise_count,
+    "math.ctlz": _leading_zeros,
+    "math.cttz": lambda x: np.bitwise_count(~x & x - 1),
     **dict.fromkeys(("arith.extui", "arith.index_castui"), lambda x: x),
 }
 _ORDERS = (operator.lt, operator.le, operator.gt, operator.ge)
@@ -137,7 +146,18 @@ def _arithmetic(interpreter: Interpreter, op: Op) -> Run:
         interpreter.precision.exponentials |= name in ("math.exp", "math.exp2")
         return ON_FLOATS[name]
     compute, view = (ON_SIGNED[name], signed) if name in ON_SIGNED else (ON_UNSIGNED[name], unsigned)
-    return lambda *operands: wrapped(compute(*map(view, operands)), type)
+    if not _is_in_grid(op):
+        return lambda *operands: wrapped(compute(*map(view, operands)), type)
+    *sources, narrow = (element_of(value.type).replace("index", "i32") for value in (*op.operands, op.result))
+    return lambda *operands: wrapped(
+        wrapped(compute(*map(view, map(wrapped, operands, sources))), narrow), type
+    )
+
+
+def _is_in_grid(op: Op) -> bool:
+    """There, an index has 32 bits."""
+    around = op.operation.parent
+    return around is not None and (around.name == "tile.grid" or _is_in_grid(around))
 
 
 @evaluates("arith.cmpi")
@@ -167,7 +187,15 @@ def _to_float(interpreter: Interpreter, op: Op) -> Run:
 @evaluates("arith.fptosi", "arith.fptoui")
 def _to_integer(interpreter: Interpreter, op: Op) -> Run:
     source, type = element_of(op.operands[0].type), element_of(op.results[0].type)
-    return lambda x: wrapped(np.asarray(rounded(x, source)).astype(np.int64), type)
+    held = np.dtype(np.int8 if type == "i1" else INTEGERS[type])
+    limits = np.iinfo(held if op.operation.name == "arith.fptosi" else f"u{held.itemsize}")
+
+    def saturated(x: Any) -> Any:
+        whole = np.trunc(np.where(np.isnan(x), 0, rounded(x, source)))
+        inside = np.maximum(whole, limits.min).astype(limits.dtype)
+        return wrapped(np.where(whole >= limits.max, limits.max, inside), type)
+
+    return saturated
 
 
 @evaluates("arith.bitcast")

@@ -566,4 +566,38 @@ def Pipe_ReadyOp : Pipe_Op<"ready", [Pure,
   let assemblyFormat = "$input attr-dict `:` qualified(type($result))";
 }
 
+//===----------------------------------------------------------------------===//
+// Exchanges between threads
+//===----------------------------------------------------------------------===//
+
+def Pipe_PickOp : Pipe_Op<"pick", [AllShapesMatch<["positions", "result"]>,
+                                   AllElementTypesMatch<["buffer", "result"]>]> {
+  let summary = "Reads each element of a tile from its own place in a buffer";
+  let description = [{
+    `positions` count the buffer's elements in row-major order, and must lie inside it.
+
+    ```mlir
+    %picked = pipe.pick %buffer[%rows] : memref<128x64xf16, #pipe.shared<128>>[tensor<128xi32>] -> tensor<128xf16>
+    ```
+  }];
+  let arguments = (ins Arg<Pipe_Buffer, "", [MemRead]>:$buffer, StaticShapeTensorOf<[I32, Index]>:$positions);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = "$buffer `[` $positions `]` attr-dict `:` type($buffer) `[` type($positions) `]` `->` type($result)";
+}
+
+def Pipe_ReadPeersOp : Pipe_Op<"read_peers", [Ordered]> {
+  let summary = "Reads the buffers of one slot in every CTA of the cluster";
+  let description = [{
+    Each result has one more axis than its buffer, the first, which counts the CTAs. All threads of the
+    cluster must run the op: they wait for each other before and after they read.
+
+    ```mlir
+    %both = pipe.read_peers %buffer : memref<128x64xf16, #pipe.shared<128>> -> tensor<2x128x64xf16>
+    ```
+  }];
+  let arguments = (ins Variadic<Pipe_Buffer>:$buffers);
+  let results = (outs Variadic<Tile_Tensor>:$tiles);
+  let assemblyFormat = "$buffers attr-dict `:` type($buffers) `->` type($tiles)";
+}
+
 #endif

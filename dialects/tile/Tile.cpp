@@ -1,6 +1,7 @@
 // Registration and verifiers of the tile dialect.
 
 #include "Dialects.h"
+#include "llvm/ADT/SmallVectorExtras.h"
 
 using namespace mlsysc;
 using namespace mlsysc::tile;
@@ -151,12 +152,30 @@ LogicalResult ScatterOp::verify() {
   return verifyIndices(*this, getDest().getType(), getValue().getType(), getIndices());
 }
 
+static LogicalResult verifyAtomic(Operation *op, AtomicKind kind, Type memory) {
+  Type element = getElementTypeOrSelf(memory);
+  bool takesFloats = llvm::is_contained({AtomicKind::Add, AtomicKind::Max, AtomicKind::Min, AtomicKind::Exchange}, kind);
+  bool isWide = element.isIntOrFloat() && llvm::is_contained({16u, 32u, 64u}, element.getIntOrFloatBitWidth());
+  if (!isWide || (isa<FloatType>(element) && !takesFloats))
+    return op->emitOpError("cannot ") << stringifyEnum(kind) << " elements of type " << element;
+  return success();
+}
+
 LogicalResult AtomicOp::verify() {
-  Type element = getElementTypeOrSelf(getType());
-  bool ordered = getKind() == AtomicKind::Max || getKind() == AtomicKind::Min;
-  if (!element.isInteger(32) && !element.isInteger(64) && (ordered || !element.isF32()))
-    return emitOpError("cannot ") << stringifyEnum(getKind()) << " elements of type " << element;
-  return verifyIndices(*this, getDest().getType(), getType(), getIndices());
+  return success(succeeded(verifyAtomic(*this, getKind(), getType())) &&
+                 succeeded(verifyIndices(*this, getDest().getType(), getType(), getIndices())));
+}
+
+LogicalResult CompareExchangeOp::verify() {
+  return success(succeeded(verifyAtomic(*this, AtomicKind::Exchange, getType())) &&
+                 succeeded(verifyIndices(*this, getDest().getType(), getType(), getIndices())));
+}
+
+LogicalResult AccumulateOp::verify() {
+  if (getKind() == AtomicKind::Exchange)
+    return emitOpError("cannot exchange: that is a tile.store");
+  return success(succeeded(verifyAtomic(*this, getKind(), getValue().getType())) &&
+                 succeeded(verifyWindow(*this, getDest().getType(), getValue().getType(), getOffsets(), getBounds())));
 }
 
 LogicalResult DotOp::verify() {
@@ -164,30 +183,149 @@ LogicalResult DotOp::verify() {
   return verifyProduct(*this, a.getShape(), a.getElementType(), b.getShape(), b.getElementType(), getType());
 }
 
-LogicalResult ReduceOp::verify() {
-  if (getInputs().empty() || getInputs().size() != getOutputs().size())
-    return emitOpError("needs one result for each input, and at least one");
-  auto first = cast<ShapedType>(getInputs().front().getType());
-  if (failed(verifyAxis(*this, getAxis(), first)))
+/// For ops that treat several inputs of one shape alike. `change` turns that shape into the results'.
+static LogicalResult verifyInStep(Operation *op, int64_t axis, function_ref<void(SmallVector<int64_t> &)> change) {
+  if (op->getNumOperands() == 0 || op->getNumOperands() != op->getNumResults())
+    return op->emitOpError("needs one result for each input, and at least one");
+  auto first = cast<ShapedType>(op->getOperand(0).getType());
+  if (failed(verifyAxis(op, axis, first)))
     return failure();
-  SmallVector<int64_t> reduced(first.getShape());
-  reduced.erase(reduced.begin() + getAxis());
-  SmallVector<Type> elements;
-  for (auto [input, output] : llvm::zip(getInputs().getTypes(), getOutputs().getTypes())) {
-    if (failed(verifyShape(*this, input, first.getShape())) || failed(verifyShape(*this, output, reduced)) ||
-        failed(verifyElements(*this, input, output)))
+  SmallVector<int64_t> shape(first.getShape());
+  change(shape);
+  for (auto [input, output] : llvm::zip(op->getOperandTypes(), op->getResultTypes()))
+    if (failed(verifyShape(op, input, first.getShape())) || failed(verifyShape(op, output, shape)) ||
+        failed(verifyElements(op, input, output)))
       return failure();
-    elements.push_back(getElementTypeOrSelf(input));
-  }
-  Block &body = getBodyRegion().front();
-  if (!llvm::equal(body.getArgumentTypes(), llvm::concat<Type>(elements, elements)))
-    return emitOpError("needs a body that takes two elements of each input");
-  if (body.empty() || !isa<YieldOp>(body.back()) || !llvm::equal(body.back().getOperandTypes(), elements))
-    return emitOpError("needs a body that yields one element of each input");
-  for (Operation &op : body)
-    if (op.getNumRegions() || !isMemoryEffectFree(&op) || llvm::any_of(op.getResultTypes(), llvm::IsaPred<ShapedType>))
-      return emitOpError("needs a body of scalar arithmetic, not ") << op.getName();
   return success();
+}
+
+static LogicalResult verifyCombiner(Operation *op, Block &body) {
+  auto elements = llvm::map_to_vector(op->getOperandTypes(), [](Type type) { return getElementTypeOrSelf(type); });
+  if (!llvm::equal(body.getArgumentTypes(), llvm::concat<Type>(elements, elements)))
+    return op->emitOpError("needs a body that takes two elements of each input");
+  if (body.empty() || !isa<YieldOp>(body.back()) || !llvm::equal(body.back().getOperandTypes(), elements))
+    return op->emitOpError("needs a body that yields one element of each input");
+  for (Operation &inner : body)
+    if (inner.getNumRegions() || !isMemoryEffectFree(&inner) ||
+        llvm::any_of(inner.getResultTypes(), llvm::IsaPred<ShapedType>))
+      return op->emitOpError("needs a body of scalar arithmetic, not ") << inner.getName();
+  return success();
+}
+
+LogicalResult ReduceOp::verify() {
+  auto drop = [&](SmallVector<int64_t> &shape) { shape.erase(shape.begin() + getAxis()); };
+  return success(succeeded(verifyInStep(*this, getAxis(), drop)) &&
+                 succeeded(verifyCombiner(*this, getBodyRegion().front())));
+}
+
+LogicalResult ScanOp::verify() {
+  return success(succeeded(verifyInStep(*this, getAxis(), [](SmallVector<int64_t> &) {})) &&
+                 succeeded(verifyCombiner(*this, getBodyRegion().front())));
+}
+
+/// The extent of `type` along `axis`, or 1 if it has no such axis.
+static int64_t extentOf(Type type, uint64_t axis) { return axis < shapeOf(type).size() ? shapeOf(type)[axis] : 1; }
+
+/// Checks that `other` has the shape of `tile`, except along `axis`.
+static LogicalResult verifyAlong(Operation *op, int64_t axis, ShapedType tile, Type other) {
+  if (failed(verifyAxis(op, axis, tile)))
+    return failure();
+  SmallVector<int64_t> shape(tile.getShape());
+  shape[axis] = extentOf(other, axis);
+  return verifyShape(op, other, shape);
+}
+
+LogicalResult SortOp::verify() {
+  auto cut = [&](SmallVector<int64_t> &shape) { shape[getAxis()] = extentOf(getResult(0).getType(), getAxis()); };
+  if (failed(verifyInStep(*this, getAxis(), cut)))
+    return failure();
+  for (Type type : getInputs().getTypes())
+    if (!getElementTypeOrSelf(type).isIntOrIndex())
+      return emitOpError("sorts integers, not ") << getElementTypeOrSelf(type);
+  int64_t all = extentOf(getInputs().front().getType(), getAxis()), kept = extentOf(getResult(0).getType(), getAxis());
+  if (!llvm::isPowerOf2_64(all) || !llvm::isPowerOf2_64(kept) || kept > all)
+    return emitOpError("cannot keep ") << kept << " of " << all << ": both must be powers of two, and in that order";
+  if (getBitonic() && kept < all)
+    return emitOpError("must keep all of a bitonic row");
+  return success();
+}
+
+LogicalResult SliceOp::verify() {
+  auto input = getInput().getType();
+  if (failed(verifyAlong(*this, getAxis(), input, getType())))
+    return failure();
+  int64_t first = getStartAttr().getInt(), step = getStepAttr().getInt(), extent = extentOf(input, getAxis());
+  int64_t last = first + (extentOf(getType(), getAxis()) - 1) * step;
+  if (step == 0)
+    return emitOpError("needs a step that is not zero");
+  if (std::min(first, last) < 0 || std::max(first, last) >= extent)
+    return emitOpError("runs from ") << first << " to " << last << " in an axis of " << extent;
+  return verifyElements(*this, input, getType());
+}
+
+LogicalResult ConcatenateOp::verify() {
+  int64_t total = 0;
+  for (Type input : getInputs().getTypes()) {
+    if (failed(verifyAlong(*this, getAxis(), getType(), input)) || failed(verifyElements(*this, input, getType())))
+      return failure();
+    total += extentOf(input, getAxis());
+  }
+  if (total != extentOf(getType(), getAxis()))
+    return emitOpError("joins ") << total << " elements along its axis, not " << extentOf(getType(), getAxis());
+  return success();
+}
+
+LogicalResult TakeOp::verify() {
+  auto input = getInput().getType();
+  return success(succeeded(verifyAlong(*this, getAxis(), input, getType())) &&
+                 succeeded(verifyShape(*this, getPlaces().getType(), getType().getShape())) &&
+                 succeeded(verifyElements(*this, input, getType())));
+}
+
+LogicalResult PermuteOp::verify() {
+  auto input = getInput().getType();
+  SmallVector<int64_t> sorted(getOrder());
+  llvm::sort(sorted);
+  if (!llvm::equal(sorted, llvm::seq<int64_t>(0, input.getRank())))
+    return emitOpError("needs each of its ") << input.getRank() << " axes once, not [" << getOrder() << "]";
+  auto shape = llvm::map_to_vector(getOrder(), [&](int64_t axis) { return input.getDimSize(axis); });
+  return success(succeeded(verifyShape(*this, getType(), shape)) && succeeded(verifyElements(*this, input, getType())));
+}
+
+LogicalResult RandomOp::verify() {
+  if (!getElementTypeOrSelf(getOffset()).isInteger(64) || !getElementTypeOrSelf(getType()).isInteger(32))
+    return emitOpError("takes i64 and gives i32");
+  return verifyShape(*this, getType(), shapeOf(getOffset().getType()));
+}
+
+/// Checks the text of a print or an assertion, and that all of the op's tiles have one shape.
+static LogicalResult verifyLine(Operation *op, StringRef text, ValueRange values) {
+  size_t fields = 0;
+  while (!text.empty()) {
+    if (text.consume_front("{}") || text.consume_front("{u}"))
+      ++fields;
+    else if (text.consume_front("{{") || text.consume_front("}}"))
+      continue;
+    else if (text.front() == '{' || text.front() == '}')
+      return op->emitOpError("has a brace that is not part of {}, {u}, {{ or }}");
+    else
+      text = text.drop_front();
+  }
+  if (fields != values.size())
+    return op->emitOpError("has ") << fields << " fields for " << values.size() << " values";
+  auto tiles = llvm::make_filter_range(op->getOperandTypes(), llvm::IsaPred<ShapedType>);
+  for (Type tile : tiles)
+    if (failed(verifyShape(op, tile, shapeOf(*tiles.begin()))))
+      return failure();
+  return success();
+}
+
+LogicalResult PrintOp::verify() { return verifyLine(*this, getText(), getValues()); }
+
+LogicalResult AssertOp::verify() {
+  if (!getElementTypeOrSelf(getCondition()).isInteger(1))
+    return emitOpError("needs a condition of i1, not ") << getCondition().getType();
+  return verifyLine(*this, getText(), getValues());
 }
 
 LogicalResult BroadcastOp::verify() {

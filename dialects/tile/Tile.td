@@ -11,8 +11,8 @@ def Tile_Dialect : Dialect {
     A program is a `func.func` on memrefs. Its top level runs on the host: it reads sizes
     (`memref.dim`), checks them (`cf.assert`), allocates results and workspace (`memref.alloc`),
     makes views and launches one kernel for each `tile.grid`. Inside a grid, the ops below mix with
-    `scf.for`, `scf.if`, `tensor.splat`, and `arith` and `math` ops on scalars and statically shaped
-    tensors. An `index` is 32 bits wide inside a grid.
+    `scf.for`, `scf.while`, `scf.if`, `tensor.splat`, and `arith` and `math` ops on scalars and
+    statically shaped tensors. An `index` is 32 bits wide inside a grid.
 
     Nothing here knows of threads, shared memory, barriers or the target. The syntax is stable.
   }];
@@ -31,7 +31,9 @@ def Tile_Axis : I32Enum<"Axis", "an axis that a layout spreads elements over", [
 
 def Tile_AtomicKind : I32EnumAttr<"AtomicKind", "an atomic operation", [
     I32EnumAttrCase<"Add", 0, "add">, I32EnumAttrCase<"Max", 1, "max">,
-    I32EnumAttrCase<"Min", 2, "min">, I32EnumAttrCase<"Exchange", 3, "exchange">]> {
+    I32EnumAttrCase<"Min", 2, "min">, I32EnumAttrCase<"Exchange", 3, "exchange">,
+    I32EnumAttrCase<"And", 4, "and">, I32EnumAttrCase<"Or", 5, "or">, I32EnumAttrCase<"Xor", 6, "xor">,
+    I32EnumAttrCase<"UMax", 7, "umax">, I32EnumAttrCase<"UMin", 8, "umin">]> {
   let cppNamespace = "::mlsysc::tile";
 }
 
@@ -140,7 +142,7 @@ def Tile_GatherOp : Tile_Op<"gather", [AttrSizedOperandSegments]> {
   let results = (outs Tile_Tensor:$result);
   let assemblyFormat = [{
     $source `[` $indices `]` (`fill` `(` $fill^ `:` type($fill) `)`)? attr-dict
-    `:` type($source) `[` type($indices) `]` `->` type($result)
+    `:` type($source) `[` (`]`) : (`` type($indices)^ `]`)? `->` type($result)
   }];
 }
 
@@ -157,16 +159,19 @@ def Tile_ScatterOp : Tile_Op<"scatter"> {
   let arguments = (ins Tile_Tensor:$value, Arg<AnyMemRef, "", [MemWrite]>:$dest,
                        Variadic<Tile_Indices>:$indices);
   let assemblyFormat = [{
-    $value `,` $dest `[` $indices `]` attr-dict `:` type($value) `,` type($dest) `[` type($indices) `]`
+    $value `,` $dest `[` $indices `]` attr-dict `:` type($value) `,` type($dest) `[` (`]`) : (`` type($indices)^ `]`)?
   }];
 }
 
 def Tile_AtomicOp : Tile_Op<"atomic", [AllTypesMatch<["value", "result"]>]> {
   let summary = "Updates memory atomically and gives the old values";
   let description = [{
-    Indices are as for `tile.scatter`. Elements outside the memref are dropped and give zero. `max`
-    and `min` compare signed integers. An atomic on a scalar also orders memory: whoever reads its
-    effect with another such atomic sees all that this work item wrote before it.
+    Indices are as for `tile.scatter`. Elements outside the memref are dropped and give zero. They have
+    16, 32 or 64 bits. `max` and `min` compare signed integers, or floats, of which NaN wins; `umax` and
+    `umin` compare unsigned integers.
+
+    An atomic on a tile is relaxed. One on a scalar acquires and releases for the whole GPU: whoever
+    reads its effect with another such atomic sees all that this work item wrote before it.
 
     ```mlir
     %old = tile.atomic add %x, %c[%i, %j] : f32, memref<?x?xf32>[index, index]
@@ -176,7 +181,43 @@ def Tile_AtomicOp : Tile_Op<"atomic", [AllTypesMatch<["value", "result"]>]> {
                        Arg<AnyMemRef, "", [MemRead, MemWrite]>:$dest, Variadic<Tile_Indices>:$indices);
   let results = (outs Tile_Value:$result);
   let assemblyFormat = [{
-    $kind $value `,` $dest `[` $indices `]` attr-dict `:` type($value) `,` type($dest) `[` type($indices) `]`
+    $kind $value `,` $dest `[` $indices `]` attr-dict `:` type($value) `,` type($dest) `[` (`]`) : (`` type($indices)^ `]`)?
+  }];
+}
+
+def Tile_CompareExchangeOp : Tile_Op<"compare_exchange", [AllTypesMatch<["value", "expected", "result"]>]> {
+  let summary = "Writes `value` where memory holds the bits of `expected`, and gives the old values";
+  let description = [{
+    Indices, element types and the order of memory are as for `tile.atomic`.
+
+    ```mlir
+    %found = tile.compare_exchange %x, %c[%i, %j] expects %x : f32, memref<?x?xf32>[index, index]
+    ```
+  }];
+  let arguments = (ins Tile_Value:$value, Tile_Value:$expected,
+                       Arg<AnyMemRef, "", [MemRead, MemWrite]>:$dest, Variadic<Tile_Indices>:$indices);
+  let results = (outs Tile_Value:$result);
+  let assemblyFormat = [{
+    $value `,` $dest `[` $indices `]` `expects` $expected attr-dict
+    `:` type($value) `,` type($dest) `[` (`]`) : (`` type($indices)^ `]`)?
+  }];
+}
+
+def Tile_AccumulateOp : Tile_Op<"accumulate", [AttrSizedOperandSegments]> {
+  let summary = "Combines a tile with a window of memory, each element atomically";
+  let description = [{
+    The window is as for `tile.store`. The kinds and element types are as for `tile.atomic`, without
+    `exchange`. The updates are relaxed, and those of several work items come in any order.
+
+    ```mlir
+    tile.accumulate add %acc, %c[%i, %j] : tensor<128x128xf32>, memref<?x?xf32>
+    ```
+  }];
+  let arguments = (ins Tile_AtomicKind:$kind, Tile_Tensor:$value, Arg<AnyMemRef, "", [MemRead, MemWrite]>:$dest,
+                       Variadic<Index>:$offsets, Variadic<Index>:$bounds);
+  let assemblyFormat = [{
+    $kind $value `,` $dest `[` $offsets `]` (`bounds` `[` $bounds^ `]`)? attr-dict
+    `:` type($value) `,` type($dest)
   }];
 }
 
@@ -236,8 +277,44 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure, SingleBlock]> {
   let assemblyFormat = "$inputs `axis` $axis attr-dict `:` type($inputs) `->` type($outputs) $body";
 }
 
-def Tile_YieldOp : Op<Tile_Dialect, "yield", [Pure, Terminator, HasParent<"ReduceOp">]> {
-  let summary = "Ends the body of `tile.reduce`";
+def Tile_ScanOp : Tile_Op<"scan", [Pure, SingleBlock]> {
+  let summary = "Combines each element of one or more tiles with all before it along an axis";
+  let description = [{
+    The body is as for `tile.reduce`, with the earlier elements first. It must be associative, and need
+    not be commutative.
+
+    ```mlir
+    %running = tile.scan %acc axis 1 : tensor<128x128xf32> -> tensor<128x128xf32> {
+    ^bb0(%earlier: f32, %later: f32):
+      %both = arith.addf %earlier, %later : f32
+      tile.yield %both : f32
+    }
+    ```
+  }];
+  let arguments = (ins Variadic<Tile_Tensor>:$inputs, I64Attr:$axis);
+  let results = (outs Variadic<Tile_Tensor>:$outputs);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = "$inputs `axis` $axis attr-dict `:` type($inputs) `->` type($outputs) $body";
+}
+
+def Tile_SortOp : Tile_Op<"sort", [Pure]> {
+  let summary = "Sorts signed integers along an axis, smallest first";
+  let description = [{
+    Several inputs are the parts of one key, the most significant first. Results that are shorter along
+    the axis hold the smallest keys. Both lengths are powers of two. The attribute `bitonic` promises
+    that each row rises and then falls, or is a rotation of such a row, which takes fewer steps.
+
+    ```mlir
+    %least = tile.sort %rows axis 0 : tensor<128xi32> -> tensor<8xi32>
+    ```
+  }];
+  let arguments = (ins Variadic<Tile_Tensor>:$inputs, I64Attr:$axis, UnitAttr:$bitonic);
+  let results = (outs Variadic<Tile_Tensor>:$outputs);
+  let assemblyFormat = "$inputs `axis` $axis attr-dict `:` type($inputs) `->` type($outputs)";
+}
+
+def Tile_YieldOp : Op<Tile_Dialect, "yield", [Pure, Terminator, ParentOneOf<["ReduceOp", "ScanOp"]>]> {
+  let summary = "Ends the body of `tile.reduce` or `tile.scan`";
   let arguments = (ins Variadic<Tile_Scalar>:$values);
   let assemblyFormat = "$values attr-dict `:` type($values)";
 }
@@ -283,6 +360,65 @@ def Tile_TransposeOp : Tile_Op<"transpose", [Pure]> {
   let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
 }
 
+def Tile_PermuteOp : Tile_Op<"permute", [Pure]> {
+  let summary = "Reorders the axes of a tile of any rank";
+  let description = [{
+    Axis N of the result is axis `order[N]` of the input. For a matrix, prefer `tile.transpose`, which a
+    dot reads through.
+
+    ```mlir
+    %heads = tile.reshape %lhs : tensor<128x64xf16> -> tensor<32x4x64xf16>
+    %by_head = tile.permute %heads order [1, 0, 2] : tensor<32x4x64xf16> -> tensor<4x32x64xf16>
+    ```
+  }];
+  let arguments = (ins Tile_Tensor:$input, DenseI64ArrayAttr:$order);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = "$input `order` $order attr-dict `:` type($input) `->` type($result)";
+}
+
+def Tile_SliceOp : Tile_Op<"slice", [Pure]> {
+  let summary = "Evenly spaced elements along one axis";
+  let description = [{
+    Element N of the result is element `start + N * step` of the input. The step may be negative.
+
+    ```mlir
+    %odd = tile.slice %lhs axis 1 from 1 step 2 : tensor<128x64xf16> -> tensor<128x32xf16>
+    ```
+  }];
+  let arguments = (ins Tile_Tensor:$input, I64Attr:$axis, I32Attr:$start, I32Attr:$step);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = "$input `axis` $axis `from` $start `step` $step attr-dict `:` type($input) `->` type($result)";
+}
+
+def Tile_ConcatenateOp : Tile_Op<"concatenate", [Pure]> {
+  let summary = "Joins tiles along one axis";
+  let description = [{
+    ```mlir
+    %twice = tile.concatenate %column, %column axis 0 : tensor<128xf32>, tensor<128xf32> -> tensor<256xf32>
+    ```
+  }];
+  let arguments = (ins Variadic<Tile_Tensor>:$inputs, I64Attr:$axis);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = "$inputs `axis` $axis attr-dict `:` type($inputs) `->` type($result)";
+}
+
+def Tile_TakeOp : Tile_Op<"take", [Pure]> {
+  let summary = "For each element of `places`, the element of `input` at that position along one axis";
+  let description = [{
+    The result has the shape of `places`, whose other extents are the input's. A place outside the input
+    gives zero.
+
+    ```mlir
+    %shuffled = tile.take %column[%rows] axis 0 : tensor<128xf32>[tensor<128xi32>] -> tensor<128xf32>
+    ```
+  }];
+  let arguments = (ins Tile_Tensor:$input, StaticShapeTensorOf<[I32, Index]>:$places, I64Attr:$axis);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = [{
+    $input `[` $places `]` `axis` $axis attr-dict `:` type($input) `[` type($places) `]` `->` type($result)
+  }];
+}
+
 def Tile_ReshapeOp : Tile_Op<"reshape", [Pure]> {
   let summary = "The same elements, in row-major order, in another shape";
   let description = [{
@@ -293,6 +429,51 @@ def Tile_ReshapeOp : Tile_Op<"reshape", [Pure]> {
   let arguments = (ins Tile_Tensor:$input);
   let results = (outs Tile_Tensor:$result);
   let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+}
+
+def Tile_RandomOp : Tile_Op<"random", [Pure, AllTypesMatch<["seed", "offset"]>]> {
+  let summary = "32 random bits for each seed and offset";
+  let description = [{
+    Seeds and offsets are i64, taken as unsigned. The result is word `offset % 4` of Philox4x32-10, with
+    the seed as its key and `offset / 4` as its counter.
+
+    ```mlir
+    %seed = arith.constant dense<7> : tensor<128xi64>
+    %offset = arith.extsi %rows : tensor<128xi32> to tensor<128xi64>
+    %bits = tile.random %seed, %offset : tensor<128xi64> -> tensor<128xi32>
+    ```
+  }];
+  let arguments = (ins Tile_Value:$seed, Tile_Value:$offset);
+  let results = (outs Tile_Value:$result);
+  let assemblyFormat = "$seed `,` $offset attr-dict `:` type($offset) `->` type($result)";
+}
+
+def Tile_PrintOp : Tile_Op<"print", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Prints a line, or one for each element of its tiles";
+  let description = [{
+    Each `{}` in `text` stands for the next value, and `{u}` for an integer without a sign. `{{` and `}}`
+    are braces. All tiles have one shape. Lines come in any order.
+
+    ```mlir
+    tile.print "item {}: {}"(%i, %column : index, tensor<128xf32>)
+    ```
+  }];
+  let arguments = (ins StrAttr:$text, Variadic<Tile_Value>:$values);
+  let assemblyFormat = "$text `` (`(` $values^ `:` type($values) `)`)? attr-dict";
+}
+
+def Tile_AssertOp : Tile_Op<"assert", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Ends the launch with an error unless all of `condition` holds";
+  let description = [{
+    The message is the op's location and `text`, as `tile.print` would print it for a failing element.
+
+    ```mlir
+    %ordered = arith.cmpi sle, %i, %j : index
+    tile.assert %ordered : i1, "row {} is past the diagonal"(%i : index)
+    ```
+  }];
+  let arguments = (ins Tile_Value:$condition, StrAttr:$text, Variadic<Tile_Value>:$values);
+  let assemblyFormat = "$condition `:` type($condition) `,` $text `` (`(` $values^ `:` type($values) `)`)? attr-dict";
 }
 
 def Tile_ConvertLayoutOp : Tile_Op<"convert_layout", [Pure]> {

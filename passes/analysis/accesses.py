@@ -8,7 +8,10 @@ from mlsysc.passes.analysis.host import base_of
 from mlsysc.passes.kit import Op, ancestors, body, enclosing, producer, walk
 
 READS = (tile.LoadOp, tile.GatherOp, pipe.CopyAsyncOp)
-WRITES = (tile.StoreOp, tile.ScatterOp, tile.AtomicOp, pipe.StoreAsyncOp)
+ATOMICS = (tile.AtomicOp, tile.CompareExchangeOp)
+WRITES = (tile.StoreOp, tile.ScatterOp, tile.AccumulateOp, *ATOMICS, pipe.StoreAsyncOp)
+OUTPUTS = (tile.PrintOp, tile.AssertOp)
+"""Ops that touch no buffer, and still must run once for each work item."""
 BY_ELEMENT = "pipe.by_element"
 """On a copy: it moves one element at a time, and so assumes no alignment."""
 ORDERED = "pipe.ordered"

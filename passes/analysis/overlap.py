@@ -55,7 +55,7 @@ class Window:
     def of(access: Op) -> "Window | None":
         if isinstance(access, pipe.CopyAsyncOp | pipe.StoreAsyncOp):
             shape = shape_of(access.buffer)
-        elif isinstance(access, tile.LoadOp | tile.StoreOp):
+        elif isinstance(access, tile.LoadOp | tile.StoreOp | tile.AccumulateOp):
             shape = shape_of(access.result if isinstance(access, tile.LoadOp) else access.value)
         else:
             return None
@@ -141,7 +141,10 @@ def _exclude_each_other(one: Op, other: Op) -> bool:
 
 def _commute(one: Op, other: Op) -> bool:
     """Atomics of one kind that only accumulate."""
-    if not all(isinstance(op, tile.AtomicOp) and not users(op.result) for op in (one, other)):
+    if not all(
+        isinstance(op, tile.AtomicOp | tile.AccumulateOp) and not any(map(users, op.results))
+        for op in (one, other)
+    ):
         return False
     return bool(one.kind == other.kind) and "EXCHANGE" not in tile.AtomicKind(one.kind.value).name
 

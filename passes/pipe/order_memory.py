@@ -16,11 +16,13 @@ from mlir import ir
 from mlir.dialects import tensor
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.passes.analysis.accesses import ORDERED, READS, WRITES
+from mlsysc.passes.analysis.accesses import ATOMICS, ORDERED, READS, WRITES
 from mlsysc.passes.analysis.overlap import meeting
 from mlsysc.passes.kit import (
     Op,
+    ValueMap,
     before,
+    clone,
     erase_dead_ops,
     register_pass,
     replace,
@@ -35,7 +37,7 @@ class OrderMemory:
 
     def run(self, module: ir.Module) -> None:
         for role in walk(module, pipe.RoleOp):
-            for atomic in walk(role, tile.AtomicOp):
+            for atomic in walk(role, *ATOMICS):
                 if not isinstance(atomic.result.type, ir.RankedTensorType):
                     _order_by(atomic)
             erase_dead_ops(role)
@@ -52,9 +54,11 @@ def _order_by(atomic: Op) -> None:
     element = atomic.result.type
     one = ir.RankedTensorType.get([1], element)
     with before(atomic):
-        value = tensor.SplatOp(one, atomic.value, []).result
+        values = [value for value in atomic.operands if value.type == element]
+        splats: ValueMap = {value: tensor.SplatOp(one, value, []).result for value in values}
         pipe.sync()
-        ordered = tile.AtomicOp(one, atomic.kind, value, atomic.dest, atomic.indices)
+        ordered = clone(atomic, splats)
+        ordered.result.set_type(one)
         ordered.attributes[ORDERED] = ir.UnitAttr.get()
         pipe.sync()
         only = tile.ReduceOp([element], [ordered.result], 0)

@@ -93,6 +93,8 @@ def _interface(host: Host) -> dict[str, Any]:
     for value in host.values:
         allocation, is_buffer = producer(value), isinstance(value.type, ir.MemRefType)
         entry: dict[str, Any] = {"kind": "scalar", "dtype": str(element_type(value.type))}
+        if tile.is_unsigned(value):
+            entry["dtype"] = entry["dtype"].replace("i", "u")
         if allocation is not None and DATA in allocation.attributes:
             data = base64.b64encode(bytes_of(allocation.attributes[DATA])).decode()
             entry |= {"kind": "constant", "data": data}

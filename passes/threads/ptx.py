@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import llvm
 
-from mlsysc.passes.kit import V, int_type
+from mlsysc.passes.kit import V, constant, int_type
 
 GLOBAL_SPACE, SHARED_SPACE, TENSOR_SPACE, CLUSTER_SPACE = 1, 3, 6, 7
 _UNCACHED_BYTES = 16
@@ -91,11 +91,18 @@ def copy_or_zero(condition: ir.Value, target: ir.Value, source: ir.Value, size: 
     _asm(f"cp.async.{cache}.shared.global [$0], [$1], {size}, $2;", [], [address, source, ~V(condition)])
 
 
-def atomic_if(condition: ir.Value, pointer: ir.Value, kind: str, value: ir.Value, otherwise: ir.Value) -> V:
-    """A predicated atomic such as `relaxed.gpu.global.add.f32`."""
+def atomic_if(condition: ir.Value, pointer: ir.Value, kind: str, *values: ir.Value) -> V:
+    """A predicated atomic such as `relaxed.gpu.global.add.f32`. Gives the old value, or else zero."""
+    places, zero = ", ".join(f"${4 + n}" for n in range(len(values))), constant(0, values[0].type)
     return _asm(
-        f"@$2 atom.{kind} $0, [$3], $4;", [value.type], [otherwise, condition, pointer, value], tied=1
+        f"@$2 atom.{kind} $0, [$3], {places};", [zero.type], [zero, condition, pointer, *values], tied=1
     )[0]
+
+
+def reduce_if(condition: ir.Value, pointer: ir.Value, kind: str, words: Sequence[ir.Value]) -> None:
+    """A predicated atomic with no result, such as `relaxed.gpu.global.add.v4.f32`."""
+    given = _registers(2, len(words)) if len(words) > 1 else "$2"
+    _asm(f"@$0 red.{kind} [$1], {given};", [], [condition, pointer, *words])
 
 
 def wgmma_from_registers(

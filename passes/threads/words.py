@@ -25,6 +25,11 @@ def bitcast(value: ir.Value, type: ir.Type) -> V:
     return V(value if value.type == type else llvm.bitcast(type, value))
 
 
+def intrinsic(name: str, *operands: ir.Value) -> V:
+    """One of LLVM's intrinsics whose result has the type of its first operand."""
+    return V(llvm.call_intrinsic(operands[0].type, f"llvm.{name}", list(operands), [], []))
+
+
 def vector_of(values: Sequence[ir.Value]) -> V:
     vector = llvm.mlir_poison(ir.VectorType.get([len(values)], values[0].type))
     for position, value in enumerate(values):

@@ -26,14 +26,24 @@ from mlsysc.passes.kit import (
     walk,
 )
 from mlsysc.passes.threads.arithmetic import is_supported
+from mlsysc.passes.threads.conversions import E8M0
 from mlsysc.passes.tile.check_pipe import check_kernel
 
 ELEMENTS = ("f16", "bf16", "f32", "f64", "f8E4M3FN", "f8E5M2", "i1", "i8", "i16", "i32", "i64", "index")
+ELEMENTS += (E8M0,)
 MAX_TILE_ELEMENTS = 1 << 17
 """Twice what the registers of an SM can hold."""
 MAX_EXTENT = 2**31 - 1
 _DOT_ELEMENTS = ("f16", "bf16", "f32", "f8E4M3FN", "f8E5M2", "i8")
-_ANYWHERE = {"memref.dim", "tensor.splat", "tile.iota", "tile.broadcast", "tile.transpose", "tile.reshape"}
+_ANYWHERE = {
+    "memref.dim",
+    "tensor.splat",
+    "tile.iota",
+    "tile.broadcast",
+    "tile.transpose",
+    "tile.permute",
+    "tile.reshape",
+}
 _ON_HOST = {
     "memref.alloc",
     "memref.dealloc",
@@ -43,9 +53,9 @@ _ON_HOST = {
     "pipe.kernel",
     "pipe.resident_workers",
 }
-_LOWER_DIALECTS = ("llvm.", "nvvm.", "nvgpu.", "ub.", "builtin.unrealized", "scf.while", "scf.condition")
+_LOWER_DIALECTS = ("llvm.", "nvvm.", "nvgpu.", "ub.", "builtin.unrealized")
 """What the passes that lower a `pipe.kernel` step by step leave in it."""
-_IN_KERNELS = {"scf.for", "scf.if", "scf.yield"}
+_IN_KERNELS = {"scf.for", "scf.while", "scf.condition", "scf.if", "scf.yield"}
 
 
 @register_pass("check-tile")
@@ -115,7 +125,7 @@ def _check_in_kernel(op: Op, kernel: Op) -> None:
     if isinstance(op, tile.GridOp) or not (name.startswith(allowed) or name in _IN_KERNELS):
         _check_computation(op, f"inside a {kernel.operation.name}")
     _check_types(op, [value for value in op.results if is_grid or _holds_elements(value.type)])
-    if isinstance(op, scf.ForOp | scf.IfOp | arith.SelectOp) and any(
+    if isinstance(op, scf.ForOp | scf.WhileOp | scf.IfOp | arith.SelectOp) and any(
         isinstance(r.type, ir.MemRefType) and r.type.memory_space is None for r in op.results
     ):
         raise error(
@@ -158,7 +168,7 @@ def _check_types(op: Op, values: Iterable[ir.Value]) -> None:
             raise error(
                 op, f"the type {element} is not supported", f"the element types are {', '.join(ELEMENTS)}"
             )
-        if element.startswith("f8") and not target_of(op).fp8:
+        if element.startswith("f8") and element != E8M0 and not target_of(op).fp8:
             raise error(
                 op, f"{target_of(op).name} has no {element}", f"it needs one of {targets_with('fp8')}"
             )

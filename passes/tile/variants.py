@@ -48,7 +48,7 @@ class Variants:
 def _possible_assumptions(host: Host, function: Op) -> Iterator[list[Expr]]:
     for access in walk(function, tile.GatherOp, tile.ScatterOp):
         yield from (conditions for _, conditions in possible_runs(host, access))
-    for access in walk(function, tile.LoadOp, tile.StoreOp, pipe.CopyAsyncOp):
+    for access in walk(function, tile.LoadOp, tile.StoreOp, tile.AccumulateOp, pipe.CopyAsyncOp):
         moved = (
             access.buffer if isinstance(access, pipe.CopyAsyncOp) else (*access.results, *access.operands)[0]
         )

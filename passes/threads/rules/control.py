@@ -8,6 +8,7 @@ from mlir.dialects import arith, builtin, memref, scf
 from mlsysc.dialects import pipe, tile
 from mlsysc.passes.analysis.alignment import is_general
 from mlsysc.passes.analysis.dependence import branches
+from mlsysc.passes.analysis.early_exits import exit_flag, is_endless
 from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.kit import (
     Op,
@@ -15,13 +16,13 @@ from mlsysc.passes.kit import (
     constant_value,
     convert,
     error,
-    for_loop,
     index_type,
     producer,
     terminator,
     walk,
 )
 from mlsysc.passes.threads import ptx
+from mlsysc.passes.threads.loops import counted_loop
 from mlsysc.passes.threads.thread import OTHER, Thread, flat_types, lowers
 
 
@@ -54,8 +55,9 @@ def _for(thread: Thread, op: Op) -> list[Any]:
         return _lower_block(thread, op.body)
 
     start, stop, step = thread.all([op.lowerBound, op.upperBound, op.step])
-    # Unrolling a loop over tiles gains little, and costs registers and compile time.
-    results = for_loop(start, stop, step, thread.flatten(op.initArgs), inside, rolled=True)
+    flag = exit_flag(op)
+    flat = None if flag is None else len(flat_types(list(op.initArgs)[:flag]))
+    results = counted_loop(start, stop, step, thread.flatten(op.initArgs), inside, flat, is_endless(op))
     if team is not None:
         thread.team = team.afresh()
     return thread.regroup(op.results, results)

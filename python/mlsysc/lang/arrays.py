@@ -3,40 +3,29 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
 from mlir import ir
 
-from mlsysc.dialects.tile import AtomicKind
+from mlsysc.dialects.tile import UNSIGNED, AtomicKind
 from mlsysc.lang import types
-from mlsysc.lang.functions import maximum, minimum, where
+from mlsysc.lang.conversions import as_index, as_value, scalar_index
+from mlsysc.lang.debugging import require
+from mlsysc.lang.functions import maximum, minimum
+from mlsysc.lang.operators import where
 from mlsysc.lang.shapes import Shape, broadcast_shapes, tile_shape
-from mlsysc.lang.tracing import Mistake, emit, inside_grid, integer_attribute, outside_grid
-from mlsysc.lang.types import i1, i32, index, type_of
-from mlsysc.lang.values import Value, as_value, default_type
+from mlsysc.lang.tracing import Mistake, current, emit, inside_grid, integer_attribute, outside_grid, segments
+from mlsysc.lang.types import DType, type_of
+from mlsysc.lang.values import Value
+from mlsysc.passes import kit
 
 DYNAMIC = -(2**63)
 Size = Any
 """A Python number if it is known at compile time, and otherwise a `Value`."""
-
-
-def as_index(item: Any, what: str = "an index") -> Value:
-    """An integer, or a tile of them, as indices."""
-    if default_type(item).is_float or default_type(item) == i1:
-        raise Mistake(
-            f"{what} must be an integer, not {item!r}", "// divides integers, and .to(lang.index) converts"
-        )
-    return item if isinstance(item, Value) and item.shape and item.dtype == i32 else as_value(item, index)
-
-
-def scalar_index(item: Any, what: str) -> ir.Value:
-    """An integer scalar as an `index`."""
-    value = as_index(item, what)
-    if value.shape:
-        raise Mistake(f"{what} must be a scalar, not {value}", "array[rows, columns] takes tiles of indices")
-    return value.ssa
+_COMBINATIONS = ("add", "max", "min", "and", "or", "xor")
 
 
 def _listed(items: Any) -> list[Any]:
@@ -50,11 +39,7 @@ def _static(sizes: Sequence[Size]) -> list[int]:
 
 
 def _dynamic(sizes: Sequence[Size]) -> list[ir.Value]:
-    return [scalar_index(size, "a size") for size in sizes if not isinstance(size, Integral)]
-
-
-def _segments(*groups: Sequence[Any]) -> dict[str, ir.Attribute]:
-    return {"operandSegmentSizes": ir.DenseI32ArrayAttr.get(list(map(len, groups)))}
+    return [scalar_index(size, "a size").ssa for size in sizes if not isinstance(size, Integral)]
 
 
 def _times(*factors: int) -> int:
@@ -65,12 +50,23 @@ def _same(left: Size, right: Size) -> bool:
     return left is right or (isinstance(left, Integral) and isinstance(right, Integral) and left == right)
 
 
+def _from_start(end: Size, size: Size) -> Size:
+    """An end of a slice. A negative one counts from the end of the dimension."""
+    if (end.span[0] if isinstance(end, Value) else end) >= 0:
+        return end
+    return maximum(where(end < 0, end + size, end), 0)
+
+
 class Array:
     """An argument, an allocation or a view of one. A size in `shape` is a number or a run-time scalar."""
 
-    def __init__(self, ssa: Any, shape: Sequence[Size]) -> None:
+    def __init__(self, ssa: Any, shape: Sequence[Size], dtype: DType | None = None) -> None:
         self.ssa, self.shape = ssa, tuple(shape)
-        self.dtype = types.dtype(ssa.type.element_type)
+        self.dtype = dtype or types.dtype(ssa.type.element_type)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
     def __repr__(self) -> str:
         sizes = ("?" if isinstance(size, Value) else size for size in self.shape)
@@ -88,8 +84,8 @@ class Array:
         inside_grid("reading or writing an array")
         limits = [] if bounds is None else zip(self._one_each(bounds, "bounds"), self.shape, strict=True)
         return [
-            [scalar_index(offset, "an offset") for offset in self._one_each(offsets, "offsets")],
-            [scalar_index(size if bound is None else bound, "a bound") for bound, size in limits],
+            [scalar_index(offset, "an offset").ssa for offset in self._one_each(offsets, "offsets")],
+            [scalar_index(size if bound is None else bound, "a bound", True).ssa for bound, size in limits],
         ]
 
     def _fill(self, fill: Any) -> list[ir.Value]:
@@ -100,57 +96,99 @@ class Array:
     ) -> Value:
         """The tile at `offsets`, over the last dimensions. Outside the array or `bounds` it is `fill`."""
         groups = [[self.ssa], *self._window(offsets, bounds), self._fill(fill)]
-        operands = [operand for group in groups for operand in group]
-        return Value(
-            emit("tile.load", operands, [type_of(self.dtype, tile_shape(shape))], _segments(*groups)).result
-        )
+        return Value(self._access("load", groups, tile_shape(shape)).result, dtype=self.dtype)
 
-    def store(self, offsets: Any, value: Any, bounds: Any = None) -> None:
-        """Write a tile at `offsets`, in the array's type. What lies outside it or `bounds` is dropped."""
+    def store(self, offsets: Any, value: Any, bounds: Any = None, combine: str | None = None) -> None:
+        """Write a tile at `offsets`, in the array's type. What lies outside it or `bounds` is dropped.
+
+        With `combine`, such as "add", each element is combined atomically with what the array holds.
+        """
         window, value = self._window(offsets, bounds), as_value(value, self.dtype)
-        groups = [[value.spread(value.shape)], [self.ssa], *window]
-        emit("tile.store", [operand for group in groups for operand in group], [], _segments(*groups))
+        if combine is None:
+            self._access("store", [[value.spread(value.shape)], [self.ssa], *window])
+        elif not self.shape:
+            self._as_vector().store(0, value, combine=combine)
+        else:
+            groups = [[value.spread(value.shape or (1,))], [self.ssa], *window]
+            self._access("accumulate", groups, kind=self._kind(combine, _COMBINATIONS))
+
+    def _access(
+        self, name: str, groups: Sequence[Sequence[ir.Value]], shape: Shape | None = None, **attributes: Any
+    ) -> Any:
+        operands = [operand for group in groups for operand in group]
+        results = [] if shape is None else [type_of(self.dtype, shape)]
+        return emit(f"tile.{name}", operands, results, segments(*groups) | attributes)
+
+    def _kind(self, name: str, allowed: Sequence[str]) -> ir.Attribute:
+        if str(name).lower() not in allowed:
+            raise Mistake(f"the atomics are {', '.join(allowed[:-1])} and {allowed[-1]}, not {name!r}")
+        prefix = "U" if self.dtype.is_unsigned and name.lower() in ("max", "min") else ""
+        return integer_attribute(AtomicKind[prefix + name.upper()], 32)
 
     # Scattered elements
 
-    def _places(self, indices: Any, *shapes: Shape) -> tuple[list[ir.Value], Shape]:
+    def _as_vector(self) -> Array:
+        """An array of rank 0 with one dimension, so that an index can lie outside it."""
+        grid = current().blocks[1].owner
+        type = ir.MemRefType.get([1], self.ssa.type.element_type)
+        attributes = {
+            "reassociation": ir.ArrayAttr.get([]),
+            "static_output_shape": ir.DenseI64ArrayAttr.get([1]),
+        }
+        with kit.before(grid):
+            view = ir.Operation.create("memref.expand_shape", [type], [self.ssa], attributes)
+        return Array(view.result, [1], self.dtype)
+
+    def _places(self, indices: Any, mask: Any, *values: Any) -> tuple[list[ir.Value], Shape]:
+        """The values, the memref and the indices as operands, and the shape that they are broadcast to."""
         inside_grid("reading or writing an array")
         places = [as_index(item) for item in self._one_each(indices, "indices")]
-        shape = broadcast_shapes(*shapes, *(place.shape for place in places))
-        return [place.spread(shape) if place.shape else place.ssa for place in places], shape
-
-    def _masked(self, indices: Any, mask: Any) -> list[Any]:
-        first, *rest = self._one_each(indices, "indices")
-        return [first if mask is None else where(mask, first, -1), *rest]
+        array, places = (self, places) if places or mask is None else (self._as_vector(), [as_index(0)])
+        if mask is not None:
+            places[0] = as_index(where(mask, places[0], -1))
+        given = [as_value(value, self.dtype) for value in values]
+        shape = broadcast_shapes(*(item.shape for item in given + places))
+        at = [place.spread(shape) if place.shape else place.ssa for place in places]
+        return [*(value.spread(shape) for value in given), array.ssa, *at], shape
 
     def gather(self, indices: Any, mask: Any = None, fill: Any = None) -> Value:
         """The elements at broadcast `indices`. Those outside the array or the `mask` are `fill`."""
-        indices = self._masked(indices, mask) if self.shape else indices
-        places, shape = self._places(indices)
-        if not shape:
-            return self.load(indices, fill=fill)
-        groups = [[self.ssa], places, self._fill(fill)]
-        operands = [operand for group in groups for operand in group]
-        return Value(emit("tile.gather", operands, [type_of(self.dtype, shape)], _segments(*groups)).result)
+        (memory, *places), shape = self._places(indices, mask)
+        groups = [[memory], places, *([] if shape else [[]]), self._fill(fill)]
+        return Value(self._access("gather" if shape else "load", groups, shape).result, dtype=self.dtype)
 
     def scatter(self, indices: Any, value: Any, mask: Any = None) -> None:
         """Write elements at broadcast `indices`, except outside the array or where `mask` is false."""
-        indices, value = self._masked(indices, mask) if self.shape else indices, as_value(value, self.dtype)
-        places, shape = self._places(indices, value.shape)
+        operands, shape = self._places(indices, mask, value)
         if shape:
-            emit("tile.scatter", [value.spread(shape), self.ssa, *places])
+            emit("tile.scatter", operands)
         else:
-            self.store(indices, value)
+            self._access("store", [operands[:1], operands[1:2], operands[2:], []])
 
     def atomic(self, kind: str, indices: Any, value: Any, mask: Any = None) -> Value:
-        """Apply "add", "max", "min" or "exchange" at `indices`, as `scatter` writes. Gives the old values."""
-        if str(kind).upper() not in AtomicKind.__members__:
-            raise Mistake(f"the atomics are add, max, min and exchange, not {kind!r}")
-        indices, value = self._masked(indices, mask) if self.shape else indices, as_value(value, self.dtype)
-        places, shape = self._places(indices, value.shape)
-        attributes = {"kind": integer_attribute(AtomicKind[kind.upper()], 32)}
-        operands = [value.spread(shape), self.ssa, *places]
-        return Value(emit("tile.atomic", operands, [type_of(self.dtype, shape)], attributes).result)
+        """Update elements atomically, at `indices` as `scatter` takes them. Gives the old values.
+
+        The kinds are "add", "max", "min", "and", "or", "xor" and "exchange".
+        """
+        attributes = {"kind": self._kind(kind, (*_COMBINATIONS, "exchange"))}
+        operands, shape = self._places(indices, mask, value)
+        is_tile = isinstance(value, Value) and value.size > 1
+        if is_tile and self.shape and not any(as_value(item).shape for item in _listed(indices)):
+            warnings.warn(
+                f"every element of this {value} goes to the same element of the {self}. To update a window, "
+                f"write store(offsets, tile, combine={kind!r}); to keep this meaning, reduce the tile first",
+                stacklevel=2,
+            )
+        return Value(
+            emit("tile.atomic", operands, [type_of(self.dtype, shape)], attributes).result, dtype=self.dtype
+        )
+
+    def compare_exchange(self, indices: Any, expected: Any, new: Any, mask: Any = None) -> Value:
+        """Atomically write `new` where the array holds the bits of `expected`. Gives the old values."""
+        operands, shape = self._places(indices, mask, new, expected)
+        return Value(
+            emit("tile.compare_exchange", operands, [type_of(self.dtype, shape)]).result, dtype=self.dtype
+        )
 
     def __getitem__(self, key: Any) -> Any:
         return (
@@ -169,7 +207,9 @@ class Array:
         self, name: str, shape: Sequence[Size], layout: Any, operands: Sequence[Any], **attributes: Any
     ) -> Array:
         type = ir.MemRefType.get(_static(shape), self.ssa.type.element_type, layout)
-        return Array(emit(f"memref.{name}", [self.ssa, *operands], [type], attributes).result, shape)
+        return Array(
+            emit(f"memref.{name}", [self.ssa, *operands], [type], attributes).result, shape, self.dtype
+        )
 
     def transpose(self, *order: int) -> Array:
         """A view with the dimensions in `order`."""
@@ -214,7 +254,7 @@ class Array:
         if _static(flat) != view.ssa.type.shape:
             view = view._view("cast", flat, None, [])
         if len(split) == 1:
-            return Array(view.ssa, new)
+            return Array(view.ssa, new, self.dtype)
         sizes = ir.DenseI64ArrayAttr.get(_static(new))
         return view._view(
             "expand_shape",
@@ -230,16 +270,10 @@ class Array:
         offsets, sizes, steps = [], [], []
         for item, size in zip(self._one_each(key, "slices"), self.shape, strict=True):
             step = 1 if not isinstance(item, slice) or item.step is None else item.step
-            ends = (item.start, item.stop) if isinstance(item, slice) else (-1,)
-            if (
-                not isinstance(step, int)
-                or min([step - 1, *(end for end in ends if isinstance(end, int))]) < 0
-            ):
-                raise Mistake(
-                    "a view takes a slice for each dimension, with no negative number and a constant step"
-                )
-            stop = size if item.stop is None else minimum(maximum(item.stop, 0), size)
-            start = 0 if item.start is None else minimum(maximum(item.start, 0), stop)
+            if not isinstance(item, slice) or not isinstance(step, int) or step < 1:
+                raise Mistake("a view takes a slice for each dimension, with a constant, positive step")
+            stop = size if item.stop is None else minimum(_from_start(item.stop, size), size)
+            start = 0 if item.start is None else minimum(_from_start(item.start, size), stop)
             length = stop if item.start is None else maximum(stop - start, 0)
             offsets.append(start)
             sizes.append(length if step == 1 else (length + (step - 1)) // step)
@@ -254,7 +288,7 @@ class Array:
         groups = [_dynamic(offsets), _dynamic(sizes)]
         attributes = {name: ir.DenseI64ArrayAttr.get(numbers) for name, numbers in box.items()}
         return self._view(
-            "subview", sizes, layout, groups[0] + groups[1], **attributes, **_segments([self], *groups, [])
+            "subview", sizes, layout, groups[0] + groups[1], **attributes, **segments([self], *groups, [])
         )
 
 
@@ -265,8 +299,10 @@ def empty(shape: Any, dtype: Any, clear: bool = False, may_alias: Sequence[Array
     """
     outside_grid("allocating")
     sizes = _listed(shape)
-    dynamic = _dynamic(sizes)
-    attributes = _segments(dynamic, [])
+    dynamic, element = _dynamic(sizes), types.dtype(dtype)
+    attributes = segments(dynamic, [])
+    if element.is_unsigned:
+        attributes[UNSIGNED] = ir.UnitAttr.get()
     if clear:
         attributes["mlsysc.clear"] = ir.UnitAttr.get()
     if may_alias:
@@ -274,14 +310,5 @@ def empty(shape: Any, dtype: Any, clear: bool = False, may_alias: Sequence[Array
             raise Mistake("may_alias lists arguments of the kernel")
         positions = [ir.BlockArgument(array.ssa).arg_number for array in may_alias]
         attributes["mlsysc.may_alias"] = ir.DenseI64ArrayAttr.get(positions)
-    type = ir.MemRefType.get(_static(sizes), type_of(types.dtype(dtype)))
-    return Array(emit("memref.alloc", dynamic, [type], attributes).result, sizes)
-
-
-def require(condition: Any, message: str) -> None:
-    """Refuse a call whose sizes or integer arguments do not meet `condition`."""
-    if isinstance(condition, Value):
-        outside_grid("a run-time requirement")
-        emit("cf.assert", [as_value(condition, i1).spread(())], [], {"msg": ir.StringAttr.get(message)})
-    elif not condition:
-        raise Mistake(message)
+    type = ir.MemRefType.get(_static(sizes), type_of(element))
+    return Array(emit("memref.alloc", dynamic, [type], attributes).result, sizes, element)

@@ -1,15 +1,20 @@
 """Functions that make tiles, and elementwise mathematics."""
 
+import builtins
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from mlir import ir
 
 from mlsysc.lang import types
+from mlsysc.lang.conversions import as_integer, as_value, is_number, result_type, unified
+from mlsysc.lang.operators import binary
+from mlsysc.lang.reductions import positions
 from mlsysc.lang.shapes import tile_shape
-from mlsysc.lang.tracing import Mistake, emit, integer_attribute
-from mlsysc.lang.types import f32, i1, index, type_of
-from mlsysc.lang.values import Value, as_value, elementwise, extreme, unified
+from mlsysc.lang.tracing import Mistake
+from mlsysc.lang.types import f32, i1, i32, index
+from mlsysc.lang.values import Value, elementwise
 
 
 def full(shape: Sequence[int] | int, value: Any, dtype: Any = None) -> Value:
@@ -22,86 +27,139 @@ def zeros(shape: Sequence[int] | int, dtype: Any = f32) -> Value:
     return full(shape, 0, dtype)
 
 
-def arange(size: int) -> Value:
-    """The indices 0, 1, ..., size - 1."""
-    op = emit("tile.iota", [], [type_of(index, tile_shape([size]))], {"axis": integer_attribute(0)})
-    return Value(op.result, natural=True)
+def ones(shape: Sequence[int] | int, dtype: Any = f32) -> Value:
+    """A tile of ones."""
+    return full(shape, 1, dtype)
 
 
-def where(condition: Any, when_true: Any, when_false: Any) -> Any:
-    """For each element, one of two values."""
-    if isinstance(condition, bool):
-        return when_true if condition else when_false
-    return elementwise("arith.select", [as_value(condition, i1), *unified(when_true, when_false)])
+def arange(size: int, stop: int | None = None, step: int = 1) -> Value:
+    """The indices 0, 1, ..., size - 1. With more arguments, those of `range`."""
+    if stop is None:
+        return positions(tile_shape([size]), 0)
+    counted = arange(len(range(size, stop, step)))
+    counted = counted if step == 1 else counted * step
+    return counted + size if size else counted
 
 
-def _are_numbers(*items: Any) -> bool:
-    return not any(isinstance(item, Value) for item in items)
+def _extreme(which: str, left: Any, right: Any, skip_nan: bool) -> Any:
+    if not (is_number(left) and is_number(right)):
+        return binary("f" * skip_nan + which, left, right)
+    if math.isnan(left) or math.isnan(right):
+        return left if math.isnan(left) != skip_nan else right
+    return getattr(builtins, which)(left, right)
 
 
 def maximum(left: Any, right: Any, skip_nan: bool = False) -> Any:
     """The larger of two. NaN wins, unless it is skipped."""
-    return max(left, right) if _are_numbers(left, right) else extreme("max", left, right, skip_nan)
+    return _extreme("max", left, right, skip_nan)
 
 
 def minimum(left: Any, right: Any, skip_nan: bool = False) -> Any:
     """The smaller of two. NaN wins, unless it is skipped."""
-    return min(left, right) if _are_numbers(left, right) else extreme("min", left, right, skip_nan)
+    return _extreme("min", left, right, skip_nan)
+
+
+def clip(x: Any, low: Any, high: Any) -> Any:
+    """`x`, but at least `low` and at most `high`. Either may be None."""
+    x = x if low is None else maximum(x, low)
+    return x if high is None else minimum(x, high)
 
 
 def cdiv(size: Any, step: Any) -> Any:
     """`size / step`, rounded up."""
-    if _are_numbers(size, step):
-        return -(-size // step)
-    a, b = unified(size, step)
-    if a.dtype.is_float:
-        raise Mistake(f"cdiv takes integers, not {a} and {b}")
-    natural = a.natural and b.natural
-    result = elementwise("arith.ceildivui" if natural else "arith.ceildivsi", [a, b])
-    result.natural = natural
-    return result
+    return -(-size // step) if is_number(size) and is_number(step) else binary("cdiv", size, step)
+
+
+def pow(base: Any, exponent: Any) -> Any:
+    """`base ** exponent`."""
+    return base**exponent
+
+
+def _on_floats(name: str, *items: Any, approximate: bool = False) -> Value:
+    flags: dict[str, Any] = {"fastmath": ir.Attribute.parse("#arith.fastmath<afn>")} if approximate else {}
+    return elementwise(name, unified(*items, as_float=True), **flags).to(result_type(*items, as_float=True))
 
 
 def fma(a: Any, b: Any, c: Any) -> Value:
     """`a * b + c`, rounded once."""
-    return elementwise("math.fma", unified(a, b, c, as_float=True))
+    return _on_floats("math.fma", a, b, c)
 
 
-def dequantize(values: Value, scales: Value) -> Value:
-    """Block-scaled fp8, or pairs of fp4 in i8, as bf16. docs/targets.md has the formats."""
-    if not all(isinstance(x, Value) for x in (values, scales)) or len(values.shape) != 2 or not scales.shape:
-        raise Mistake(f"dequantize takes a matrix and a tile of scales, not {values!r} and {scales!r}")
-    rows, columns = values.shape
-    result = ir.RankedTensorType.get([rows, columns * (1 if values.dtype.is_float else 2)], ir.BF16Type.get())
-    return Value(emit("tile.dequantize", [x.spread(x.shape) for x in (values, scales)], [result]).result)
-
-
-def _approximation(wanted: bool) -> dict[str, Any]:
-    return {"fastmath": ir.Attribute.parse("#arith.fastmath<afn>")} if wanted else {}
+def copysign(size: Any, sign: Any) -> Value:
+    """The magnitude of the first with the sign of the second."""
+    return _on_floats("math.copysign", size, sign)
 
 
 def tanh(x: Any, approximate: bool = False) -> Value:
     """The hyperbolic tangent. The approximation is one instruction, and good to about 11 bits."""
-    return elementwise("math.tanh", unified(x, as_float=True), **_approximation(approximate))
+    return _on_floats("math.tanh", x, approximate=approximate)
 
 
 def divide(a: Any, b: Any, approximate: bool = False) -> Value:
     """`a / b`. The approximation multiplies by a reciprocal, which is zero for the very largest `b`."""
-    return elementwise("arith.divf", unified(a, b, as_float=True), **_approximation(approximate))
+    return _on_floats("arith.divf", a, b, approximate=approximate)
+
+
+def sigmoid(x: Any) -> Value:
+    """`1 / (1 + exp(-x))`."""
+    (value,) = unified(x, as_float=True)
+    return (1 / (1 + exp(-value.to(f32 if value.dtype.bits < 32 else value.dtype)))).to(value.dtype)
+
+
+def round(x: Any) -> Value:
+    """The nearest whole number, and of two the even one."""
+    value = as_value(x)
+    return _on_floats("math.roundeven", value) if value.dtype.is_float else value
+
+
+def _named(function: Callable[[Any], Value], name: str, doc: str) -> Callable[[Any], Value]:
+    function.__name__, function.__doc__ = name, doc
+    return function
 
 
 def _math(name: str, doc: str) -> Callable[[Any], Value]:
-    def apply(x: Any) -> Value:
-        return elementwise(f"math.{name}", unified(x, as_float=True))
+    return _named(lambda x: _on_floats(f"math.{name}", x), name, doc)
 
-    apply.__name__, apply.__doc__ = name, doc
-    return apply
+
+def _test(name: str, doc: str) -> Callable[[Any], Value]:
+    return _named(lambda x: elementwise(f"math.{name}", unified(x, as_float=True), i1), name, doc)
+
+
+def _count(name: str, x: Any) -> Value:
+    if not isinstance(x, Value):
+        raise Mistake(f"counting bits takes a scalar or a tile, whose type has a width, not {x!r}")
+    value = as_integer(x, "a number whose bits are counted")
+    value = value.to(i32) if value.dtype == index else value
+    return elementwise(f"math.{name}", [value], span=(0, value.dtype.bits)).to(i32)
+
+
+def popcount(x: Value) -> Value:
+    """How many bits are set, as i32. A negative number has its sign bits too."""
+    return _count("ctpop", x)
+
+
+def bitwise_count(x: Value) -> Value:
+    """How many bits of the absolute value are set, as in NumPy."""
+    return popcount(abs(x))
+
+
+def leading_zeros(x: Value) -> Value:
+    """How many bits lie above the highest that is set, as i32."""
+    return _count("ctlz", x)
+
+
+def trailing_zeros(x: Value) -> Value:
+    """How many bits lie below the lowest that is set, as i32."""
+    return _count("cttz", x)
 
 
 exp = _math("exp", "e to the power of each element.")
 exp2 = _math("exp2", "2 to the power of each element: one instruction, where `exp` takes two.")
+expm1 = _math("expm1", "`exp(x) - 1`, also for small `x`.")
 log = _math("log", "The natural logarithm.")
 log2 = _math("log2", "The logarithm to base 2.")
+log10 = _math("log10", "The logarithm to base 10.")
+log1p = _math("log1p", "`log(1 + x)`, also for small `x`.")
 sqrt = _math("sqrt", "The square root.")
 rsqrt = _math("rsqrt", "The reciprocal of the square root.")
 erf = _math("erf", "The error function.")
@@ -109,3 +167,8 @@ sin = _math("sin", "The sine.")
 cos = _math("cos", "The cosine.")
 floor = _math("floor", "Each element rounded down.")
 ceil = _math("ceil", "Each element rounded up.")
+trunc = _math("trunc", "Each element rounded towards zero.")
+isnan = _test("isnan", "Whether each element is NaN.")
+isinf = _test("isinf", "Whether each element is infinite.")
+isfinite = _test("isfinite", "Whether each element is neither infinite nor NaN.")
+power = pow

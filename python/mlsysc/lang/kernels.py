@@ -16,17 +16,14 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from mlir import ir
-from mlir.dialects import func
 
 from mlsysc.compiler.messages import nearest
 from mlsysc.dialects import context
 from mlsysc.errors import CompileError
 from mlsysc.lang import rewriting
-from mlsysc.lang.arrays import DYNAMIC, Array, require
-from mlsysc.lang.tracing import Mistake, emit, is_users, position, tracing
-from mlsysc.lang.types import ArrayType, DType, dtype, index, type_of
-from mlsysc.lang.values import Value, as_value
-from mlsysc.passes import kit
+from mlsysc.lang.program import trace
+from mlsysc.lang.tracing import Mistake, is_users, position
+from mlsysc.lang.types import ArrayType, DType, dtype
 
 if TYPE_CHECKING:
     from mlsysc.lang.calls import Calls
@@ -135,7 +132,7 @@ class Kernel:
         with context(), ir.Location.file(*self._definition):
             module = ir.Module.create()
             with self._reporting():
-                self._trace(module)
+                trace(module, self.function, self._arguments(), self.constants)
             return str(module.operation.get_asm(enable_debug_info=True))
 
     @property
@@ -169,96 +166,10 @@ class Kernel:
                 )
         return dict(zip(names, types, strict=False))
 
-    def _trace(self, module: ir.Module) -> None:
-        parameters = self._arguments()
-        arguments = {name: type for name, type in parameters.items() if type is not None}
-        inputs = list(map(_argument_type, arguments.values()))
-        with ir.InsertionPoint(module.body):
-            function = func.FuncOp(self.function.__name__, ir.FunctionType.get(inputs, []))
-        with tracing(function.add_entry_block()):
-            sizes: dict[str, tuple[Value, str]] = {}
-            values = {
-                name: _array(name, type, ssa, sizes) if isinstance(type, ArrayType) else Value(ssa)
-                for (name, type), ssa in zip(arguments.items(), function.arguments, strict=True)
-            }
-            results = _results(self.function(*map(values.get, parameters), **self.constants))
-            function.attributes["function_type"] = ir.TypeAttr.get(
-                ir.FunctionType.get(inputs, [result.type for result in results])
-            )
-            emit("func.return", results)
-        _sink_into_grids(function)
-        kit.erase_dead_ops(function)
-        module.operation.verify()
-
 
 def kernel(function: Callable[..., Any]) -> Kernel:
     """Make a kernel of a function. Its positional parameters are arguments, and those after `*` constants."""
     return Kernel(rewriting.function(function))
-
-
-def _argument_type(type: ArrayType | DType) -> ir.Type:
-    if isinstance(type, DType):
-        return type_of(type)
-    return ir.MemRefType.get(
-        [size if isinstance(size, int) else DYNAMIC for size in type.shape], type_of(type.dtype)
-    )
-
-
-def _array(name: str, type: ArrayType, ssa: ir.Value, sizes: dict[str, tuple[Value, str]]) -> Array:
-    """An array argument. Sizes of one name are checked to agree, and are then the same value."""
-    shape: list[Any] = []
-    for at, size in enumerate(type.shape):
-        if isinstance(size, int):
-            shape.append(size)
-            continue
-        value = Value(emit("memref.dim", [ssa, as_value(at).ssa], [type_of(index)]).result, natural=True)
-        own = f"dimension {at} of {name}"
-        first, origin = (value, own) if size is None else sizes.setdefault(size, (value, own))
-        if first is not value:
-            require(first == value, f"{origin} and {own} must be equal: both are {size}")
-        shape.append(first)
-    return Array(ssa, shape)
-
-
-def _results(returned: Any) -> list[ir.Value]:
-    arrays = [] if returned is None else list(returned) if isinstance(returned, tuple | list) else [returned]
-    for array in arrays:
-        op = kit.producer(array.ssa) if isinstance(array, Array) else None
-        if not isinstance(array, Array) or (op is not None and op.operation.name != "memref.alloc"):
-            raise Mistake(
-                f"a kernel returns arrays that are whole arguments or from lang.empty, not this {array!r}"
-            )
-    return [array.ssa for array in arrays]
-
-
-def _sink_into_grids(function: kit.Op) -> None:
-    """The host computes only integers. Floats and tiles made outside a grid are recomputed inside it."""
-    on_device: dict[ir.Value, kit.Op] = {}
-    for op in list(kit.body(function).operations):
-        name, values = op.operation.name, [*op.operands, *op.results]
-        if name.startswith(("memref.", "cf.", "func.")) or name == "tile.grid":
-            if any(operand in on_device for operand in op.operands):
-                raise kit.error(
-                    op, "a size or a requirement cannot depend on floats", "use integer arithmetic"
-                )
-        elif any(
-            value in on_device or not isinstance(value.type, ir.IntegerType | ir.IndexType)
-            for value in values
-        ):
-            on_device.update(dict.fromkeys(op.results, op))
-        if name != "tile.grid" or not on_device:
-            continue
-        used = (operand for inner in kit.walk(op) for operand in inner.operands if operand in on_device)
-        needed = set(
-            kit.closure(used, lambda value: (item for item in on_device[value].operands if item in on_device))
-        )
-        mapping: kit.ValueMap = {}
-        with ir.InsertionPoint.at_block_begin(kit.body(op)):
-            for value in filter(needed.__contains__, on_device):
-                kit.clone(on_device[value], mapping)
-        for inner in kit.walk(op):
-            for at, operand in enumerate(inner.operands):
-                inner.operands[at] = mapping.get(operand, operand)
 
 
 def _located(error: Exception, place: tuple[str, int, int]) -> CompileError:

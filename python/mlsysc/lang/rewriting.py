@@ -1,34 +1,43 @@
-"""Rewrites a function's `for` and `if` statements so that they can run on values.
+"""Rewrites a function so that its control flow can run on values.
 
-    for k in range(0, n, 64):         loop = Loop(loop_range(range, 0, n, 64), ["acc"])
-        acc = f(acc, k)               [acc] = loop.begin(locals())
-                                      for k in loop.items:
-                                          acc = f(acc, k)
-                                      [acc] = loop.end(locals())
+    if x > 0 and y > 0:           branch = Branch(both(x > 0, lambda: y > 0), scope)
+        a = f(a)                  if branch.then:
+    else:                             a = f(a)
+        a = g(a)                  branch.switch()
+                                  if branch.otherwise:
+                                      a = g(a)
+                                  branch.end()
 
-On plain Python objects the statements behave as they did. Everything else is left to Python.
+`scope` is a lambda that names all the variables, so its closure can read and assign them. jumps.py has
+rewritten the loops before. On plain Python objects the statements behave as they did.
 """
 
+import __future__
+
 import ast
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from types import CellType, CodeType, FunctionType
+import sys
+from collections import ChainMap
+from collections.abc import Callable
+from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any, TypeVar
 
-from mlsysc.lang import control
+from mlsysc.lang import branches, jumps, loops
+from mlsysc.lang.jumps import BRANCHES, LOOPS, SCOPE
+from mlsysc.lang.syntax import contains, expression, nodes, statement, under
 from mlsysc.lang.tracing import Mistake
 
 F = TypeVar("F", bound=Callable[..., Any])
-CONTROL = "_lang_control"
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_NOT_STATE = (BRANCHES, LOOPS, SCOPE, "_lang_item", "_lang_branch")
 
 
 def function(helper: F) -> F:
-    """Let a kernel's helper use `for` and `if` on run-time values. Other helpers need no decorator."""
+    """Let a kernel's helper use control flow on run-time values. Other helpers need no decorator."""
     if not isinstance(helper, FunctionType):
         raise Mistake(f"expected a function, not {helper!r}")
+    _evaluate_annotations(helper)
     try:
         lines, first = inspect.getsourcelines(helper.__code__)
     except OSError:
@@ -42,11 +51,12 @@ def function(helper: F) -> F:
 
     # Inside a wrapper that never runs, the function's free variables stay free.
     cells = dict(zip(helper.__code__.co_freevars, helper.__closure__ or (), strict=True))
-    cells[CONTROL] = CellType(control)
+    cells |= {LOOPS: CellType(loops), BRANCHES: CellType(branches)}
     wrapper: Any = ast.parse(f"def wrapper({', '.join(cells)}): pass")
     definition.decorator_list, definition.name = [], "_lang_function"
     wrapper.body[0].body = [_Rewriter().visit(definition)]
-    code = compile(wrapper, helper.__code__.co_filename, "exec", dont_inherit=True)
+    postponed = helper.__code__.co_flags & __future__.annotations.compiler_flag
+    code = compile(wrapper, helper.__code__.co_filename, "exec", postponed, dont_inherit=True)
     code = _inner(_inner(code, "wrapper"), definition.name).replace(co_name=helper.__name__)
     rewritten = FunctionType(
         code, helper.__globals__, None, helper.__defaults__, tuple(map(cells.__getitem__, code.co_freevars))
@@ -59,91 +69,104 @@ def _inner(code: CodeType, name: str) -> CodeType:
     return next(item for item in code.co_consts if isinstance(item, CodeType) and item.co_name == name)
 
 
-def _nodes(statements: Sequence[ast.AST], skip: tuple[type, ...]) -> Iterator[ast.AST]:
-    for node in statements:
-        if not isinstance(node, skip):
-            yield node
-            yield from _nodes(list(ast.iter_child_nodes(node)), skip)
+def _evaluate_annotations(helper: FunctionType) -> None:
+    """A postponed annotation may name variables of the functions around it, which exist only now."""
+    frame: FrameType | None = sys._getframe()
+    code, scopes = helper.__code__, []
+    while frame is not None:
+        if any(item is code for item in frame.f_code.co_consts):
+            code = frame.f_code
+            scopes.append(frame.f_locals)
+        frame = frame.f_back
+    for name, text in helper.__annotations__.items():
+        if isinstance(text, str) and scopes:
+            with contextlib.suppress(Exception):  # A kernel tries again later, and reports the mistake then.
+                helper.__annotations__[name] = eval(text, helper.__globals__, ChainMap(*scopes))
 
 
-def _jumps(statements: Sequence[ast.AST]) -> bool:
-    """Whether control can leave `statements` other than at their end."""
-    returns = any(isinstance(node, ast.Return) for node in _nodes(statements, _SCOPES))
-    loops = (*_SCOPES, ast.For, ast.While)
-    return returns or any(isinstance(node, ast.Break | ast.Continue) for node in _nodes(statements, loops))
+def _can_wait(*parts: ast.AST) -> bool:
+    """Whether expressions mean the same inside a lambda."""
+    has_super = any(isinstance(node, ast.Name) and node.id in ("super", "locals") for node in nodes(parts))
+    return not has_super and not contains(parts, ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
 
 
-def _stored(statements: Sequence[ast.AST], items: bool = False) -> dict[str, None]:
-    """The names that `statements` assign, and with `items`, those whose items they assign."""
-    names: dict[str, None] = {}
-    for node in _nodes(statements, _SCOPES + _COMPREHENSIONS):
-        if isinstance(getattr(node, "ctx", None), ast.Store):
-            while items and isinstance(node, ast.Subscript):
-                node = node.value
-            if isinstance(node, ast.Name):
-                names[node.id] = None
-    return names
+def _as_test(node: ast.expr) -> ast.expr:
+    """Where only the truth of `a and b` matters, the two may have any types."""
+    if isinstance(node, ast.BoolOp):
+        node.values = [expression(f"{BRANCHES}.truth(X)", part, X=_as_test(part)) for part in node.values]
+    return node
 
 
 class _Rewriter(ast.NodeTransformer):
     def __init__(self) -> None:
         self.count = 0
-        self.variables: set[str] = set()
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        inside = list(_nodes(node.body, _SCOPES))
-        parameters = {item.arg for item in ast.walk(node.args) if isinstance(item, ast.arg)}
-        shared = {name for item in inside if isinstance(item, ast.Global) for name in item.names}
-        outer, self.variables = self.variables, (parameters | set(_stored(node.body))) - shared
+        jumps.flatten(node)
         self.generic_visit(node)
-        self.variables = outer
+        names = [part.id for part in nodes(node.body, ()) if isinstance(part, ast.Name)]
+        names += [part.arg for part in ast.walk(node.args) if isinstance(part, ast.arg)]
+        state = [name for name in dict.fromkeys(names) if not name.startswith(_NOT_STATE)]
+        node.body.insert(0, statement(f"{SCOPE} = lambda: [{', '.join(state)}]", node))
         return node
 
-    def start(self, node: Any, kind: str, subject: ast.expr, targets: Sequence[ast.AST]) -> tuple[Any, ...]:
-        """The name of the statement's object, the statements that make it, and a maker of its steps."""
-        names = [name for name in _stored(node.body + node.orelse, items=True) if name in self.variables]
-        names = [name for name in names if name not in _stored(targets)]
-        jumps = _jumps(node.body + node.orelse)
-        sets_attributes = any(
-            isinstance(part, ast.Attribute) and isinstance(part.ctx, ast.Store)
-            for part in _nodes(node.body + node.orelse, _SCOPES)
-        )
-        self.generic_visit(node)
-        self.count += 1
-        handle = f"_lang_{self.count}"
-
-        def parse(text: str) -> Any:
-            statement = ast.parse(text).body[0]
-            for part in ast.walk(statement):
-                ast.copy_location(part, subject)
-            return statement
-
-        def step(method: str) -> ast.stmt:
-            return parse(f"[{', '.join(names)}] = {handle}.{method}(locals())")  # type: ignore[no-any-return]
-
-        make = parse(f"{handle} = {CONTROL}.{kind}(None, {names}, {jumps}, {sets_attributes})")
-        make.value.args[0] = subject
-        return make, step, lambda attribute: parse(f"{handle}.{attribute}").value
-
-    def visit_For(self, node: ast.For) -> list[ast.stmt]:
-        items = node.iter
-        if isinstance(items, ast.Call) and isinstance(items.func, ast.Name) and items.func.id == "range":
-            bounds = ast.parse(f"{CONTROL}.loop_range", mode="eval").body
-            for part in ast.walk(bounds):
-                ast.copy_location(part, items.func)
-            items.func, items.args = bounds, [items.func, *items.args]
-        if node.orelse:
-            return [self.generic_visit(node)]  # type: ignore[list-item]
-        make, step, attribute = self.start(node, "Loop", items, [node.target])
-        node.iter = attribute("items")
-        return [make, step("begin"), node, step("end")]
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        node.body = [self.visit(part) if isinstance(part, ast.FunctionDef) else part for part in node.body]
+        return node
 
     def visit_If(self, node: ast.If) -> list[ast.stmt]:
-        make, step, attribute = self.start(node, "Branch", node.test, [])
-        then, otherwise = (
-            ast.copy_location(
-                ast.If(attribute(side), body or [ast.copy_location(ast.Pass(), node)], []), node
-            )
-            for side, body in (("then", node.body), ("otherwise", node.orelse))
-        )
-        return [make, step("begin"), then, step("switch"), otherwise, step("end")]
+        node.test = _as_test(node.test)
+        at = ast.copy_location(ast.Pass(), node.test)
+        yields = contains(node.body + node.orelse, ast.Yield, ast.YieldFrom)
+        self.generic_visit(node)
+        self.count += 1
+        branch = f"_lang_branch{self.count}"
+        return [
+            statement(f"{branch} = {BRANCHES}.Branch(TEST, {SCOPE}, {yields})", at, TEST=node.test),
+            under(f"{branch}.then", at, node.body),
+            statement(f"{branch}.switch()", at),
+            under(f"{branch}.otherwise", at, node.orelse),
+            statement(f"{branch}.end()", at),
+        ]
+
+    def visit_Assert(self, node: ast.Assert) -> ast.AST:
+        text = ast.unparse(node.test)
+        node.test = _as_test(node.test)
+        self.generic_visit(node)
+        message = expression("lambda: X", node, X=node.msg) if node.msg else expression("None", node)
+        return statement(
+            f"{BRANCHES}.asserts(TEST, MESSAGE, {text!r})", node, TEST=node.test, MESSAGE=message
+        )  # type: ignore[no-any-return]
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        if not isinstance(node.op, ast.Not):
+            return self.generic_visit(node)
+        return expression(f"{BRANCHES}.negation(X)", node, X=self.visit(_as_test(node.operand)))  # type: ignore[no-any-return]
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        self.generic_visit(node)
+        if not _can_wait(*node.values[1:]):
+            return node
+        name, result = "both" if isinstance(node.op, ast.And) else "either", node.values[-1]
+        for part in reversed(node.values[:-1]):
+            result = expression(f"{BRANCHES}.{name}(FIRST, lambda: REST)", node, FIRST=part, REST=result)
+        return result
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        node.test = _as_test(node.test)
+        self.generic_visit(node)
+        if not _can_wait(node.body, node.orelse):
+            return node
+        text = f"{BRANCHES}.choose(TEST, lambda: ONE, lambda: OTHER)"
+        return expression(text, node, TEST=node.test, ONE=node.body, OTHER=node.orelse)  # type: ignore[no-any-return]
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        if len(node.ops) == 1 or not _can_wait(*node.comparators):
+            return node
+        made: ast.Call = expression(f"{BRANCHES}.chain(FIRST, [])", node, FIRST=node.left)
+        for op, right in zip(node.ops, node.comparators, strict=True):
+            step = expression("(lambda left, right: left < right, lambda: RIGHT)", node, RIGHT=right)
+            step.elts[0].body.ops = [op]
+            made.args[1].elts.append(step)  # type: ignore[attr-defined]
+        return made

@@ -34,3 +34,16 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
             f"the shapes {listed} do not broadcast", "x[:, None] makes a column and x[None, :] a row"
         )
     return tuple(max(sizes, default=1) for sizes in columns)
+
+
+def axis_of(value: Any, axis: Any, rank: int | None = None) -> int:
+    """An axis of `value`, or of a result of this rank. A negative one counts from the end."""
+    rank = len(value.shape) if rank is None else rank
+    if not isinstance(axis, Integral) or not -rank <= int(axis) < rank:
+        raise Mistake(f"a {value} has no axis {axis!r}")
+    return int(axis) % rank
+
+
+def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
+    """`shape` with these sizes in place of the one at `axis`."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])

@@ -28,10 +28,12 @@ class Trace:
 
     def __init__(self, body: ir.Block) -> None:
         self.blocks = [body]
+        self.item: tuple[Any, ...] = ()
+        """The coordinates of the work item, while a grid is open."""
 
     @property
     def in_grid(self) -> bool:
-        return len(self.blocks) > 1
+        return bool(self.item)
 
 
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -55,11 +57,15 @@ def current() -> Trace:
     return trace
 
 
+def is_library(module: str) -> bool:
+    """Whether a module is Python's own, or one that the language is built on."""
+    ours = f"{module}.".startswith(tuple(f"{name}." for name in _LIBRARIES))
+    return ours or module.partition(".")[0] in sys.stdlib_module_names
+
+
 def is_users(frame: FrameType) -> bool:
     """Whether `frame` runs a kernel or one of its helpers, rather than a library."""
-    module = f"{frame.f_globals.get('__name__')}."
-    library = module.startswith(tuple(f"{name}." for name in _LIBRARIES))
-    return not library and module.partition(".")[0] not in sys.stdlib_module_names
+    return not is_library(str(frame.f_globals.get("__name__")))
 
 
 @lru_cache(maxsize=64)
@@ -102,6 +108,32 @@ def emit(
         return verified(ir.Operation.create(name, list(results), list(operands), dict(attributes or {})))
 
 
+def emit_with_regions(
+    name: str,
+    operands: Sequence[ir.Value],
+    results: Sequence[ir.Type] = (),
+    regions: int = 1,
+    **attributes: ir.Attribute,
+) -> Any:
+    """Build an op whose regions are still to be filled, by way of `open_block`."""
+    with here():
+        return ir.Operation.create(name, list(results), list(operands), attributes, regions=regions)
+
+
+def open_block(op: Any, region: int = 0, types: Sequence[ir.Type] = ()) -> list[ir.Value]:
+    """Send later ops into a new block of `op`. Gives its arguments."""
+    with op.location:
+        block = op.regions[region].blocks.append(*types)
+    current().blocks.append(block)
+    return list(block.arguments)
+
+
+def close_block(terminator: str, operands: Sequence[ir.Value]) -> None:
+    """End the innermost open block."""
+    emit_with_regions(terminator, operands, regions=0)
+    current().blocks.pop()
+
+
 def verified(op: ir.Operation) -> Any:
     """`op`. What its verifier finds is the user's mistake."""
     try:
@@ -121,6 +153,11 @@ def outside_grid(what: str) -> None:
     """Refuse `what` on the GPU."""
     if current().in_grid:
         raise Mistake(f"{what} works only outside a grid", "move it above `for ... in lang.grid(...):`")
+
+
+def segments(*groups: Sequence[Any]) -> dict[str, ir.Attribute]:
+    """The attribute that tells an op's groups of operands apart."""
+    return {"operandSegmentSizes": ir.DenseI32ArrayAttr.get(list(map(len, groups)))}
 
 
 def integer_attribute(value: int, bits: int = 64) -> ir.Attribute:

@@ -14,7 +14,7 @@ MAX_EXTENT = 2**31 - 1
 
 @dataclass(frozen=True, repr=False)
 class DType:
-    """An element type. `name` is MLIR's, and `alias` is NumPy's and PyTorch's."""
+    """An element type. `name` is the manifest's, and `alias` is NumPy's and PyTorch's."""
 
     name: str
     bits: int
@@ -22,7 +22,17 @@ class DType:
 
     @property
     def is_float(self) -> bool:
-        return not self.name.startswith("i")
+        return not self.name.startswith(("i", "u"))
+
+    @property
+    def is_unsigned(self) -> bool:
+        return self.name.startswith("u")
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest value of an integer type."""
+        low = 0 if self.is_unsigned or self.bits == 1 else -(1 << self.bits - 1)
+        return low, low + (1 << self.bits) - 1
 
     def __repr__(self) -> str:
         return self.name
@@ -39,8 +49,14 @@ i8 = DType("i8", 8, "int8")
 i16 = DType("i16", 16, "int16")
 i32 = DType("i32", 32, "int32")
 i64 = DType("i64", 64, "int64")
+u8 = DType("u8", 8, "uint8")
+u16 = DType("u16", 16, "uint16")
+u32 = DType("u32", 32, "uint32")
+u64 = DType("u64", 64, "uint64")
 index = DType("index", 32, "index")
-_ALL = (f64, f32, f16, bf16, f8e4m3, f8e5m2, i1, i8, i16, i32, i64, index)
+_ALL = (f64, f32, f16, bf16, f8e4m3, f8e5m2, i1, i8, i16, i32, i64, u8, u16, u32, u64, index)
+SIGNED = {8: i8, 16: i16, 32: i32, 64: i64}
+UNSIGNED = {8: u8, 16: u16, 32: u32, 64: u64}
 
 
 def dtype(like: Any) -> DType:
@@ -53,8 +69,8 @@ def dtype(like: Any) -> DType:
 
 
 def type_of(element: DType, shape: Sequence[int] = ()) -> ir.Type:
-    """The MLIR type of a scalar or a tile."""
-    scalar = ir.Type.parse(element.name)
+    """The MLIR type of a scalar or a tile. There, ops have a sign and integers do not."""
+    scalar = ir.Type.parse(f"i{element.bits}" if element.is_unsigned else element.name)
     return ir.RankedTensorType.get(list(shape), scalar) if shape else scalar
 
 
@@ -62,6 +78,11 @@ def promoted(left: DType, right: DType) -> DType:
     """The type in which two are combined. Two 16-bit or 8-bit float types meet in f32."""
     if left != right and left.is_float and right.is_float and left.bits == right.bits:
         return f32
+    if left.is_unsigned != right.is_unsigned and not (left.is_float or right.is_float or i1 in (left, right)):
+        signed, unsigned = (right, left) if left.is_unsigned else (left, right)
+        if unsigned == u64:
+            raise Mistake(f"no integer type holds both {left} and {right}", "convert one with .to(...)")
+        return signed if signed.bits > unsigned.bits else SIGNED[2 * unsigned.bits]
     return max(left, right, key=lambda type: (type.is_float, type.bits, type == index))
 
 

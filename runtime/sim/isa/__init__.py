@@ -17,6 +17,7 @@ from . import (  # noqa: F401
     mbarrier,
     mma,
     move,
+    system,
     tma,
     wgmma,
 )

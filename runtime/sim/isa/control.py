@@ -4,11 +4,7 @@ from ..decoder import Decoder, instruction
 from ..grid import Run, Warp
 from ..hazards import Violation
 from ..program import Signal
-from ..syntax import Name
 from ..values import U32, lane_indices
-
-# CUDA's assert() and printf() call these; they are errors only if they are reached.
-_SYSTEM_CALLS = {"__assertfail": "fails an assertion", "vprintf": "calls printf, which is not simulated"}
 
 
 @instruction("bra")
@@ -48,30 +44,14 @@ def leave(d: Decoder) -> Run:
     return lambda warp, lanes: Signal.EXIT
 
 
-def _stop(d: Decoder, what: str) -> Run:
+@instruction("trap", "brkpt")
+def trap(d: Decoder) -> Run:
     def run(warp: Warp, lanes: int) -> None:
         waited = f"{warp.name} {warp.last_wait}" if warp.last_wait else ""
-        raise Violation("trap", f"{warp.name} {what}", waited)
+        raise Violation("trap", f"{warp.name} executes {d.name}", waited)
 
     d.op.falls_through = False
     return run
-
-
-@instruction("trap", "brkpt")
-def trap(d: Decoder) -> Run:
-    return _stop(d, f"executes {d.name}")
-
-
-@instruction("call")
-def call(d: Decoder) -> Run:
-    """The parser has inlined every call that can be simulated."""
-    d.ignore("uni")
-    name = next((operand.text for operand in d.instruction.operands if isinstance(operand, Name)), "")
-    if name not in _SYSTEM_CALLS:
-        raise d.error(
-            f"only unconditional calls to functions of this module are simulated, unlike {name[:40]}"
-        )
-    return _stop(d, _SYSTEM_CALLS[name])
 
 
 @instruction(

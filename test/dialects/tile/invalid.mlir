@@ -98,22 +98,6 @@ func.func @index_shape(%c: memref<?x?xf32>, %j: index, %row: tensor<8xf32>, %row
 
 // -----
 
-func.func @atomic_max_of_floats(%c: memref<?x?xf32>, %i: index, %j: index, %x: f32) {
-  // expected-error @+1 {{cannot max elements of type 'f32'}}
-  %0 = tile.atomic max %x, %c[%i, %j] : f32, memref<?x?xf32>[index, index]
-  return
-}
-
-// -----
-
-func.func @atomic_on_halves(%a: memref<?x?xf16>, %i: index, %j: index, %h: f16) {
-  // expected-error @+1 {{cannot add elements of type 'f16'}}
-  %0 = tile.atomic add %h, %a[%i, %j] : f16, memref<?x?xf16>[index, index]
-  return
-}
-
-// -----
-
 func.func @dot_of_vectors(%acc: tensor<8x8xf32>, %row: tensor<8xf32>) {
   // expected-error @+1 {{takes matrices}}
   %0 = tile.dot %row, %row, %acc : tensor<8xf32>, tensor<8xf32> -> tensor<8x8xf32>
@@ -215,7 +199,7 @@ func.func @reduce_reads_memory(%c: memref<?x?xf32>, %i: index, %j: index, %acc: 
 
 func.func @stray_yield(%i: index, %x: f32) {
   tile.grid (%p) in (%i) {
-    // expected-error @+1 {{expects parent op 'tile.reduce'}}
+    // expected-error @+1 {{expects parent op to be one of}}
     tile.yield %x : f32
   }
   return
@@ -291,5 +275,160 @@ func.func @digit() {
   // expected-error @+2 {{failed to parse}}
   // expected-error @+1 {{a digit's extent and stride must be positive}}
   %0 = arith.constant dense<0> : tensor<8xi32, #tile.layout<[lane(8, 0)]>>
+  return
+}
+
+// -----
+
+func.func @atomic_or_of_floats(%c: memref<?xf32>, %i: index, %x: f32) {
+  // expected-error @+1 {{cannot or elements of type 'f32'}}
+  %r = tile.atomic or %x, %c[%i] : f32, memref<?xf32>[index]
+  return
+}
+
+// -----
+
+func.func @atomic_on_bytes(%c: memref<?xi8>, %i: index, %x: i8) {
+  // expected-error @+1 {{cannot add elements of type 'i8'}}
+  %r = tile.atomic add %x, %c[%i] : i8, memref<?xi8>[index]
+  return
+}
+
+// -----
+
+func.func @compare_exchange_of_bytes(%c: memref<i8>, %x: i8) {
+  // expected-error @+1 {{cannot exchange elements of type 'i8'}}
+  %r = tile.compare_exchange %x, %c[] expects %x : i8, memref<i8>[]
+  return
+}
+
+// -----
+
+func.func @accumulate_by_exchange(%c: memref<?xi32>, %i: index, %v: tensor<8xi32>) {
+  // expected-error @+1 {{that is a tile.store}}
+  tile.accumulate exchange %v, %c[%i] : tensor<8xi32>, memref<?xi32>
+  return
+}
+
+// -----
+
+func.func @scan_that_shrinks(%v: tensor<8xi32>) {
+  // expected-error @+1 {{expected the shape [8]}}
+  %r = tile.scan %v axis 0 : tensor<8xi32> -> tensor<4xi32> {
+  ^bb0(%a: i32, %b: i32):
+    tile.yield %a : i32
+  }
+  return
+}
+
+// -----
+
+func.func @sort_of_floats(%m: tensor<4x8xf32>) {
+  // expected-error @+1 {{sorts integers, not 'f32'}}
+  %r = tile.sort %m axis 1 : tensor<4x8xf32> -> tensor<4x8xf32>
+  return
+}
+
+// -----
+
+func.func @sort_that_keeps_three(%v: tensor<8xi32>) {
+  // expected-error @+1 {{cannot keep 3 of 8}}
+  %r = tile.sort %v axis 0 : tensor<8xi32> -> tensor<3xi32>
+  return
+}
+
+// -----
+
+func.func @part_of_a_bitonic_row(%v: tensor<8xi32>) {
+  // expected-error @+1 {{must keep all of a bitonic row}}
+  %r = tile.sort %v axis 0 {bitonic} : tensor<8xi32> -> tensor<4xi32>
+  return
+}
+
+// -----
+
+func.func @slice_past_the_end(%v: tensor<8xi32>) {
+  // expected-error @+1 {{runs from 2 to 8 in an axis of 8}}
+  %r = tile.slice %v axis 0 from 2 step 2 : tensor<8xi32> -> tensor<4xi32>
+  return
+}
+
+// -----
+
+func.func @slice_without_a_step(%v: tensor<8xi32>) {
+  // expected-error @+1 {{needs a step that is not zero}}
+  %r = tile.slice %v axis 0 from 2 step 0 : tensor<8xi32> -> tensor<4xi32>
+  return
+}
+
+// -----
+
+func.func @slice_of_two_axes(%m: tensor<4x8xf32>) {
+  // expected-error @+1 {{expected the shape [4, 4]}}
+  %r = tile.slice %m axis 1 from 0 step 1 : tensor<4x8xf32> -> tensor<2x4xf32>
+  return
+}
+
+// -----
+
+func.func @concatenate_too_few(%v: tensor<8xi32>) {
+  // expected-error @+1 {{joins 16 elements along its axis, not 24}}
+  %r = tile.concatenate %v, %v axis 0 : tensor<8xi32>, tensor<8xi32> -> tensor<24xi32>
+  return
+}
+
+// -----
+
+func.func @take_with_other_places(%v: tensor<8xi32>) {
+  // expected-error @+1 {{expected the shape [4]}}
+  %r = tile.take %v[%v] axis 0 : tensor<8xi32>[tensor<8xi32>] -> tensor<4xi32>
+  return
+}
+
+// -----
+
+func.func @permute_an_axis_twice(%m: tensor<4x8xf32>) {
+  // expected-error @+1 {{needs each of its 2 axes once}}
+  %r = tile.permute %m order [1, 1] : tensor<4x8xf32> -> tensor<8x8xf32>
+  return
+}
+
+// -----
+
+func.func @random_of_narrow_offsets(%v: tensor<8xi32>) {
+  // expected-error @+1 {{takes i64 and gives i32}}
+  %r = tile.random %v, %v : tensor<8xi32> -> tensor<8xi32>
+  return
+}
+
+// -----
+
+func.func @print_too_few(%v: tensor<8xi32>) {
+  // expected-error @+1 {{has 2 fields for 1 values}}
+  tile.print "{} {u}"(%v : tensor<8xi32>)
+  return
+}
+
+// -----
+
+func.func @print_a_stray_brace() {
+  // expected-error @+1 {{has a brace that is not part of}}
+  tile.print "{x}"
+  return
+}
+
+// -----
+
+func.func @print_two_shapes(%v: tensor<8xi32>, %m: tensor<4x8xf32>) {
+  // expected-error @+1 {{expected the shape [8]}}
+  tile.print "{} {}"(%v, %m : tensor<8xi32>, tensor<4x8xf32>)
+  return
+}
+
+// -----
+
+func.func @assert_an_integer(%v: tensor<8xi32>) {
+  // expected-error @+1 {{needs a condition of i1}}
+  tile.assert %v : tensor<8xi32>, "never"
   return
 }
