@@ -9,6 +9,8 @@ from mlsysc.passes.kit import error
 ATTRIBUTE = "mlsysc.manifest"
 LAUNCH_NOTES = "mlsysc.launch"
 """A dictionary on a `pipe.kernel`, whose entries are added to its launch in the manifest."""
+GUARD = "mlsysc.guard"
+"""A formula on a variant, which must hold beside what its kernels assume."""
 FORMAT = "mlsysc-manifest"
 VERSION = 1
 
@@ -24,6 +26,15 @@ def manifest_of(module: ir.Module) -> dict[str, Any]:
     if ATTRIBUTE not in attributes or not isinstance(attributes[ATTRIBUTE], ir.DictAttr):
         raise error(module.operation, f"the module has no function to compile and no {ATTRIBUTE} dictionary")
     return {"format": FORMAT, "version": VERSION, **to_json(attributes[ATTRIBUTE], module.operation)}
+
+
+def formula_in(op: ir.OpView, name: str) -> Any:
+    """The formula in an attribute of `op`, or 1, which always holds."""
+
+    def nested(data: Any) -> Any:
+        return tuple(map(nested, data)) if isinstance(data, list) else data
+
+    return nested(to_json(op.attributes[name], op.operation)) if name in op.attributes else 1
 
 
 def to_attribute(data: Any) -> ir.Attribute:

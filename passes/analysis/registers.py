@@ -31,6 +31,8 @@ REGISTER_STEP = 8
 """Registers are handed out in multiples of this."""
 SPARE_REGISTERS = 16
 """The least that addresses, counters and descriptors need beside the tiles."""
+TILES_SHARE = 7 / 8
+"""Of a thread's registers, for a plan to count on. Addresses, counters and descriptors like the rest."""
 WORKING_REGISTERS = 104
 """What a loop of dots likes to have beside the tiles that it holds: for fragments, addresses and counters."""
 FRAGMENT_REGISTERS = 40

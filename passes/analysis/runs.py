@@ -49,7 +49,7 @@ def _any(*answers: Answer) -> Answer:
     return min((answer for answer in answers if answer is not None), key=len, default=None)
 
 
-def _axis_of_input(op: Op, axis: int) -> int | None:
+def axis_of_input(op: Op, axis: int) -> int | None:
     """The axis of a rearranged tile that became `axis`, with the same elements side by side."""
     if isinstance(op, tile.BroadcastOp):
         return None if axis in op.axes else axis - sum(added < axis for added in op.axes)
@@ -94,7 +94,7 @@ class Runs:
         if isinstance(op, tile.BroadcastOp) and axis in op.axes:
             return []
         if isinstance(op, tile.BroadcastOp | tile.TransposeOp | tile.ReshapeOp):
-            inner = _axis_of_input(op, axis)
+            inner = axis_of_input(op, axis)
             return None if inner is None else self._is_steady(op.input, inner, depth - 1)
         if not is_elementwise(op):
             return None
@@ -125,7 +125,7 @@ class Runs:
         if isinstance(op, tile.IotaOp):
             return [] if op.axis.value == axis else None
         if isinstance(op, tile.BroadcastOp | tile.TransposeOp | tile.ReshapeOp):
-            inner = _axis_of_input(op, axis)
+            inner = axis_of_input(op, axis)
             return None if inner is None else self._counts(op.input, inner, depth - 1)
         if isinstance(op, arith.IndexCastOp | arith.ExtSIOp | arith.TruncIOp):
             return self._counts(op.operands[0], axis, depth - 1)

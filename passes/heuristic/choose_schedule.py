@@ -8,6 +8,7 @@ Each key that the user left open is chosen to suit those before it, from the ker
 the target's limits. The reasons are kept beside the schedule, for `mlsysc explain`.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,9 +18,11 @@ from mlir.dialects import scf
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.schedule import KEYS, recorded_on
 from mlsysc.dialects.target import KIB, WARPGROUP_WARPS, targets_with
+from mlsysc.passes.analysis.accesses import buffer_of
 from mlsysc.passes.analysis.alignment import is_general
 from mlsysc.passes.analysis.dependence import sources
 from mlsysc.passes.analysis.host import Host
+from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.analysis.operands import origin
 from mlsysc.passes.analysis.rings import buffer_bytes
 from mlsysc.passes.analysis.tensor_memory import buffer_columns, can_overwrite
@@ -31,6 +34,7 @@ from mlsysc.passes.kit import (
     body,
     constant_value,
     error,
+    parent,
     producer,
     register_pass,
     request_of,
@@ -49,6 +53,7 @@ SHARED_SM_BYTES = 96 * KIB
 """The most for the stages of a lone warpgroup, so that a second CTA can fill the gaps at its barriers."""
 IN_FLIGHT_BYTES = 16 * KIB
 """What a CTA without dots loads ahead. A few such CTAs on an SM keep memory busy."""
+LIGHT_ELEMENTS = 64 * 128
 RASTER_ROWS = 8
 
 _NEEDS = (
@@ -222,14 +227,29 @@ class _Choices:
             for other in self.dots
         )
 
+    def _choose_stages_without_dots(self, stage: int) -> None:
+        readers = {(buffer_of(copy.load), parent(copy.load)) for copy in self.streamed}
+        if len(readers) > len({buffer for buffer, _ in readers}):
+            count = (self.target.shared_bytes // 2 - RESERVED_BYTES) // stage
+            self.choose(
+                "stages",
+                min(max(count, 2), 2 * MAX_STAGES),
+                "with few CTAs, what a loop reads again is still in L2",
+            )
+        count = max(IN_FLIGHT_BYTES // stage + 1, 3 if 3 * stage <= SHARED_SM_BYTES else 2)
+        self.choose(
+            "stages",
+            min(count, 2 * MAX_STAGES),
+            f"a stage takes {stage / KIB:g} KiB, and several CTAs share an SM",
+        )
+
     def _choose_stages(self) -> None:
         stage = sum(buffer_bytes(copy.buffer) for copy in self.streamed)
         if not stage:
             self.choose("stages", 1, "no loop copies tiles")
             return
         if not self.dots:
-            count = min(max(IN_FLIGHT_BYTES // stage, 1) + 1, MAX_STAGES)
-            self.choose("stages", count, f"a stage takes {stage / KIB:g} KiB, and several CTAs share an SM")
+            self._choose_stages_without_dots(stage)
             return
         held = sum(buffer_bytes(copy.buffer) for copy in self.copies) - stage
         loaded = [copy.load.result for copy in self.copies]
@@ -242,11 +262,23 @@ class _Choices:
             ]
             columns = sum(map(buffer_columns, [*computed, *(dot.result.type for dot in self.dots)]))
             held += sum(map(buffer_bytes, computed)) if columns > self.target.tensor_columns else 0
-        room = self.target.shared_bytes - held - RESERVED_BYTES
+        is_light = sum(math.prod(dot.result.type.shape) for dot in self.dots) <= LIGHT_ELEMENTS
+        is_lone = (
+            self.schedule.warp_specialize and self.schedule.consumers == 1 and self.schedule.mma == "wgmma"
+        )
         if (
-            self.schedule.epilogue == "tma" and room - STAGING_BYTES >= 2 * stage
-        ):  # A second stage is worth more.
-            room -= STAGING_BYTES
+            is_light
+            and is_lone
+            and "tile" not in self.schedule
+            and "stages" not in self.schedule
+            and held + 3 * stage + RESERVED_BYTES <= self.target.shared_bytes // 2
+        ):
+            self.choose("occupancy", 2, "a lone warpgroup with little to hold leaves gaps for a second CTA")
+        room = self.target.shared_bytes // self.schedule.occupancy - held - RESERVED_BYTES
+        stored = [op.value.type for op in walk(self.grid, tile.StoreOp) if is_tile(op.value)]
+        staging = min(max(map(buffer_bytes, stored), default=0), STAGING_BYTES)
+        if self.schedule.epilogue == "tma" and room - staging >= 2 * stage:  # A second stage is worth more.
+            room -= staging
         most = MAX_STAGES if self.schedule.warp_specialize else 2 if self.schedule.copy == "sync" else 4
         if self.schedule.mma == "sync" and self.schedule.consumers == 1 and not self.schedule.warp_specialize:
             most = min(most, max(SHARED_SM_BYTES // stage, 2))

@@ -176,7 +176,12 @@ class _Assignment:
 
         for value in sorted((value for value in self.tiles if value not in self.layouts), key=priority):
             if value not in self.layouts:
-                run = CHUNK_BYTES // element_bytes(value.type)
+                # Neighbours should not leave gaps between their vectors of the widest type that is loaded.
+                alike = [
+                    v for v in self.tiles if tile_of(v).shape == tile_of(value).shape and not priority(v)[2]
+                ]
+                widest = max(element_bytes(v.type) for v in (value, *alike))
+                run = CHUNK_BYTES // max(element_bytes(value.type), min(widest, 2))
                 self._spread(
                     [(value, coalesced(tile_of(value).shape, run, self.role.warps.value))],
                     through_transposes=False,

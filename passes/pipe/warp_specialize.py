@@ -12,6 +12,7 @@ and hands the registers that it does not need to the consumer.
 from dataclasses import dataclass
 
 from mlir import ir
+from mlir.dialects import scf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.schedule import record
@@ -22,12 +23,15 @@ from mlsysc.passes.kit import (
     Op,
     before,
     body,
+    constant,
     erase,
     erase_dead_ops,
     error,
     register_pass,
     request_of,
     schedule_of,
+    terminator,
+    users,
     walk,
 )
 from mlsysc.passes.pipe.slicing import copy_slice
@@ -64,6 +68,7 @@ class WarpSpecialize:
             for name, fills in teams.items():
                 _split_off(roles[0], name, fills)
             roles[0].attributes["label"] = ir.StringAttr.get("consumer")
+            _drop_carried_tiles(roles[0])
             erase_dead_ops(kernel)
             share_registers(kernel)
 
@@ -90,3 +95,15 @@ def _split_off(role: Op, name: str, fills: list[Fill]) -> None:
     for fill in fills:
         for op in reversed(fill.ops):
             erase(op)
+
+
+def _drop_carried_tiles(role: Op) -> None:
+    """A loop may have carried indices just for its copies. Without them, their loads can go too."""
+    erase_dead_ops(role)
+    for loop in reversed(walk(role, scf.ForOp)):
+        for number, (carried, result) in enumerate(zip(loop.inner_iter_args, loop.results, strict=True)):
+            if isinstance(carried.type, ir.RankedTensorType) and not users(carried) and not users(result):
+                with before(loop):
+                    nothing = constant(0, carried.type)
+                loop.operands[number - len(loop.results) + len(loop.operands)] = nothing
+                terminator(loop.body).operands[number] = nothing

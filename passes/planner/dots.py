@@ -19,7 +19,7 @@ from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
 from mlsysc.passes.analysis.families import Family, families_of
 from mlsysc.passes.analysis.mma import DEPTH_BYTES, WGMMA_ROWS, Share, on_tensor_cores, wgmma_share
 from mlsysc.passes.analysis.operands import origin
-from mlsysc.passes.analysis.registers import SPARE_REGISTERS, consumer_registers
+from mlsysc.passes.analysis.registers import TILES_SHARE, consumer_registers
 from mlsysc.passes.kit import (
     Op,
     ancestors,
@@ -152,7 +152,7 @@ class _Prices:
         self.registers: dict[int, int] = {}
 
     def total(self, placement: Placement) -> float:
-        cycles, carried, passing = 0.0, {0: 0.0}, 0.0
+        cycles, carried, passing = 0.0, {0: 0.0}, []
         for family, dots in self.dots.items():
             for dot, weight, *sides in dots:
                 cycles += self._dot(placement, dot, weight, *sides)
@@ -164,11 +164,11 @@ class _Prices:
                     loop = hash(dot.operation.parent)
                     carried[loop] = carried.get(loop, 0) + held
                 else:
-                    passing = max(passing, held)
+                    passing.append(held)
         count = placement.warpgroups
-        room = self.registers.setdefault(count, consumer_registers(self.kernel, count)) - SPARE_REGISTERS
+        room = self.registers.setdefault(count, consumer_registers(self.kernel, count)) * TILES_SHARE
         heaviest = max((weight for dots in self.dots.values() for _, weight, *_ in dots), default=1)
-        needed = max(carried.values()) + (passing if len(carried) == 1 else passing / 2)
+        needed = max(carried.values()) + sum(sorted(passing)[-2:])
         return cycles + max(needed - room, 0) * SPILL_CYCLES * heaviest
 
     def _shape(self, placement: Placement, dot: Op) -> tuple[int, int, int]:

@@ -15,6 +15,7 @@ from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES
 from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
 from mlsysc.passes.analysis.accesses import READS
+from mlsysc.passes.analysis.alignment import widest_run
 from mlsysc.passes.analysis.dependence import controls, sources
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile
@@ -36,10 +37,8 @@ from mlsysc.passes.kit import (
     users,
     walk,
 )
-from mlsysc.passes.tile.widen_gathers import run_of
+from mlsysc.passes.tile.widen_gathers import SMALL_BYTES, run_of
 
-SMALL_BYTES = 2048
-"""Up to this, a load is worth neither a ring of its own nor an assumption about its alignment."""
 _THREADS = WARPGROUP_WARPS * WARP_SIZE
 MOST_GATHERED_BYTES = 64 * CHUNK_BYTES * _THREADS
 MOST_NARROW_RUNS = 16 * _THREADS
@@ -55,6 +54,8 @@ class Copy:
     engine: pipe.Engine
     is_operand: bool
     """Whether a dot multiplies it as it is."""
+    run: int
+    """The bytes that a thread would copy at once."""
     by_element: bool = False
 
     @property
@@ -64,8 +65,11 @@ class Copy:
     @property
     def is_cheap_to_start(self) -> bool:
         """Whether a producer warpgroup keeps up with it."""
-        is_wide = run_of(self.load) * element_bytes(self.buffer) == CHUNK_BYTES
-        return self.engine == pipe.Engine.TMA or is_wide or buffer_bytes(self.buffer) <= SMALL_BYTES
+        return (
+            self.engine == pipe.Engine.TMA
+            or self.run == CHUNK_BYTES
+            or buffer_bytes(self.buffer) <= SMALL_BYTES
+        )
 
 
 def address_of(load: Op) -> list[ir.Value]:
@@ -111,11 +115,12 @@ class Loads:
         if isinstance(load, tile.GatherOp):
             return self._gather(load, buffer, is_operand)
         if not is_operand and is_small and size >= MIN_ASYNC_BYTES and load.offsets:
-            return Copy(load, buffer, pipe.Engine.ASYNC, is_operand, by_element=True)
+            return Copy(load, buffer, pipe.Engine.ASYNC, is_operand, size, by_element=True)
         engine = best_engine(self.host, target_of(load), load, buffer, self.limit)
         if not is_operand and (engine == pipe.Engine.SYNC or not is_tile(load.result)):
             return f"a copy needs {MIN_ASYNC_BYTES} aligned bytes side by side"
-        return Copy(load, buffer, engine, is_operand)
+        run = widest_run(self.host, load.source, load.offsets, load.bounds, buffer.shape[-1])
+        return Copy(load, buffer, engine, is_operand, run * size)
 
     def _why_not_early(self, load: Op) -> str | None:
         if not isinstance(parent(load), scf.ForOp):
@@ -136,7 +141,7 @@ class Loads:
             MOST_GATHERED_BYTES if run == CHUNK_BYTES else MOST_NARROW_RUNS * run
         ):
             return "its rows are not known to be contiguous and aligned, or it is too large"
-        return Copy(gather, buffer, pipe.Engine.ASYNC, is_operand)
+        return Copy(gather, buffer, pipe.Engine.ASYNC, is_operand, run)
 
 
 def _places(read: Op) -> list[ir.Value]:

@@ -17,7 +17,7 @@ from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.target import WARPGROUP_WARPS
 from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.analysis.operands import origin
-from mlsysc.passes.analysis.registers import CROWDED, consumer_registers
+from mlsysc.passes.analysis.registers import CROWDED, TILES_SHARE, consumer_registers
 from mlsysc.passes.analysis.rings import Fill, RingUse, ops_on, role_of, slot_users
 from mlsysc.passes.kit import (
     Op,
@@ -42,8 +42,6 @@ from mlsysc.passes.remarks import remark
 
 WORTHWHILE = 0.97
 """A plan higher on the ladder must bring the interval below this share of the one before."""
-TILES_SHARE = 7 / 8
-"""Of a thread's registers. Addresses, counters and descriptors need the rest."""
 FEW_REGISTERS = 20
 """With no more than this left of that share, a role computes addresses again that it would otherwise keep."""
 LAST_MMAS = 2
@@ -142,13 +140,16 @@ class _Search:
 def _hold_work_in_place(plan: Plan, costs: Costs) -> None:
     """Mark where ptxas would undo the plan, by starting an MMA from zero or by waiting too soon."""
     work, has_waited = 0.0, False
+    hidden: dict[Op, float] = {}  # The work since each MMA, or since the last wait.
     for op in plan.order:
+        is_needed = False
         if isinstance(op, pipe.MmaWaitOp):
-            is_needed = (plan.stage(op) > 0 and work >= HIDDEN_CYCLES) or _is_selected_from(op.result)
-            work, has_waited = 0, True
-        else:
-            is_needed = isinstance(op, pipe.MmaOp) and constant_value(op.acc) == 0 and has_waited and work > 0
-            work += costs.issue[op]
+            is_needed = hidden.get(producer(op.token), 0) >= HIDDEN_CYCLES or _is_selected_from(op.result)
+            work, has_waited, hidden = 0, True, dict.fromkeys(hidden, 0)
+        elif isinstance(op, pipe.MmaOp):
+            is_needed, hidden[op] = constant_value(op.acc) == 0 and has_waited and work > 0, 0
+        work += costs.issue[op]
+        hidden = {mma: cycles + costs.issue[op] for mma, cycles in hidden.items()}
         if is_needed:
             op.attributes[AFTER_WORK] = ir.UnitAttr.get()
 

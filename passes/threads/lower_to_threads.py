@@ -35,7 +35,7 @@ from mlsysc.passes.kit import (
     target_of,
     walk,
 )
-from mlsysc.passes.manifest import LAUNCH_NOTES, attach_manifest, to_json
+from mlsysc.passes.manifest import GUARD, LAUNCH_NOTES, attach_manifest, formula_in, to_json
 from mlsysc.passes.threads.kernel import lower_kernel
 from mlsysc.passes.threads.thread import SHARED_SYMBOL, shared_memory_type
 from mlsysc.passes.work.map_work import VERSION
@@ -73,7 +73,7 @@ def _name(function: Op) -> str:
 
 
 def _lower_variant(function: Op) -> dict[str, Any]:
-    host, launches, assumptions = Host(function), [], []
+    host, launches, assumptions = Host(function), [], [formula_in(function, GUARD)]
     variant = function.attributes[VARIANT].value if VARIANT in function.attributes else "aligned"
     stem = re.sub(r"\W|^(?![a-zA-Z])", "k", _name(function), flags=re.ASCII)
     stem = stem[:MAX_SYMBOL_LENGTH].removesuffix(f"_{variant}") + (

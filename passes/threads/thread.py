@@ -15,6 +15,7 @@ from mlir.dialects import llvm, memref
 from numpy.typing import NDArray
 
 from mlsysc.dialects import pipe
+from mlsysc.dialects.layout import REG
 from mlsysc.passes.analysis.expr import is_natural
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
@@ -22,6 +23,7 @@ from mlsysc.passes.kit import (
     Op,
     V,
     convert,
+    element_type,
     error,
     index_type,
     int_type,
@@ -33,7 +35,7 @@ from mlsysc.passes.kit import (
 from mlsysc.passes.threads.parameters import Parameters
 from mlsysc.passes.threads.ptx import SHARED_SPACE, pointer_type
 from mlsysc.passes.threads.team import Team
-from mlsysc.passes.threads.words import scalar_type
+from mlsysc.passes.threads.words import elements_of, scalar_type, vector_of
 
 Fragment = NDArray[np.object_]
 Rule = Callable[["Thread", Op], Sequence[Any] | None]
@@ -152,26 +154,56 @@ class Thread:
             self.team = team
 
     def flatten(self, values: Iterable[ir.Value]) -> list[V]:
-        """All the scalars of some values, to pass through a loop or a condition."""
-        return [s for value in values for s in (self[value].flat if is_tile(value) else [self[value]])]
+        """All the registers of some values, to pass through a loop or a condition."""
+        flat: list[V] = []
+        for value in values:
+            if (axis := _packed_axis(value)) is not None:
+                flat += map(vector_of, np.moveaxis(self[value], axis, -1).reshape(-1, 2).tolist())
+            else:
+                flat += self[value].flat if is_tile(value) else [self[value]]
+        return flat
 
     def regroup(self, values: Iterable[ir.Value], scalars: Iterable[ir.Value]) -> list[Any]:
         """The inverse of `flatten`."""
         remaining = map(V, scalars)
-        shapes = [layout_of(value).local_shape if is_tile(value) else None for value in values]
-        return [
-            next(remaining) if s is None else fragment(islice(remaining, math.prod(s)), s) for s in shapes
-        ]
+
+        def take(value: ir.Value) -> Any:
+            if not is_tile(value):
+                return next(remaining)
+            shape, axis = list(layout_of(value).local_shape), _packed_axis(value)
+            if axis is None:
+                return fragment(islice(remaining, math.prod(shape)), shape)
+            halves = [half for pair in islice(remaining, math.prod(shape) // 2) for half in elements_of(pair)]
+            return np.moveaxis(fragment(halves, [*shape[:axis], *shape[axis + 1 :], shape[axis]]), -1, axis)
+
+        return list(map(take, values))
+
+
+def axis_of_pairs(value: ir.Value) -> int | None:
+    """The axis along which a tile's neighbouring registers lie, if they come in pairs."""
+    dims = enumerate(layout_of(value).dims if is_tile(value) else ())
+    return next(
+        (n for n, dim in dims for d in dim if d.axis == REG and d.stride == 1 and d.extent % 2 == 0), None
+    )
+
+
+def _packed_axis(value: ir.Value) -> int | None:
+    """Floats of 16 bits travel in pairs, or each would be taken out of its register and put back."""
+    element = element_type(value.type)
+    return axis_of_pairs(value) if isinstance(element, ir.FloatType) and element.width == 16 else None
 
 
 def flat_types(values: Iterable[ir.Value]) -> list[ir.Type]:
-    """The types of the scalars that `Thread.flatten` gives."""
+    """The types of what `Thread.flatten` gives."""
     types = []
     for value in values:
         count = math.prod(layout_of(value).local_shape) if is_tile(value) else 1
-        types += [
+        type = (
             int_type()
             if pipe.is_buffer(value.type)
             else scalar_type(pipe.tile_type(value.type) or value.type)
-        ] * count
+        )
+        types += (
+            [type] * count if _packed_axis(value) is None else [ir.VectorType.get([2], type)] * (count // 2)
+        )
     return types

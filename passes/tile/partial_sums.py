@@ -46,9 +46,9 @@ class Sum:
     epilogue: list[Op]
 
     @staticmethod
-    def of(grid: Op) -> "Sum | None":
+    def of(grid: Op, needs_dots: bool = True) -> "Sum | None":
         ops = list(body(grid).operations)
-        loops = [op for op in ops if isinstance(op, scf.ForOp) and walk(op, tile.DotOp)]
+        loops = [op for op in ops if isinstance(op, scf.ForOp) and (walk(op, tile.DotOp) or not needs_dots)]
         if len(loops) != 1 or DONE in grid.attributes or not loops[0].results:
             return None
         if loops[0].step.type != index_type():
@@ -87,7 +87,9 @@ class Sum:
         """Build the sum, from zero, of the iterations numbered from `first` up to `last`."""
         start, stop, step = self.bounds(mapping)
         trips = steps_between(start, stop, step)
-        operands = [*(select(n.below(trips), n * step + start, stop) for n in (first, last)), step]
+        # An empty part ends at the start. Were it to start at the end, nothing would be known to divide that.
+        end = select(last.below(trips), last * step + start, stop)
+        operands = [select(first.below(trips), at, start) for at in (first * step + start, end)] + [step]
         operands += [constant(0, result.type) for result in self.loop.results]
         copy = clone(self.loop, mapping)
         for position, operand in enumerate(operands):

@@ -18,6 +18,7 @@ from mlsysc.dialects.schedule import record
 from mlsysc.passes.kit import (
     Op,
     V,
+    as_value,
     before,
     ceil_div,
     constant,
@@ -26,9 +27,11 @@ from mlsysc.passes.kit import (
     error,
     for_loop,
     grid,
+    if_else,
     register_pass,
     request_of,
     schedule_of,
+    select,
     walk,
 )
 from mlsysc.passes.tile.partial_sums import DONE, Sum, steps_between
@@ -50,7 +53,9 @@ class SplitK:
         for op in walk(module, tile.GridOp):
             parts = self.parts or schedule_of(op).split_k
             if parts > 1 and (whole := sum_to_split(op, "split_k")):
-                _split(whole, parts)
+                with before(op):
+                    workspace = allocate_parts(whole, parts)
+                split(whole, parts, workspace)
         erase_dead_ops(module)
 
 
@@ -66,7 +71,17 @@ def sum_to_split(op: Op, key: str) -> Sum | None:
     return whole
 
 
-def _split(whole: Sum, parts: int) -> None:
+def _if_split(parts: V | int, size: ir.Value, otherwise: int = 0) -> ir.Value:
+    return size if isinstance(parts, int) else select(parts > 1, size, otherwise)
+
+
+def allocate_parts(whole: Sum, parts: V | int) -> list[ir.Value]:
+    """Build the workspace that `split` needs. It is never empty, which no tensor map can be."""
+    return whole.allocate([parts, V(_if_split(parts, item_count(list(whole.grid.extents)), 1))])
+
+
+def split(whole: Sum, parts: V | int, workspace: list[ir.Value]) -> None:
+    """Replace a grid by two. If the host finds that there is just one part, the first does all the work."""
     extents = [V(extent) for extent in whole.grid.extents]
 
     def number(item: list[V]) -> V:
@@ -75,23 +90,36 @@ def _split(whole: Sum, parts: int) -> None:
         )
 
     with before(whole.grid):
-        workspace = whole.allocate([parts, item_count(list(whole.grid.extents))])
         with grid([parts, *extents]) as (main, (part, *item)):
             mapping = whole.start(item)
             each = ceil_div(steps_between(*whole.bounds(mapping)), parts)
-            whole.store(whole.part(mapping, part * each, part * each + each), workspace, [part, number(item)])
+            sums = whole.part(mapping, part * each, part * each + each)
 
-        with grid([*extents, 1]) as (finishing, (*item, _)):
+            def finish() -> list[ir.Value]:
+                whole.finish(mapping, sums)
+                return []
+
+            def store() -> list[ir.Value]:
+                whole.store(sums, workspace, [part, number(item)])
+                return []
+
+            if_else(as_value(parts).equals(1), [], finish, store)
+
+        with grid([_if_split(parts, extents[0] if extents else constant(1)), *extents[1:], 1]) as (
+            finishing,
+            at,
+        ):
+            item = at[: len(extents)]
 
             def add(part: V | int, sums: list[V]) -> list[V]:
                 return [a + b for a, b in zip(sums, whole.load(workspace, [part, number(item)]), strict=True)]
 
             sums = whole.load(workspace, [0, number(item)])
-            if parts > MOST_UNROLLED:
-                sums = for_loop(1, parts, 1, sums, add)
-            else:
+            if isinstance(parts, int) and parts <= MOST_UNROLLED:
                 sums = reduce(lambda sums, part: add(part, sums), range(1, parts), sums)
+            else:
+                sums = for_loop(1, parts, 1, sums, add)
             whole.finish(whole.start(item), sums)
-    whole.mark(main, finishing, split_k=parts)
+    whole.mark(main, finishing, **({"split_k": parts} if isinstance(parts, int) else {}))
     erase(whole.grid)
     subdivide(finishing)

@@ -1,27 +1,35 @@
-"""Gives a function with dynamic sizes a second variant, for the sizes that TMA and vectors cannot take.
+"""Gives a function with dynamic sizes a variant for each kind of size that wants other code.
 
     func.func @f(%a: memref<?x?xf16>)
 becomes
+    func.func @f_wide(%a: memref<?x?xf16>) attributes {mlsysc.variant = "wide", mlsysc.guard = ...}
     func.func @f(%a: memref<?x?xf16>) attributes {mlsysc.variant = "aligned"}
     func.func @f_general(%a: memref<?x?xf16>) attributes {mlsysc.variant = "general"}
 
-Later passes assume what they like in the first, and nothing in the second. The runtime picks by a guard.
+The runtime takes the first whose guard holds. `wide` is for grids so large that each item had better take two
+tiles. `aligned` splits the sums of grids that are too small to fill the card. Later passes assume what
+alignment they like in those two, and none in `general`.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import func
+from mlir.dialects import func, memref
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES
+from mlsysc.dialects.schedule import record
 from mlsysc.passes.analysis.accesses import memory_of
 from mlsysc.passes.analysis.alignment import GENERAL, VARIANT, tma_conditions, undecided, vector_conditions
-from mlsysc.passes.analysis.expr import Expr
+from mlsysc.passes.analysis.expr import Expr, conjunction
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.operands import dots_fed_by
-from mlsysc.passes.kit import Op, after, clone, element_bytes, register_pass, walk
+from mlsysc.passes.heuristic.grid_size import gains_by, parts_for, sum_to_spread, widening_for
+from mlsysc.passes.kit import Op, V, after, before, clone, element_bytes, erase_dead_ops, register_pass, walk
+from mlsysc.passes.manifest import GUARD, to_attribute
+from mlsysc.passes.tile.partial_sums import Sum
+from mlsysc.passes.tile.split_k import allocate_parts, split
 from mlsysc.passes.tile.widen_gathers import possible_runs
 
 _RUNS = (2, 4, 8, 16)
@@ -30,19 +38,68 @@ _RUNS = (2, 4, 8, 16)
 @register_pass("variants")
 @dataclass(frozen=True)
 class Variants:
-    """Add a variant for any sizes, where sizes decide whether accesses are aligned."""
+    """Fit grids to the card, and add the variants that it takes to do so for any sizes."""
 
     def run(self, module: ir.Module) -> None:
         for function in walk(module, func.FuncOp):
             if VARIANT in function.attributes or not walk(function, tile.GridOp, pipe.KernelOp):
                 continue
-            host = Host(function)
             function.attributes[VARIANT] = ir.StringAttr.get("aligned")
+            gains = _widen_or_ask(function)
+            splits = _prepare_splits(function)
+            host = Host(function)
             if any(undecided(host, conditions) for conditions in _possible_assumptions(host, function)):
                 with after(function):
-                    general = clone(function, {})
-                general.attributes[VARIANT] = ir.StringAttr.get(GENERAL)
-                general.attributes["sym_name"] = ir.StringAttr.get(f"{function.name.value}_{GENERAL}")
+                    _add_variant(function, GENERAL)
+            if gains:
+                with before(function):
+                    wide = _add_variant(function, "wide")
+                wide.attributes[GUARD] = to_attribute(conjunction(gains))
+                for widening in filter(None, map(widening_for, walk(wide, tile.GridOp))):
+                    widening.apply()
+            for whole, parts, workspace in splits:
+                split(whole, parts, workspace)
+        erase_dead_ops(module)
+
+
+def _add_variant(function: Op, name: str) -> Op:
+    variant = clone(function, {})
+    variant.attributes[VARIANT] = ir.StringAttr.get(name)
+    variant.attributes["sym_name"] = ir.StringAttr.get(f"{function.name.value}_{name}")
+    return variant
+
+
+def _widen_or_ask(function: Op) -> list[Expr]:
+    """Widen the grids that are known to gain by it. For those that only may, give the conditions."""
+    conditions = []
+    for widening in filter(None, map(widening_for, walk(function, tile.GridOp))):
+        with before(widening.grid):
+            gains = Host(function).formula(gains_by(widening)) or 0
+        if gains == 1:
+            widening.apply()
+        if isinstance(gains, int):
+            record(widening.grid, widen=False)
+        else:
+            conditions.append(gains)
+    return conditions
+
+
+def _prepare_splits(function: Op) -> list[tuple[Sum, V | int, list[ir.Value]]]:
+    """Build the number of parts and their workspace, which all the variants must have alike."""
+    splits: list[tuple[Sum, V | int, list[ir.Value]]] = []
+    for whole in filter(None, map(sum_to_spread, walk(function, tile.GridOp))):
+        with before(whole.grid):
+            count = parts_for(whole)
+            known = Host(function).formula(count)
+            if known in (None, 1):
+                continue
+            parts = known if isinstance(known, int) else count
+            workspace = allocate_parts(whole, parts)
+        with after(whole.grid):
+            for memory in workspace:
+                memref.dealloc(memory)
+        splits.append((whole, parts, workspace))
+    return splits
 
 
 def _possible_assumptions(host: Host, function: Op) -> Iterator[list[Expr]]:

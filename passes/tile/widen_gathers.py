@@ -7,9 +7,9 @@ becomes
 What that takes of the host's sizes is kept beside it, and becomes part of the variant's guard.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from mlir import ir
 from mlir.dialects import func
@@ -17,14 +17,16 @@ from mlir.dialects import func
 from mlsysc.dialects import tile
 from mlsysc.dialects.layout import CHUNK_BYTES
 from mlsysc.passes.analysis.accesses import memory_of
-from mlsysc.passes.analysis.alignment import may_assume, vector_conditions
-from mlsysc.passes.analysis.expr import Expr
+from mlsysc.passes.analysis.alignment import may_assume, undecided, vector_conditions
+from mlsysc.passes.analysis.expr import Expr, conjunction
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.runs import Runs
-from mlsysc.passes.kit import Op, element_bytes, int_type, register_pass, walk
-from mlsysc.passes.manifest import to_attribute, to_json
+from mlsysc.passes.kit import Op, element_bytes, int_type, register_pass, shape_of, walk
+from mlsysc.passes.manifest import formula_in, to_attribute
 
 RUN, ASSUMES = "pipe.run", "pipe.assumes"
+SMALL_BYTES = 2048
+"""Up to this, a load is worth neither an assumption about its alignment nor a ring of its own."""
 
 
 @register_pass("widen-gathers")
@@ -41,7 +43,9 @@ class WidenGathers:
                 for length, conditions in possible_runs(host, access):
                     if may_assume(host, conditions):
                         access.attributes[RUN] = ir.IntegerAttr.get(int_type(64), length)
-                        access.attributes[ASSUMES] = to_attribute([c for c in conditions if c != 1])
+                        access.attributes[ASSUMES] = to_attribute(
+                            conjunction(c for c in conditions if c != 1)
+                        )
                         break
 
 
@@ -51,7 +55,10 @@ def possible_runs(host: Host, access: Op) -> Iterator[tuple[int, list[Expr]]]:
     length = CHUNK_BYTES // element_bytes(memory.type)
     while length > 1:
         if (conditions := Runs(host, length).are_named_by(list(access.indices))) is not None:
-            yield length, [*conditions, *vector_conditions(host, memory, [], [], length)]
+            conditions += vector_conditions(host, memory, [], [], length)
+            is_small = math.prod(shape_of(access.indices[-1])) * element_bytes(memory.type) <= SMALL_BYTES
+            if not (is_small and undecided(host, conditions)):
+                yield length, conditions
         length //= 2
 
 
@@ -62,9 +69,4 @@ def run_of(access: Op) -> int:
 
 def assumed_by(access: Op) -> list[Expr]:
     """What moving them at once takes."""
-
-    def formula(data: Any) -> Expr:
-        return tuple(map(formula, data)) if isinstance(data, list) else data
-
-    stored = to_json(access.attributes[ASSUMES], access) if ASSUMES in access.attributes else []
-    return list(map(formula, stored))
+    return [formula_in(access, ASSUMES)]

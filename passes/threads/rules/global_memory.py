@@ -6,6 +6,8 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from mlir.dialects import arith
+
 from mlsysc.dialects import tile
 from mlsysc.dialects.layout import Layout, coalesced
 from mlsysc.passes.analysis.accesses import (
@@ -50,10 +52,10 @@ class Memory:
         for axis, bound in enumerate(thread.all(getattr(op, "bounds", []))):
             self.limits[axis] = minimum(self.limits[axis], maximum(bound, 0))
 
-    def distance(self, axis: int, index: V) -> V:
+    def distance(self, axis: int, index: V, signed: bool = True) -> V:
         """In bytes, and 64 bits wide, so that a tensor can have more than 2^31 elements."""
         wide, stride, parameters = (
-            convert(index, int_type(64)),
+            convert(index, int_type(64)) if signed else V(arith.extui(int_type(64), index)),
             self.view.strides[axis],
             self.thread.parameters,
         )
@@ -61,13 +63,13 @@ class Memory:
             return wide * parameters.integer(apply("mul", stride, self.size), 64)
         return wide * (parameters.integer(stride, 64) * self.size)
 
-    def element(self, indices: Sequence[V]) -> tuple[V, V]:
-        """Whether an element is in bounds, and its address."""
+    def element(self, indices: Sequence[V], signed: bool = True) -> tuple[V, V]:
+        """Whether an element is in bounds, and its address. Unless `signed`, that is right only if it is."""
         inside, pointer = constant(1, int_type(1)), self.base
         for axis, index in enumerate(indices):
             inside, pointer = (
                 inside & index.below(self.limits[axis]),
-                offset_by(pointer, self.distance(axis, index)),
+                offset_by(pointer, self.distance(axis, index, signed)),
             )
         return inside, pointer
 
@@ -164,7 +166,7 @@ def element_places(thread: Thread, op: Op, layout: Layout, run: int = 1) -> list
     ]
     if run > 1:
         thread.parameters.assume(assumed_by(op))
-    return [memory.element([column[n] for column in columns]) for n in range(0, count, run)]
+    return [memory.element([column[n] for column in columns], signed=False) for n in range(0, count, run)]
 
 
 @lowers(tile.GatherOp)

@@ -11,13 +11,11 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import arith
 
-from mlsysc.dialects.layout import REG
-from mlsysc.passes.analysis.layouts import is_tile, layout_of
 from mlsysc.passes.analysis.limits import limits_of
 from mlsysc.passes.analysis.mma import ptx_type
 from mlsysc.passes.kit import Op, V, constant, convert, element_bytes, element_type, int_type
 from mlsysc.passes.threads import ptx
-from mlsysc.passes.threads.thread import ELEMENTWISE, RULES, Thread, fragment, lowers
+from mlsysc.passes.threads.thread import ELEMENTWISE, RULES, Thread, axis_of_pairs, fragment, lowers
 from mlsysc.passes.threads.words import bitcast, elements_of, is_fp8, pack, scalar_type, unpack, vector_of
 
 Pair = tuple[V, V]
@@ -28,17 +26,13 @@ _BYTE_VALUES = 256
 
 def _by_pairs(thread: Thread, op: Op, compute: Callable[..., Sequence[V]] | None) -> Any:
     """Apply a function to a pair of each operand, along the axis on which neighbouring registers lie."""
-    dims = layout_of(op.result).dims if compute and is_tile(op.result) else ()
-    axes = [
-        n for n, dim in enumerate(dims) for d in dim if d.axis == REG and d.stride == 1 and d.extent % 2 == 0
-    ]
-    if compute is None or not axes:
+    if compute is None or (axis := axis_of_pairs(op.result)) is None:
         return RULES[ELEMENTWISE](thread, op)
-    arrays = [np.moveaxis(thread[operand], axes[0], -1) for operand in op.operands]
+    arrays = [np.moveaxis(thread[operand], axis, -1) for operand in op.operands]
     rows = list(zip(*(map(tuple, array.reshape(-1, 2)) for array in arrays), strict=True))
     results = {pairs: compute(*pairs) for pairs in dict.fromkeys(rows)}  # Broadcasts repeat operands.
     scalars = (scalar for pairs in rows for scalar in results[pairs])
-    return [np.moveaxis(fragment(scalars, arrays[0].shape), -1, axes[0])]
+    return [np.moveaxis(fragment(scalars, arrays[0].shape), -1, axis)]
 
 
 def _rounded(pair: Sequence[V], element: ir.Type) -> list[V]:
@@ -66,7 +60,12 @@ def _extend(thread: Thread, op: Op) -> Any:
             return _rounded([convert(half, ir.F32Type.get()) for half in halves], element)
         return [convert(half, element) for half in halves]
 
-    return _by_pairs(thread, op, widened if is_fp8(source) else None)
+    def shifted(pair: Pair) -> list[V]:
+        (word,) = pack(pair)
+        return [bitcast(bits, element) for bits in (word << 16, word & -(1 << 16))]
+
+    is_upper_half = (str(source), str(element)) == ("bf16", "f32")
+    return _by_pairs(thread, op, widened if is_fp8(source) else shifted if is_upper_half else None)
 
 
 @lowers(arith.SIToFPOp, arith.UIToFPOp)

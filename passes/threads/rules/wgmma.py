@@ -20,7 +20,6 @@ from mlsysc.passes.kit import (
     V,
     ancestor_in,
     constant_value,
-    convert,
     defined_in,
     element_bytes,
     enclosing,
@@ -41,6 +40,7 @@ COMPLETE = "pipe.complete"
 # The fields of a matrix descriptor. Addresses and offsets count 16-byte chunks.
 _ADDRESS_MASK = 0x3FFFF
 _LEADING_OFFSET_BIT, _STRIDE_OFFSET_BIT, _SWIZZLE_BIT = 16, 32, 62
+_FULL_REGISTERS = ("f32", "vector<2xf16>", "vector<2xbf16>")
 _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
 
 
@@ -192,13 +192,12 @@ def _finish_vector_work(thread: Thread, last: Op) -> None:
     needed_later = [
         tile for tile in tiles if any(ancestor_in(block, user) not in work for user in users(tile))
     ]
-    floats = [s for s in dict.fromkeys(thread.flatten(needed_later)) if isinstance(s.type, ir.FloatType)]
+    floats = [s for s in dict.fromkeys(thread.flatten(needed_later)) if str(s.type) in _FULL_REGISTERS]
     spin = scf.WhileOp([], [])
     with ir.InsertionPoint(spin.regions[0].blocks.append()):
         scf.condition(
             ptx.pin(nvvm.read_ptx_sreg_nctaid_z(int_type())) > 1, []
         )  # Our grids have one dimension.
     with ir.InsertionPoint(spin.regions[1].blocks.append()):
-        words = (convert(bitcast(scalar, int_type(scalar.type.width)), int_type()) for scalar in floats)
-        nvvm.nanosleep(reduce(xor, words, i32(1)))
+        nvvm.nanosleep(reduce(xor, (bitcast(scalar, int_type()) for scalar in floats), i32(1)))
         scf.yield_([])

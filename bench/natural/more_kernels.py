@@ -1,0 +1,1 @@
+../../examples/natural/more_kernels.py
