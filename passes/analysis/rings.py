@@ -19,6 +19,7 @@ from mlsysc.passes.kit import (
     closure,
     defined_in,
     element_bytes,
+    element_type,
     enclosing,
     error,
     owner,
@@ -95,6 +96,17 @@ def acquire(ring: ir.Value) -> list[ir.Value]:
 def wait(ring: ir.Value) -> list[ir.Value]:
     """Build a `pipe.wait` and give its buffers."""
     return list(pipe.WaitOp(list(pipe.RingType.of(ring).buffers), ring).results)
+
+
+def only_element(single: ir.Value) -> ir.Value:
+    """Build the element of a tile that has just one, which is how a scalar goes through a ring."""
+    element = element_type(single.type)
+    fold = tile.ReduceOp([element], [single], 0)
+    block = fold.regions[0].blocks.append(element, element)
+    with ir.InsertionPoint(block):
+        tile.yield_([block.arguments[0]])
+    only: ir.Value = fold.results[0]
+    return only
 
 
 def rings_of(kernel: Op) -> list[Op]:

@@ -43,6 +43,7 @@ from mlsysc.passes.kit import (
     walk,
 )
 from mlsysc.passes.planner.loads import Copy, Loads, address_of
+from mlsysc.passes.remarks import remark
 
 MAX_STAGES = 8
 RESERVED_BYTES = 2 * KIB
@@ -140,7 +141,10 @@ class _Choices:
         """Without a dot, the threads that read a tile copy it too, which saves a producer's registers."""
         limit = self.schedule.get("copy", "tma" if self.dots else "async")
         prefetch = self.schedule.prefetch and limit != "sync" and self.schedule.get("stages") != 1
-        return Loads(self.grid, pipe.Engine[limit.upper()], prefetch).copies
+        loads = Loads(self.grid, pipe.Engine[limit.upper()], prefetch)
+        for load, reason in loads.declined.items():
+            remark(load, f"this load is not pipelined: {reason}")
+        return loads.copies
 
     @property
     def streamed(self) -> list[Copy]:

@@ -18,6 +18,7 @@ from mlsysc.passes.analysis.rings import SCRATCH, RingUse, padded_bytes, rings_o
 from mlsysc.passes.analysis.shared_map import SharedMap, place_rings
 from mlsysc.passes.kit import Op, before, int_type, register_pass, schedule_of, target_of, walk
 from mlsysc.passes.planner.fallback import SHARED_MEMORY, NoRoom, no_room
+from mlsysc.passes.planner.plan import check_nothing_is_left
 
 BUFFERS, BARRIERS, SHARED_BYTES = "pipe.buffers", "pipe.barriers", "pipe.shared_bytes"
 TENSOR_ADDRESS = "pipe.tensor_address"
@@ -35,6 +36,7 @@ class AllocateShared:
         for kernel in walk(module, pipe.KernelOp):
             if SHARED_BYTES in kernel.attributes and not rings_of(kernel):
                 continue
+            check_nothing_is_left(kernel)
             placed = _fitted(kernel)
             for ring in rings_of(kernel):
                 if ring in placed.buffers:

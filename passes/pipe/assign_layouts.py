@@ -41,6 +41,7 @@ from mlsysc.passes.kit import (
     walk,
 )
 from mlsysc.passes.planner.fallback import REGISTERS, no_room
+from mlsysc.passes.remarks import remark
 from mlsysc.passes.tile.widen_gathers import run_of
 
 MAX_ELEMENTS = 1024
@@ -242,6 +243,12 @@ class _Assignment:
                 with start, user.location:
                     made = tile.convert_layout(layout.tensor(tile_of(value).element_type), value)
                 self.layouts[made] = layout
+                if not self.layouts[value].places_like(layout, self.role.warps.value):
+                    shape = "x".join(map(str, layout.shape))
+                    remark(
+                        user,
+                        f"a {shape} tile goes through shared memory, to reach the threads that need it here",
+                    )
             self.remade[value, layout] = made
         return self.remade[value, layout]
 

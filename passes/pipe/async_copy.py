@@ -31,7 +31,7 @@ from mlsysc.passes.analysis.dependence import merged_from
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.analysis.operands import best_engine, dots_fed_by
-from mlsysc.passes.analysis.rings import acquire, declare_ring, engine_of, wait
+from mlsysc.passes.analysis.rings import acquire, declare_ring, engine_of, only_element, wait
 from mlsysc.passes.kit import (
     Op,
     Schedule,
@@ -43,7 +43,6 @@ from mlsysc.passes.kit import (
     constant,
     constant_value,
     element_bytes,
-    element_type,
     error,
     if_else,
     index_type,
@@ -62,7 +61,6 @@ from mlsysc.passes.kit import (
     walk,
 )
 from mlsysc.passes.planner.loads import Copy, Loads, address_of, first_user, has_zero_fill, rings_for
-from mlsysc.passes.remarks import remark
 from mlsysc.passes.tile.widen_gathers import ASSUMES, RUN
 from mlsysc.passes.work.map_work import MapWork
 
@@ -84,8 +82,6 @@ class AsyncCopy:
             wanted = Schedule.parse(f"copy={self.copy or schedule.get('copy', 'tma')}").copy
             prefetch = schedule.prefetch and wanted != "sync" and schedule.get("stages") != 1
             loads = Loads(kernel, pipe.Engine[wanted.upper()], prefetch)
-            for load, reason in loads.declined.items():
-                remark(load, f"this load is not pipelined: {reason}")
             for copies in rings_for(loads.copies):
                 while copies:
                     together = [copy for copy in copies if _can_start_with(copy, copies[0], loads)]
@@ -174,7 +170,9 @@ def _copy_through_ring(copies: list[Copy]) -> None:
         with before(copy.load if copy.is_operand else first_user(copy)), copy.load.location:
             read = pipe.read(ir.RankedTensorType.get(copy.buffer.shape, copy.buffer.element_type), buffer)
             loaded = (
-                _filled(copy.load, read) if is_tile(copy.load.result) else _filled(copy.load, _only(read))
+                _filled(copy.load, read)
+                if is_tile(copy.load.result)
+                else _filled(copy.load, only_element(read))
             )
         readers.add(producer(read))
         replace(copy.load, [loaded])
@@ -199,16 +197,6 @@ def _start(copy: Copy, buffer: ir.Value) -> None:
         # Once `pipeline` has rebuilt the loop, the alignment of these may no longer show.
         run = math.gcd(CHUNK_BYTES // element_bytes(copy.buffer), *map(known_divisor, edges))
         started.attributes[RUN] = ir.IntegerAttr.get(int_type(64), run)
-
-
-def _only(single: ir.Value) -> ir.Value:
-    """The element of a tile that has just one."""
-    element = element_type(single.type)
-    fold = tile.ReduceOp([element], [single], 0)
-    block = fold.regions[0].blocks.append(element, element)
-    with ir.InsertionPoint(block):
-        tile.yield_([block.arguments[0]])
-    return V(fold.results[0])
 
 
 def _filled(load: Op, read: ir.Value) -> ir.Value:

@@ -50,6 +50,7 @@ from mlsysc.passes.kit import (
     walk,
 )
 from mlsysc.passes.planner.dots import place_dots
+from mlsysc.passes.planner.plan import ROLE
 from mlsysc.passes.remarks import remark
 
 _SHAPES = "multiples of 64 rows, 8 columns and 32 bytes of K"
@@ -67,10 +68,9 @@ class AsyncMma:
         for kernel in walk(module, pipe.KernelOp):
             if not target_of(kernel).wgmma or schedule_of(kernel).mma != "wgmma":
                 continue
-            dots = walk(kernel, tile.DotOp)
+            dots = _dots_in(kernel)
             for role in walk(kernel, pipe.RoleOp):
-                if walk(role, tile.DotOp) and role.warps.value % WARPGROUP_WARPS == 0:
-                    _Role(role).rewrite()
+                start_mmas(role)
             if dots and not walk(kernel, pipe.MmaOp):
                 if "mma" in request_of(kernel):
                     raise error(
@@ -80,12 +80,24 @@ class AsyncMma:
             erase_dead_ops(kernel)
 
 
+def _dots_in(root: Op) -> list[Op]:
+    """A dot that is marked for another role waits until it is there."""
+    return [dot for dot in walk(root, tile.DotOp) if ROLE not in dot.attributes]
+
+
+def start_mmas(role: Op) -> None:
+    """Turn the dots of one role into wgmmas, where it can run them."""
+    has_wgmma = target_of(role).wgmma and schedule_of(role).mma == "wgmma"
+    if has_wgmma and _dots_in(role) and role.warps.value % WARPGROUP_WARPS == 0:
+        _Role(role).rewrite()
+
+
 class _Role:
     """Decides for all the dots first, since rewriting one hides its family from the rest."""
 
     def __init__(self, role: Op) -> None:
         self.role, self.placement = role, place_dots(role, [role.warps.value // WARPGROUP_WARPS])
-        self.shares = {dot: share for dot in walk(role, tile.DotOp) if (share := self._share(dot))}
+        self.shares = {dot: share for dot in _dots_in(role) if (share := self._share(dot))}
         self.staged: dict[tuple[ir.Value, bool], tuple[ir.Value, Op]] = {}
         """For a tile and whether it was transposed on the way, its buffer and the release of that."""
 

@@ -6,7 +6,8 @@ becomes
     pipe.role "consumer" warps 8 registers 232 { for ...: wait, mma, release }
 
 The producer gets its own copy of the loops, conditions and scalar arithmetic that its copies depend on,
-and hands the registers that it does not need to the consumer.
+and hands the registers that it does not need to the consumer. Ops that a user marked get roles too: see
+`marked_roles.py`.
 """
 
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from mlir.dialects import scf
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.schedule import record
 from mlsysc.dialects.target import WARPGROUP_WARPS
-from mlsysc.passes.analysis.registers import share_registers
+from mlsysc.passes.analysis.registers import kernel_warps, share_registers
 from mlsysc.passes.analysis.rings import Fill, fills_in, roles_of
 from mlsysc.passes.kit import (
     Op,
@@ -34,6 +35,8 @@ from mlsysc.passes.kit import (
     users,
     walk,
 )
+from mlsysc.passes.pipe.async_mma import start_mmas
+from mlsysc.passes.pipe.marked_roles import split_marked
 from mlsysc.passes.pipe.slicing import copy_slice
 from mlsysc.passes.planner.plan import PRODUCER, ROLE
 
@@ -48,29 +51,39 @@ class WarpSpecialize:
     def run(self, module: ir.Module) -> None:
         for kernel in walk(module, pipe.KernelOp):
             roles = roles_of(kernel)
-            if len(roles) != 1 or not schedule_of(kernel).get("warp_specialize", True):
+            if len(roles) != 1:
                 continue
-            teams = _teams(roles[0])
-            record(kernel, warp_specialize=bool(teams))
-            if not teams:
-                if request_of(kernel).warp_specialize and walk(
-                    kernel, tile.DotOp, pipe.MmaOp, pipe.MmaIntoOp
-                ):
-                    raise error(
-                        kernel,
-                        "warp_specialize=1 needs copies that can run ahead, "
-                        "and here they depend on tiles or on memory that the kernel writes",
-                        "leave the key out",
-                    )
+            if schedule_of(kernel).get("warp_specialize", True):
+                _split_off_copies(kernel, roles[0])
+            split_marked(roles[0])
+            if len(roles_of(kernel)) == 1:
                 continue
-            if roles[0].warps.value + len(teams) * WARPGROUP_WARPS > MAX_WARPS:
+            if kernel_warps(kernel) > MAX_WARPS:
                 raise error(kernel, f"the roles need more than {MAX_WARPS} warps", "use fewer consumers")
-            for name, fills in teams.items():
-                _split_off(roles[0], name, fills)
             roles[0].attributes["label"] = ir.StringAttr.get("consumer")
             _drop_carried_tiles(roles[0])
+            for role in roles_of(kernel)[:-1]:
+                start_mmas(role)
             erase_dead_ops(kernel)
             share_registers(kernel)
+
+
+def _split_off_copies(kernel: Op, role: Op) -> None:
+    teams = _teams(role)
+    record(kernel, warp_specialize=bool(teams))
+    if (
+        not teams
+        and request_of(kernel).warp_specialize
+        and walk(kernel, tile.DotOp, pipe.MmaOp, pipe.MmaIntoOp)
+    ):
+        raise error(
+            kernel,
+            "warp_specialize=1 needs copies that can run ahead, "
+            "and here they depend on tiles or on memory that the kernel writes",
+            "leave the key out",
+        )
+    for name, fills in teams.items():
+        _split_off(role, name, fills)
 
 
 def _teams(role: Op) -> dict[str, list[Fill]]:
@@ -83,6 +96,10 @@ def _teams(role: Op) -> dict[str, list[Fill]]:
         names = [str(f.acquire.attributes[ROLE]).strip('"') for f in fills if ROLE in f.acquire.attributes]
         if all(fill.is_independent() for fill in fills):
             teams.setdefault(names[0] if names else PRODUCER, []).extend(fills)
+        elif set(names) - {PRODUCER}:
+            raise error(
+                fills[0].acquire, f"these copies cannot have a {ROLE}: they need what their role computes"
+            )
     return teams
 
 

@@ -37,6 +37,7 @@ from mlsysc.passes.kit import (
     users,
     walk,
 )
+from mlsysc.passes.planner.plan import ROLE
 from mlsysc.passes.tile.widen_gathers import SMALL_BYTES, run_of
 
 _THREADS = WARPGROUP_WARPS * WARP_SIZE
@@ -90,7 +91,7 @@ class Loads:
         self.host, self.limit, self.ahead = Host(kernel), limit, Ahead(kernel)
         self.copies: list[Copy] = []
         self.declined: dict[Op, str] = {}
-        loads = walk(kernel, tile.LoadOp, tile.GatherOp)
+        loads = [op for op in walk(kernel, tile.LoadOp, tile.GatherOp) if ROLE not in op.attributes]
         reads = walk(kernel, *READS)
         self._addresses = set(sources(v for op in reads for v in (*_places(op), *controls(op))))
         for load in loads:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from mlir import ir
 
-from mlsysc.passes.kit import Op, error, int_type
+from mlsysc.passes.kit import Op, error, int_type, walk
 
 STAGE, ORDER, ROLE = "pipe.stage", "pipe.order", "pipe.role"
 PRODUCER = "producer"
@@ -66,3 +66,16 @@ def loop_ops(loop: Op) -> list[Op]:
 
 def has_plan(loop: Op) -> bool:
     return any(STAGE in op.attributes or ORDER in op.attributes for op in loop_ops(loop))
+
+
+def check_nothing_is_left(kernel: Op) -> None:
+    """Refuse a directive that no pass has obeyed. The planner's own mark for the producer is only a wish."""
+    for op in walk(kernel):
+        if ROLE in op.attributes and str(op.attributes[ROLE]) != f'"{PRODUCER}"':
+            raise error(
+                op, f"this {ROLE} was not obeyed", "it needs warp-specialize, and a kernel with one role"
+            )
+        for name in {STAGE, ORDER} & set(op.attributes):
+            raise error(
+                op, f"this {name} was not obeyed", "it needs the pass pipeline, and an op directly in a loop"
+            )

@@ -35,6 +35,7 @@ from mlsysc.passes.kit import (
     walk,
 )
 from mlsysc.passes.planner.dots import place_dots
+from mlsysc.passes.planner.plan import ROLE
 
 
 @register_pass("swap-operands")
@@ -62,7 +63,7 @@ def _better_transposed(grid: Op) -> list[Op]:
     if not (dots and schedule.swap and target_of(grid).wgmma and schedule.mma == "wgmma"):
         return []
     placement = place_dots(grid, consumer_options(grid), may_transpose=True)
-    return [dot for dot in dots if placement.is_flipped(dot.result)]
+    return [dot for dot in dots if placement.is_flipped(dot.result) and ROLE not in dot.attributes]
 
 
 def _transposed(value: ir.Value) -> ir.Value:

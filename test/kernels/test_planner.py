@@ -1,0 +1,265 @@
+"""Loops that no pass was written for: they are right, and the planner does for them what it promises."""
+
+import re
+
+import numpy as np
+import pytest
+
+import mlsysc
+from mlsysc import lang, testing
+from mlsysc.lang import array, f16, f32, i32
+
+
+def normal(*shape, dtype=np.float16):
+    return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
+
+
+def whole(*shape, dtype=np.float16):
+    return np.random.default_rng(shape).integers(-2, 3, shape).astype(dtype)
+
+
+def remarks(program):
+    launches = [launch for variant in program.manifest["variants"] for launch in variant["launches"]]
+    return " ".join(remark["message"] for launch in launches for remark in launch.get("remarks", []))
+
+
+# Operands
+
+
+@lang.kernel
+def two_dots(q: array(f16, 128, 64), k: array(f16, 192, 64), v: array(f16, 192, 64), *, rows=128):
+    out = lang.empty((rows, 64), f32)
+    for _ in lang.grid(1):
+        scaled, total = (q.load((0, 0), (rows, 64)) * 0.125).to(f16), lang.zeros((rows, 64))
+        previous = total
+        for at in range(0, 192, 64):
+            weights = lang.maximum(scaled @ k.load((at, 0), (64, 64)).T, 0)
+            previous = total
+            total += weights.to(f16) @ v.load((at, 0), (64, 64))
+        out.store((0, 0), total - previous / 2)
+    return out
+
+
+@pytest.mark.parametrize("rows", [128, 16])
+def test_an_operand_that_outlasts_an_iteration_is_not_held_in_registers(rows, device):
+    """ptxas 12.8 to 13.0 give such registers to a later wgmma. The loop also keeps its previous sum."""
+    program = testing.check(two_dots.specialize(rows=rows), device=device, target="sm_90a", schedule="swap=0")
+    assert "the left operand of this dot goes through shared memory" in remarks(program)
+    assert "wgmma" in program.ptx and "mma.sync" not in program.ptx
+
+
+def test_a_carried_offset_stays_on_tma(device):
+    @lang.kernel
+    def walking(q: array(f16, 128, 64), k: array(f16, 192, 64), v: array(f16, 64, 192)):
+        out = lang.empty((128, 64), f32)
+        for _ in lang.grid(1):
+            queries, total, column = q.load((0, 0), (128, 64)), lang.zeros((128, 64)), 0
+            for at in range(0, 192, 64):
+                weights = lang.maximum(queries @ k.load((at, 0), (64, 64)).T, 0)
+                total += weights.to(f16) @ v.load((0, column), (64, 64)).T
+                column += 64
+            out.store((0, 0), total)
+        return out
+
+    assert "ld.global" not in testing.check(walking, device=device, target="sm_90a").ptx
+
+
+@pytest.mark.parametrize("steps", [1, 5])
+def test_an_inner_loop_reads_only_slots_that_were_filled(steps):
+    @lang.kernel
+    def nested(a: array(f16, 64, 160), b: array(f16, 64, 160), outer: lang.index, inner: lang.index):
+        out = lang.empty((64, 64), f32)
+        for _ in lang.grid(1):
+            total = lang.zeros((64, 64))
+            for i in range(outer):
+                scores = lang.zeros((64, 64))
+                for j in range(inner):
+                    scores += a.load((0, j * 32), (64, 32)) @ b.load((0, j * 32), (64, 32)).T
+                total += scores.to(f16) @ b.load((0, i * 64), (64, 64))
+            out.store((0, 0), total)
+        return out
+
+    testing.check(nested, inputs=[normal(64, 160), normal(64, 160) / 2, 2, steps], target="sm_80")
+
+
+# Loads
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
+def test_a_loop_that_updates_an_array_in_place_loads_it_ahead(target):
+    @lang.kernel
+    def update(x: array(f32, 6, 1000), factors: array(f32, 6)):
+        for _ in lang.grid(1):
+            for row in range(6):
+                values = x.load((row, 0), 1024, fill=-3.0)
+                x.store((row, 0), values * factors[row] + values.min())
+
+    x, factors = abs(whole(6, 1000, dtype="f4")), whole(6, dtype="f4")
+    want, program = x * factors[:, None] - 3, mlsysc.compile(update, target=target)
+    program(x, factors, device="sim")
+    np.testing.assert_array_equal(x, want)
+    assert "ld.global" not in program.ptx
+
+
+def test_a_load_of_what_the_iteration_before_stored_waits_for_it(device):
+    @lang.kernel
+    def running(x: array(f32, 6, 256)):
+        for _ in lang.grid(1):
+            for row in range(1, 6):
+                x.store((row, 0), x.load((row - 1, 0), 256) * 2)
+
+    x, program = whole(6, 256, dtype="f4"), mlsysc.compile(running, target="sm_90a")
+    want = x[0] * 2 ** np.arange(6)[:, None]
+    program(x, device=device)
+    np.testing.assert_array_equal(x, want)
+    assert "not pipelined: this work item may write what it reads" in remarks(program)
+
+
+@pytest.mark.parametrize("width", [64, 60], ids=["aligned", "odd"])
+def test_rows_are_gathered_and_scattered_as_vectors_where_the_sizes_allow(width, device):
+    @lang.kernel
+    def permute(x: array(f16, None), rows: array(i32, 32), width: lang.index):
+        out = lang.empty(x.shape, f16, clear=True)
+        for _ in lang.grid(1):
+            across = lang.arange(64)[None, :]
+            places = rows.load(0, 32).to(lang.index)[:, None] * width + across
+            out.scatter(places, x.gather(lang.arange(32)[:, None] * width + across), mask=across < width)
+        return out
+
+    x, rows = whole(32, width), np.random.default_rng(0).permutation(32).astype(np.int32)
+    program = mlsysc.compile(permute, target="sm_90a")
+    np.testing.assert_array_equal(program(x.ravel(), rows, width, device=device).reshape(32, -1)[rows], x)
+    assert program.last_run.variant == ("aligned" if width == 64 else "general")
+    assert "ld.global.v4" in program.ptx
+
+
+@pytest.mark.parametrize("dtype", [lang.f16, lang.bf16, lang.f32])
+def test_small_integers_become_floats_exactly_without_the_conversion_unit(dtype, device):
+    @lang.kernel
+    def convert(x: array(lang.i8, 1024)):
+        out = lang.empty((3, 1024), dtype)
+        for _ in lang.grid(1):
+            values = x.load(0, 1024)
+            for row, part in enumerate((values, (values & 15) - 8, values.to(i32) & 255)):
+                out.store((row, 0), part.to(dtype))
+        return out
+
+    x, program = np.arange(1024).astype(np.int8), mlsysc.compile(convert, target="sm_90a")
+    np.testing.assert_array_equal(program(x, device=device).astype(int), [x, (x & 15) - 8, x.view(np.uint8)])
+    assert not re.search(r"cvt\.rn\.\w+\.[su]\d", program.ptx)
+
+
+def test_division_by_a_size_is_exact(device):
+    @lang.kernel
+    def divide(x: array(i32, 128), sizes: array(f32, None, 0)):
+        out = lang.empty((2, 128), i32)
+        for _ in lang.grid(1):
+            numbers = lang.maximum(x.load(0, 128), 0).to(lang.index)
+            out.store((0, 0), numbers // sizes.shape[0])
+            out.store((1, 0), numbers % sizes.shape[0])
+        return out
+
+    program = mlsysc.compile(divide, target="sm_90a")
+    for size in (1, 2, 3, 7, 4096, 2**31 - 1):
+        top = (2**31 - 1) // size * size
+        x = np.int32([*range(62), *range(top - 64, top), top, 2**31 - 1])
+        np.testing.assert_array_equal(
+            program(x, np.empty((size, 0), "f4"), device=device), np.divmod(x, size)
+        )
+
+
+# Fitting
+
+
+def test_unrolled_dots_take_turns_in_shared_memory(device):
+    @lang.kernel
+    def unrolled(a: array(f16, 128, 512), b: array(f16, 128, 512)):
+        out = lang.empty((128, 128), f32)
+        for _ in lang.grid(1):
+            total = lang.zeros((128, 128))
+            for step in lang.unrolled(8):
+                total += a.load((0, step * 64), (128, 64)) @ b.load((0, step * 64), (128, 64)).T
+            out.store((0, 0), total)
+        return out
+
+    testing.check(unrolled, device=device, target="sm_90a")
+
+
+@lang.kernel
+def symmetric(a: array(f16, 128, 128), b: array(f16, 128, 128)):
+    out = lang.empty((128, 128), f32)
+    for _ in lang.grid(1):
+        total = lang.zeros((128, 128))
+        for at in range(0, 128, 64):
+            total += a.load((0, at), (128, 64)) @ b.load((0, at), (128, 64)).T
+        out.store((0, 0), total + total.T)
+    return out
+
+
+def test_a_conversion_uses_the_bytes_of_a_ring_that_is_dead():
+    testing.check(symmetric, target="sm_120")
+
+
+def test_a_kernel_steps_down_until_it_fits_but_keeps_what_was_asked_for():
+    assert "steps down to stages=" in remarks(testing.check(symmetric, target="sm_90a"))
+    with pytest.raises(mlsysc.CompileError, match=r"8 stages need \d+ KiB"):
+        mlsysc.compile(symmetric, target="sm_90a", schedule="stages=8")
+
+
+@lang.kernel
+def product(a: array(f16, "M", "K"), b: array(f16, "N", "K"), bias: array(f32, "N")):
+    out = lang.empty((a.shape[0], b.shape[0]), f32)
+    for i, j in lang.grid(lang.cdiv(a.shape[0], 128), lang.cdiv(b.shape[0], 128)):
+        total = lang.zeros((128, 128))
+        for at in range(0, a.shape[1], 64):
+            total += a.load((i * 128, at), (128, 64)) @ b.load((j * 128, at), (128, 64)).T
+        column = j * 128 + lang.arange(128)
+        out.store((i * 128, j * 128), total + (bias[column] + column)[None, :])
+    return out
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "k", "variant", "launches"),
+    [(100, 256, 64, "aligned", 1), (100, 128, 1096, "aligned", 2), (8, 134 * 128 - 8, 8, "wide", 1)],
+    ids=["plain", "split", "wide"],
+)
+def test_a_grid_is_fitted_to_the_card_at_launch(m, n, k, variant, launches, device):
+    a, b, bias = whole(m, k), whole(n, k), whole(n, dtype="f4")
+    program = mlsysc.compile(product, target="sm_90a")
+    want = a.astype("f4") @ b.T.astype("f4") + bias + np.arange(n)
+    np.testing.assert_array_equal(program(a, b, bias, device=device), want)
+    plan = program.plan(a, b, bias)
+    assert (plan.variant.name, len(plan.launches)) == (variant, launches)
+
+
+# Plans and roles
+
+
+def test_a_plan_can_be_printed_edited_and_compiled_on(cli, tmp_path):
+    (tmp_path / "kernel.mlir").write_text(two_dots.mlir())
+    plan = cli("kernel.mlir", "--target=sm_90a", "--emit=plan").out
+    flat = re.sub(r"pipe\.order = \d+ : i64, |pipe\.stage = 1 : i64", "", plan).replace(", }", "}")
+    testing.check(flat.replace("{, ", "{"))
+
+    early = re.sub(r"(arith\.truncf [^\n]*pipe\.order = )\d+", r"\g<1>-1", plan)
+    with pytest.raises(mlsysc.CompileError, match=r"breaks a dependence through a value: this arith.truncf"):
+        mlsysc.compile(early)
+
+
+def marked(pattern):
+    text, count = re.subn(
+        rf"({pattern}[^:\n]*?) (: )", r'\1 {pipe.role = "helper"} \2', two_dots.mlir(), count=1
+    )
+    assert count == 1
+    return text
+
+
+@pytest.mark.parametrize("op", [r"arith\.maximumf", r"tile\.dot", r"tile\.load %arg1", r"tile\.store"])
+def test_any_op_can_have_a_role(op, device):
+    program = testing.check(marked(op), device=device, target="sm_90a")
+    assert "helper" in [role["name"] for role in program.manifest["variants"][0]["launches"][0]["roles"]]
+
+
+def test_a_role_that_cannot_be_obeyed_is_an_error():
+    with pytest.raises(mlsysc.CompileError, match=r"pipe\.role was not obeyed"):
+        mlsysc.compile(marked(r"arith\.maximumf"), target="sm_90a", skip=["warp-specialize"])
