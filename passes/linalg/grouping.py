@@ -22,8 +22,10 @@ MAX_MOVE = 8
 MAX_SIDE_BY_SIDE = 6
 TINY_WORK = 4096
 """A kernel over so few positions fits into any launch. Larger ones need one with the same registers."""
-MAX_SHORT_WORK = 1 << 25
-"""A kernel over more positions than this gains nothing from saving a launch."""
+MAX_SHORT_WORK = 1 << 22
+"""A kernel over more positions than this gains less from saving a launch than from a plan of its own."""
+MAX_STREAMED_WORK = 1 << 25
+"""The same for a kernel with one axis, as a product with one row has, which needs no plan."""
 
 
 @dataclass
@@ -78,7 +80,8 @@ def _is_short(kernel: Kernel) -> bool:
     """Dots are left out, since their loops are planned for a whole kernel."""
     extents = [axis.extent for axis in _all_axes(kernel)]
     is_static = all(extent.number for extent in extents)
-    return is_static and count(extents) <= MAX_SHORT_WORK and not kernel.find("dot", "softmax_dot", "scan")
+    most = MAX_STREAMED_WORK if len(kernel.axes) == 1 else MAX_SHORT_WORK
+    return is_static and count(extents) <= most and not kernel.find("dot", "softmax_dot", "scan")
 
 
 def _joined(first: Kernel, second: Kernel) -> Kernel | None:

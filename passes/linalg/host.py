@@ -8,6 +8,7 @@ from mlir.dialects import cf, memref
 
 from mlsysc.dialects.constants import DATA
 from mlsysc.passes.analysis.accesses import MAY_ALIAS
+from mlsysc.passes.analysis.host import base_of
 from mlsysc.passes.kit import V, constant, int_type
 from mlsysc.passes.linalg.expressions import APPROXIMATE, Expr, compare, number, postorder
 from mlsysc.passes.linalg.indices import Groups
@@ -58,7 +59,9 @@ class Host:
             self.buffers[tensor] = self.expanded(self.results[output], output.tensor, tensor)
         for group in plan.workspace:
             with self.point, group[0].location:
-                shared = self.allocate(group[0], ir.MemRefType.get(_static_shape(group[0]), group[0].type))
+                shape = _static_shape(group[0])
+                shape[-1:] = [plan.pitches[group[0]]] if group[0] in plan.pitches else shape[-1:]
+                shared = self.allocate(group[0], ir.MemRefType.get(shape, group[0].type))
                 self.buffers.update({tensor: self.front_of(shared, tensor) for tensor in group})
 
     def require_index(self, extent: Expr) -> None:
@@ -112,12 +115,21 @@ class Host:
     def front_of(self, allocation: Any, tensor: Tensor) -> ir.Value:
         """The start of a workspace allocation, in the shape of `tensor`."""
         shape = _static_shape(tensor)
-        type = ir.MemRefType.get(shape, tensor.type)
+        pitch = self.plan.pitches.get(tensor.base)
+        strides = _dense_strides(shape if pitch is None else [*shape[:-1], pitch])
+        type = ir.MemRefType.get(
+            shape, tensor.type, None if pitch is None else ir.StridedLayoutAttr.get(0, strides)
+        )
         if type == allocation.type:
             return allocation  # type: ignore[no-any-return]
-        return memref.ReinterpretCastOp(
-            type, allocation, [], [], [], [0], shape, _dense_strides(shape)
-        ).result
+        return memref.ReinterpretCastOp(type, allocation, [], [], [], [0], shape, strides).result
+
+    def collapsed(self, source: Any, tensor: Tensor) -> ir.Value:
+        if tensor.base in self.plan.pitches:
+            return self.front_of(base_of(source), tensor)
+        return memref.collapse_shape(
+            _collapsed_type(source.type, tensor.groups), source, _reassociation(tensor.groups)
+        )
 
     def expanded(self, buffer: Any, joined: Tensor, tensor: Tensor) -> ir.Value:
         """The memory of `joined` in the shape of `tensor`, which it is or collapses."""
@@ -141,10 +153,7 @@ class Host:
         with self.point, tensor.location:
             if tensor.source is not None:
                 if (view, tensor.groups) not in self.views:
-                    type = _collapsed_type(view.type, tensor.groups)
-                    self.views[view, tensor.groups] = memref.collapse_shape(
-                        type, view, _reassociation(tensor.groups)
-                    )
+                    self.views[view, tensor.groups] = self.collapsed(view, tensor)
                 view = self.views[view, tensor.groups]
             if order is None or order == tuple(sorted(order)):
                 return view  # type: ignore[no-any-return]

@@ -2,14 +2,19 @@
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from mlsysc.passes.kit import element_bytes
 from mlsysc.passes.linalg.grouping import Launch, group_kernels
 from mlsysc.passes.linalg.kernels import Kernel
 from mlsysc.passes.linalg.supported import MAX_EXTENT
 from mlsysc.passes.linalg.tensors import Function, Output, Store, Tensor, copy_of, new_axes, true_axes
 from mlsysc.passes.linalg.updates import Homes
+
+ALIGNED_BYTES = 16
+"""What TMA and the widest loads need of the start of each row."""
+MIN_PADDED_ROW = 32
 
 
 @dataclass
@@ -22,12 +27,20 @@ class Placement:
     homes: Homes
     workspace: list[list[Tensor]] = field(default_factory=list)
     """Groups of tensors that take turns in one allocation, the largest first."""
+    pitches: dict[Tensor, int] = field(default_factory=dict)
+    """For a temporary whose rows are padded, the elements from one row to the next."""
     may_alias: dict[Output, list[int]] = field(default_factory=dict)
     """For each result, the arguments that it may overwrite."""
 
     def home(self, tensor: Tensor) -> Tensor:
         """The tensor that stands for the memory of `tensor`."""
         return self.homes.get(tensor.base, tensor.base)
+
+    def elements(self, tensor: Tensor) -> int | None:
+        """How many elements a temporary takes, if that is known and an index can count them."""
+        sizes = [size.number for size in tensor.shape]
+        sizes[-1:] = [self.pitches[tensor]] if tensor in self.pitches else sizes[-1:]
+        return None if None in sizes or math.prod(sizes) > MAX_EXTENT else math.prod(sizes)
 
 
 def stored_outputs(function: Function) -> dict[Tensor, Output]:
@@ -78,7 +91,8 @@ def plan_memory(launches: list[Launch], outputs: dict[Tensor, Output], homes: Ho
             last_use[tensor] = len(launches)
     plan.launches += group_kernels(late, {}, lambda joined, parts: False)
     temporaries = {tensor: turn for tensor, turn in turns.items() if tensor not in plan.outputs}
-    plan.workspace = _share(temporaries, last_use)
+    plan.pitches = _pitches(plan.launches, temporaries.keys() - homes.values())
+    plan.workspace = _share(plan, temporaries, last_use)
     return plan
 
 
@@ -98,12 +112,25 @@ def _read_only_in_place(launch: Sequence[Kernel], store: Store) -> list[Tensor]:
     return [tensor for tensor in alike if tensor not in elsewhere]
 
 
-def _elements(tensor: Tensor) -> int | None:
-    numbers = [size.number for size in tensor.shape]
-    return None if None in numbers or math.prod(numbers) > MAX_EXTENT else math.prod(numbers)
+def _pitches(launches: Sequence[Launch], temporaries: Collection[Tensor]) -> dict[Tensor, int]:
+    """Rows of an odd length start at aligned addresses, unless a kernel takes several as one."""
+    kernels = [kernel for launch in launches for kernel in launch]
+    views = [read.data for kernel in kernels for read in kernel.find("read")]
+    views += [store.target for kernel in kernels for store in kernel.stores]
+    joined = {view.base for view in views if view.source and (not view.groups or len(view.groups[-1]) > 1)}
+    pitches = {}
+    for tensor in temporaries:
+        sizes, unit = [size.number for size in tensor.shape], ALIGNED_BYTES // element_bytes(tensor.type)
+        if tensor not in joined and len(sizes) > 1 and None not in sizes and sizes[-1] % unit:
+            pitch = sizes[-1] + -sizes[-1] % unit
+            if sizes[-1] > MIN_PADDED_ROW and math.prod(sizes[:-1]) * pitch <= MAX_EXTENT:
+                pitches[tensor] = pitch
+    return pitches
 
 
-def _share(first_write: dict[Tensor, int], last_use: dict[Tensor, int]) -> list[list[Tensor]]:
+def _share(
+    plan: Placement, first_write: dict[Tensor, int], last_use: dict[Tensor, int]
+) -> list[list[Tensor]]:
     """Give each temporary the nearest in size of the allocations whose last reader has finished."""
     groups: list[list[Tensor]] = []
     free: dict[object, list[list[Tensor]]] = {}
@@ -112,12 +139,12 @@ def _share(first_write: dict[Tensor, int], last_use: dict[Tensor, int]) -> list[
         while busy and busy[0][0] < turn:
             *_, kind, group = heapq.heappop(busy)
             free.setdefault(kind, []).append(group)
-        size = _elements(tensor)
+        size = plan.elements(tensor)
         kind = (tensor.type, tensor.shape if size is None else None)
         if candidates := free.get(kind):
-            group = min(candidates, key=lambda group: abs((_elements(group[0]) or 0) - (size or 0)))
+            group = min(candidates, key=lambda group: abs((plan.elements(group[0]) or 0) - (size or 0)))
             candidates.remove(group)
-            group.insert(0 if (size or 0) > (_elements(group[0]) or 0) else len(group), tensor)
+            group.insert(0 if (size or 0) > (plan.elements(group[0]) or 0) else len(group), tensor)
         else:
             groups.append(group := [tensor])
         heapq.heappush(busy, (last_use[tensor], count, kind, group))

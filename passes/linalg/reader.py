@@ -104,13 +104,14 @@ class Reader:
         if ATTRIBUTE in op.attributes:
             request = self.function.requests.setdefault(op, Request(recorded_on(op), op))
             tensor.request, tensor.is_pinned = request, True
+            return tensor
         if (permutation := tensor.permutation) is not None and permutation[1] == sorted(permutation[1]):
             return permutation[0]
         # A view that is returned is in memory anyway, so what it views need not be.
         element = tensor.element
         if element is not None and element.op == "read" and not element.data.base.is_given:
             tensor.is_pinned |= any(user.operation.name == "func.return" for user in users(value))
-        return tensor
+        return views.before_collapsing(self.function, tensor)
 
     def read_ops(self, block: ir.Block) -> None:
         """Read all but the terminator."""

@@ -19,6 +19,8 @@ DYNAMIC_ROW = 2048
 """The same along an axis that is reduced, where a wider tile takes fewer steps."""
 CROSSED_WIDTH = 64
 """Its width when memory is contiguous along both of its axes, so that both coalesce."""
+MAX_STEPS = 8
+"""A sum of this many rows is taken one row at a time."""
 GATHER_COST = 4
 """A gathered tile is preferred to a loaded one only if it has this many times the rows."""
 STREAMED_ELEMENTS = 8192
@@ -70,8 +72,17 @@ def tile_for_memory(kernel: Kernel) -> Tiling:
 
 def _takes_steps(kernel: Kernel) -> bool:
     """Whether to fold one position at a time, as over a window: its few positions would not fill a tile."""
-    is_window = all(has_small_window(fold) and fold.axes == set(kernel.axes) for fold in kernel.folds)
-    return is_window or bool(kernel.find("recurrence"))
+    if kernel.find("recurrence"):
+        return True
+    contiguous = set(contiguous_axes(*kernel.roots))
+
+    def is_short(fold: Expr) -> bool:
+        is_across = bool(contiguous) and not contiguous & set(fold.bound) and len(kernel.axes) > 1
+        return is_across and count(axis.extent for axis in fold.bound) <= MAX_STEPS
+
+    return all(
+        fold.axes == set(kernel.axes) and (has_small_window(fold) or is_short(fold)) for fold in kernel.folds
+    )
 
 
 def _elementwise(kernel: Kernel) -> Tiling:

@@ -10,7 +10,18 @@ from mlir import ir
 
 from mlsysc.dialects.constants import elements_of
 from mlsysc.passes.kit import Op, body, constant_value, element_type
-from mlsysc.passes.linalg.expressions import Expr, choose, compare, narrowest, number, product, resize
+from mlsysc.passes.linalg.expressions import (
+    Expr,
+    choose,
+    compare,
+    find,
+    narrowest,
+    number,
+    product,
+    resize,
+    rewrite,
+    substitute,
+)
 from mlsysc.passes.linalg.indices import Groups, flatten
 from mlsysc.passes.linalg.rules import reads
 from mlsysc.passes.linalg.sizes import are_equal, as_index
@@ -154,6 +165,32 @@ def _listed(function: Function, sizes: Sequence[Expr], elements: Sequence[Expr])
     for at, listed in enumerate(elements[1:], 1):
         element = choose(compare("eq", flatten(axes, sizes), number(at)), listed, element)
     return function.define(sizes, axes, element)
+
+
+def before_collapsing(function: Function, tensor: Tensor) -> Tensor:
+    """An elementwise tensor that reads a collapsed one, computed in the shape of that one's source.
+
+    Its kernel then has the axes that a reduction or a second result of the source needs.
+    """
+    element = tensor.element
+    if element is None or element.walks or tensor.is_local or tensor.is_free or tensor.update:
+        return tensor
+    for read in find(element, "read"):
+        joined = read.data
+        is_alike = joined.groups and read.operands == tensor.axes and joined.shape == tensor.shape
+        if is_alike and joined.source.element is not None and not joined.source.is_free:
+            sizes, axes = joined.source.sizes, new_axes(joined.source.sizes)
+            index = [
+                flatten([axes[at] for at in group], [sizes[at] for at in group]) for group in joined.groups
+            ]
+            places = {axis: at for axis, at in zip(tensor.axes, index, strict=True) if axis.op == "axis"}
+            (element,) = rewrite([substitute(element, places)], _read_through)
+            return function.add(collapsed(function.define(sizes, axes, element), joined.groups))
+    return tensor
+
+
+def _read_through(expr: Expr) -> Expr:
+    return expr.data.at(expr.operands) if expr.op == "read" and expr.data.source else expr  # type: ignore[no-any-return]
 
 
 def _simplest(function: Function, view: Tensor) -> Tensor:

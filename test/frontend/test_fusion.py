@@ -120,6 +120,21 @@ def test_a_sum_reads_through_a_reshape():
     assert len(kernels(p, p.reduce("arith.addf", p.collapse(x, 0), [1], 0))) == 1
 
 
+def test_a_norm_and_a_cast_of_its_joined_rows_are_one_kernel():
+    p = Program()
+    x = p.argument((3, 5, 40), "f32")
+    y = p.map("arith.subf", x, p.reduce("arith.addf", x, [2], 0, keep=True))
+    assert len(kernels(p, y, p.cast(p.collapse(y, 0), "f16"))) == 1
+
+
+def test_a_temporary_has_aligned_rows():
+    p = Program()
+    x = p.collapse(p.map("math.tanh", p.map("arith.addf", p.argument((2, 8, 51)), p.argument((51,)))), 0)
+    source = p.text(p.contract("mk,kn->mn", x, p.argument((51, 64))))
+    assert "memref<16x51xf16, strided<[56, 1]>>" in tiled(source, p.arguments)
+    check(source, inputs=p.arguments, target="sm_90a")
+
+
 def test_a_norm_of_no_columns_still_stores_its_rows():
     p = Program(dynamic=(0,))
     x = p.argument((3, 0), "f32")
