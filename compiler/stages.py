@@ -26,6 +26,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
     "pipe": (
         Step("check-tile"),
         Step("normalize-loops"),
+        Step("narrow-loads", optional=True),
         Step("cse", optional=True),
         Step("expand-scales"),
         Step("swap-operands", optional=True),

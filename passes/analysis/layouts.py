@@ -1,37 +1,34 @@
 """How each op ties the layouts of its operands and results together."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from mlir import ir
 from mlir.dialects import scf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import Layout
+from mlsysc.passes.analysis.axes import across_join, across_slice, after_sort
 from mlsysc.passes.analysis.dependence import branches
-from mlsysc.passes.analysis.mma import (
-    Fragments,
-    mma_sync_fragments,
-    on_tensor_cores,
-    scalar_fragments,
-    wgmma_fragments,
-)
-from mlsysc.passes.analysis.operands import origin
-from mlsysc.passes.analysis.rings import role_of
 from mlsysc.passes.kit import (
     Op,
     error,
     is_elementwise,
     owner,
-    producer,
-    schedule_of,
-    target_of,
     terminator,
-    walk,
 )
 
 Derive = Callable[[Layout], Layout | None]
+_LIKE_RESULT = (
+    tile.GatherOp,
+    tile.AtomicOp,
+    tile.CompareExchangeOp,
+    tile.RandomOp,
+    pipe.MmaWaitOp,
+    pipe.ReadyOp,
+    pipe.PickOp,
+)
 
 
 @dataclass(frozen=True)
@@ -78,6 +75,23 @@ def same(layout: Layout) -> Layout:
     return layout
 
 
+@dataclass(frozen=True)
+class Permutation:
+    """Derives the layout of a tile with its axes in another order."""
+
+    order: tuple[int, ...]
+
+    def __call__(self, layout: Layout) -> Layout:
+        return Layout(tuple(layout.dims[axis] for axis in self.order), layout.replica)
+
+
+def turns_rows(derive: Derive) -> bool:
+    """Whether another axis becomes the last, so that a coalesced layout does not stay one."""
+    return derive is Layout.transposed or (
+        isinstance(derive, Permutation) and derive.order[-1] != max(derive.order)
+    )
+
+
 def ties(op: Op) -> Iterator[Tie]:
     """What `op` demands of the layouts of its operands. The operands of MMAs follow `fragments_of`."""
     tiles = [position for position, operand in enumerate(op.operands) if is_tile(operand)]
@@ -91,14 +105,30 @@ def ties(op: Op) -> Iterator[Tie]:
         for position, result in enumerate(op.results):
             for block in branches(op) if is_tile(result) else []:
                 yield Tie(terminator(block), position, result, same, same)
-    elif is_elementwise(op) or isinstance(op, tile.GatherOp | tile.AtomicOp | pipe.MmaWaitOp | pipe.ReadyOp):
+    elif is_elementwise(op) or isinstance(op, _LIKE_RESULT):
         yield from (Tie(op, position, op.results[0], same, same) for position in tiles)
     elif isinstance(op, tile.DotOp | pipe.MmaOp):
         yield Tie(op, 2, op.result, same, same)
-    elif isinstance(op, tile.ScatterOp | tile.ReduceOp):
-        yield from (Tie(op, position, op.operands[0], same, same) for position in tiles[1:])
-        for result in filter(is_tile, op.results):
-            yield Tie(op, 0, result, None, lambda layout: layout.without([op.axis.value]))
+    elif isinstance(
+        op, tile.ScatterOp | tile.ReduceOp | tile.ScanOp | tile.SortOp | tile.PrintOp | tile.AssertOp
+    ):
+        yield from (Tie(op, position, op.operands[tiles[0]], same, same) for position in tiles[1:])
+        yield from (
+            Tie(op, 0, result, None, partial(_along_axis, op)) for result in op.results if is_tile(result)
+        )
+    elif isinstance(op, tile.SliceOp):
+        yield Tie(op, 0, op.result, *(partial(across_slice, op, backward=way) for way in (True, False)))
+    elif isinstance(op, tile.ConcatenateOp):
+        for position in tiles:
+            ways = (partial(across_join, op, position, backward=way) for way in (True, False))
+            yield Tie(op, position, op.result, *ways)
+    elif isinstance(op, tile.TakeOp):
+        yield Tie(op, 1, op.result, same, same)
+    elif isinstance(op, tile.PermuteOp):
+        order = tuple(op.order)
+        yield Tie(
+            op, 0, op.result, Permutation(tuple(map(order.index, range(len(order))))), Permutation(order)
+        )
     elif isinstance(op, tile.BroadcastOp):
         yield Tie(op, 0, op.result, lambda layout: layout.without(list(op.axes)), None)
     elif isinstance(op, tile.TransposeOp):
@@ -110,30 +140,9 @@ def ties(op: Op) -> Iterator[Tie]:
         yield Tie(op, 0, op.result, None, lambda layout: layout.sliced(op.result.type.shape))
 
 
-def fragments_of(op: Op) -> Fragments:
-    """The layouts that the instructions of a `pipe.mma` or a `tile.dot` need."""
-    role, element = role_of(op), op.b.type.element_type
-    m, n = tile_of(op.result).shape
-    k, warps = math.prod(op.b.type.shape) // n, role.warps.value
-    if isinstance(op, pipe.MmaOp):
-        fragments = (
-            wgmma_fragments(m, n, k, element, warps)
-            if on_tensor_cores(element, target_of(op), True)
-            else None
-        )
-        if fragments is None or not target_of(op).wgmma:
-            raise error(
-                op,
-                f"{warps} warps of {target_of(op).name} cannot run a {m}x{n}x{k} wgmma of {element}",
-                "use tile.dot",
-            )
-        return fragments
-    if on_tensor_cores(element, target_of(op), schedule_of(op).tf32):
-        # A result that is reduced along its rows, or multiplied again, should not cross warps.
-        chained = any(
-            not producer(origin(dot.a)[0], pipe.ReadOp, tile.LoadOp) for dot in walk(role, tile.DotOp)
-        )
-        fragments = mma_sync_fragments(m, n, k, element, warps, chained or bool(walk(role, tile.ReduceOp)))
-        if fragments is not None:
-            return fragments
-    return scalar_fragments(m, n, k, warps)
+def _along_axis(op: Op, layout: Layout) -> Layout:
+    """The layout of what a reduction, a scan or a sort gives."""
+    axis = op.axis.value
+    if isinstance(op, tile.ReduceOp):
+        return layout.without([axis])
+    return after_sort(layout, axis, op.results[0].type.shape[axis])

@@ -19,9 +19,10 @@ from mlir import ir
 from mlir.dialects import arith, scf, tensor
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.dialects.layout import CHUNK_BYTES, Layout, coalesced
+from mlsysc.dialects.layout import CHUNK_BYTES, Layout
+from mlsysc.passes.analysis.axes import default_layout
 from mlsysc.passes.analysis.fragments import fragments_of, gathering_layout
-from mlsysc.passes.analysis.layouts import Derive, is_tile, layout_of, same, ties, tile_of
+from mlsysc.passes.analysis.layouts import Derive, is_tile, layout_of, same, ties, tile_of, turns_rows
 from mlsysc.passes.analysis.mma import is_fragment
 from mlsysc.passes.analysis.registers import check_accumulators_fit
 from mlsysc.passes.analysis.tensor_memory import fixed_layout
@@ -49,7 +50,7 @@ MAX_ELEMENTS = 1024
 MAX_MULTIPLY_ADDS = 4096
 MAX_REMADE_OPS = 64
 _MADE_FROM_NOTHING = (arith.ConstantOp, tensor.SplatOp, tile.IotaOp, pipe.ReadOp)
-_REARRANGING = (tile.BroadcastOp, tile.TransposeOp, tile.ReshapeOp)
+_REARRANGING = (tile.BroadcastOp, tile.TransposeOp, tile.PermuteOp, tile.ReshapeOp)
 
 
 @register_pass("assign-layouts")
@@ -135,7 +136,7 @@ class _Assignment:
                 continue
             self.layouts[value] = layout
             for other, derive in self.links[value]:
-                if other not in self.layouts and (through_transposes or derive is not Layout.transposed):
+                if other not in self.layouts and (through_transposes or not turns_rows(derive)):
                     rank = 2 if value in self.cheap else 0 if derive is same else 1
                     if (derived := derive(layout)) is not None:
                         heapq.heappush(queue, (rank, next(order), other, derived))
@@ -170,11 +171,12 @@ class _Assignment:
 
         def priority(value: ir.Value) -> tuple[int, int, bool, int]:
             accessed = producer(value, tile.LoadOp, tile.GatherOp, pipe.ReadOp) or any(
-                isinstance(op, tile.StoreOp | tile.ScatterOp) for op in users(value)
+                isinstance(op, tile.StoreOp | tile.AccumulateOp | tile.ScatterOp) for op in users(value)
             )
             shape = tile_of(value).shape
             return -math.prod(shape), -len(shape), not accessed, element_bytes(value.type)
 
+        along_axes = walk(self.role, tile.ScanOp, tile.SortOp, tile.SliceOp, tile.ConcatenateOp)
         for value in sorted((value for value in self.tiles if value not in self.layouts), key=priority):
             if value not in self.layouts:
                 # Neighbours should not leave gaps between their vectors of the widest type that is loaded.
@@ -184,7 +186,7 @@ class _Assignment:
                 widest = max(element_bytes(v.type) for v in (value, *alike))
                 run = CHUNK_BYTES // max(element_bytes(value.type), min(widest, 2))
                 self._spread(
-                    [(value, coalesced(tile_of(value).shape, run, self.role.warps.value))],
+                    [(value, default_layout(tile_of(value).shape, run, self.role.warps.value, along_axes))],
                     through_transposes=False,
                 )
 

@@ -1,24 +1,44 @@
-"""Sends through shared memory whatever must move between warps or lanes.
+"""Sends through shared memory whatever must move between warps, or between lanes in no simple way.
 
     %y = tile.convert_layout %x
 becomes
     pipe.write %x to (pipe.acquire %scratch); pipe.commit %scratch
     %y = pipe.read (pipe.wait %scratch); pipe.release %scratch
 
-A reduction across warps first becomes one inside each warp, a conversion of the partial results, and a
-reduction inside each thread. The scratch rings of a role share their memory.
+A reduction, a scan or a sort across warps is first split into steps inside each warp. A slice or a join that
+no shuffle can do becomes a `tile.take`, which reads the buffer by `pipe.pick`. The scratch rings of a role
+share their memory.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from mlir import ir
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.dialects.layout import REG, WARP, Digit, Layout
+from mlsysc.passes.analysis.accesses import ATOMICS
+from mlsysc.passes.analysis.axes import crosses_warps
 from mlsysc.passes.analysis.layouts import layout_of, tile_of
 from mlsysc.passes.analysis.rings import SCRATCH, acquire, buffer_for, declare_ring, wait
-from mlsysc.passes.kit import Op, after, before, body, clone, producer, register_pass, replace, users, walk
+from mlsysc.passes.analysis.routes import routes_of, takes_in_warp
+from mlsysc.passes.kit import (
+    Op,
+    V,
+    after,
+    before,
+    convert,
+    int_type,
+    producer,
+    register_pass,
+    replace,
+    select,
+    users,
+    walk,
+)
+from mlsysc.passes.pipe.across_warps import iota, split_reduction, split_scan, split_sort, taken
+
+_SPLITS = {tile.ReduceOp: split_reduction, tile.ScanOp: split_scan, tile.SortOp: split_sort}
 
 
 @register_pass("lower-conversions")
@@ -28,27 +48,65 @@ class LowerConversions:
 
     def run(self, module: ir.Module) -> None:
         for role in walk(module, pipe.RoleOp):
-            for op in walk(role, tile.ReduceOp):
-                if any(digit.axis == WARP for digit in layout_of(op.inputs[0]).dims[op.axis.value]):
-                    _split_reduction(op)
+            warps = role.warps.value
+            for op in walk(role, *_SPLITS):
+                if crosses_warps(layout_of(op.inputs[0]), op.axis.value):
+                    _rebuild(op, _SPLITS[type(op)])
+            for op in walk(role, tile.SliceOp, tile.ConcatenateOp):
+                if routes_of(op, warps) is None:
+                    _rebuild(op, _as_takes)
+            for op in walk(role, tile.TakeOp):
+                if not takes_in_warp(op, warps):
+                    _rebuild(op, _picked)
             for op in walk(role, tile.ConvertLayoutOp, tile.ReshapeOp):
                 held = layout_of(op.input).reshaped(op.result.type.shape)
-                if held is None or not held.places_like(layout_of(op.result), role.warps.value):
-                    with before(op):
-                        exchanged = _exchange(op, op.input, op.result.type)
-                    replace(op, [exchanged])
-            for op in walk(role, tile.AtomicOp):
+                if held is None or not held.places_like(layout_of(op.result), warps):
+                    _rebuild(op, lambda op: [_exchange(op, op.input, op.result.type)])
+            for op in walk(role, *ATOMICS):
                 _share_old_values(op)
 
 
-def _exchange(near: Op, value: ir.Value, type: ir.RankedTensorType) -> ir.Value:
+def _rebuild(op: Op, build: Callable[[Op], list[ir.Value]]) -> None:
+    with before(op):
+        results = build(op)
+    replace(op, results)
+
+
+def through_scratch(near: Op, value: ir.Value, read: Callable[[ir.Value], ir.Value]) -> ir.Value:
+    """Write a tile to a buffer, and give what `read` builds from that."""
     ring = declare_ring(near, "scratch", [buffer_for(tile_of(value))])
     producer(ring).attributes[SCRATCH] = ir.UnitAttr.get()
     pipe.write(value, acquire(ring)[0])
     pipe.commit(ring)
-    result: ir.Value = pipe.read(type, wait(ring)[0])
+    result = read(wait(ring)[0])
     pipe.release(ring, [])
     return result
+
+
+def _exchange(near: Op, value: ir.Value, type: ir.RankedTensorType) -> ir.Value:
+    return through_scratch(near, value, lambda buffer: pipe.read(type, buffer))
+
+
+def _as_takes(op: Op) -> list[ir.Value]:
+    axis = op.axis.value
+    places = iota(layout_of(op.result), axis)
+    if isinstance(op, tile.SliceOp):
+        return taken([op.input], places * op.step.value + op.start.value, axis)
+    (joined,) = taken([op.inputs[0]], places, axis)
+    for earlier, part in zip(op.inputs, list(op.inputs)[1:], strict=False):
+        places -= earlier.type.shape[axis]
+        joined = select(places < 0, joined, taken([part], places, axis)[0])
+    return [joined]
+
+
+def _picked(op: Op) -> list[ir.Value]:
+    axis, shape, layout = op.axis.value, op.input.type.shape, layout_of(op.result)
+    places = convert(op.places, int_type())
+    inside = places.below(shape[axis])
+    along = [select(inside, places, 0) if dim == axis else iota(layout, dim) for dim in range(len(shape))]
+    positions = sum(at * math.prod(shape[dim + 1 :]) for dim, at in enumerate(along))
+    picked = through_scratch(op, op.input, lambda buffer: pipe.pick(op.result.type, buffer, positions))
+    return [select(inside, V(picked), 0)]
 
 
 def _share_old_values(atomic: Op) -> None:
@@ -61,38 +119,3 @@ def _share_old_values(atomic: Op) -> None:
             shared = _exchange(atomic, atomic.result, atomic.result.type)
         for user, position in uses:
             user.operands[position] = shared
-
-
-def _split_reduction(op: Op) -> None:
-    axis, layout = op.axis.value, layout_of(op.inputs[0])
-    digits = layout.dims[axis]
-    with before(op):
-        # One axis for each digit, so that those inside a warp can be folded on their own.
-        layout = Layout.build(
-            [*layout.dims[:axis], *([d] for d in digits), *layout.dims[axis + 1 :]], layout.replica
-        )
-        values = [tile.reshape(layout.tensor(value.type.element_type), value) for value in op.inputs]
-        for position in reversed([axis + n for n, digit in enumerate(digits) if digit.axis != WARP]):
-            values, layout = _reduce_like(op, values, position), layout.without([position])
-        warps = [digit for digit in digits if digit.axis == WARP]
-        rest = layout.without(range(axis, axis + len(warps)))
-        partials = [Digit(REG, math.prod(digit.extent for digit in warps))]
-        gathered = Layout.build([*rest.dims[:axis], partials, *rest.dims[axis:]], rest.replica)
-        values = [_exchange(op, value, gathered.tensor(value.type.element_type)) for value in values]
-        results = _reduce_like(op, values, axis, [result.type for result in op.results])
-    replace(op, results)
-
-
-def _reduce_like(
-    op: Op, values: list[ir.Value], axis: int, types: list[ir.Type] | None = None
-) -> list[ir.Value]:
-    types = types or [
-        layout_of(value).without([axis]).tensor(tile_of(value).element_type) for value in values
-    ]
-    reduce = tile.ReduceOp(types, values, axis)
-    block = reduce.regions[0].blocks.append(*(argument.type for argument in body(op).arguments))
-    mapping = dict(zip(body(op).arguments, block.arguments, strict=True))
-    with ir.InsertionPoint(block):
-        for inner in body(op).operations:
-            clone(inner, mapping)
-    return list(reduce.results)

@@ -1,33 +1,25 @@
-"""Ops on tiles that stay in registers: arithmetic, rearranging and reducing."""
+"""Ops on tiles that stay in registers: arithmetic and rearranging."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from mlir import ir
-from mlir.dialects import arith, nvvm, tensor
+from mlir.dialects import arith, tensor
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.dialects.layout import LANE, WARP
-from mlsysc.dialects.target import WARP_SIZE
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
 from mlsysc.passes.kit import (
     Op,
     V,
     as_value,
-    body,
     constant_value,
-    convert,
     element_type,
     error,
     int_type,
-    terminator,
 )
 from mlsysc.passes.threads.arithmetic import lowering_of, scalar_constant
-from mlsysc.passes.threads.team import ALL_LANES, i32
 from mlsysc.passes.threads.thread import ELEMENTWISE, Fragment, Thread, fragment, lowers
-from mlsysc.passes.threads.words import bitcast, elements_of, pack, unpack, vector_of
 
 
 def _filled(scalar: V, op: Op) -> Fragment:
@@ -100,53 +92,3 @@ def _slice(thread: Thread, op: Op) -> list[Fragment]:
         raise error(op, "a slice must start at a multiple of its size")
     starts = [whole.register_offsets(dim).index(start) for dim, start in enumerate(op.offsets)]
     return [thread[op.input][tuple(slice(s, s + n) for s, n in zip(starts, part.local_shape, strict=True))]]
-
-
-@lowers(tile.ReduceOp)
-def _reduce(thread: Thread, op: Op) -> list[Any]:
-    axis = op.axis.value
-    digits = layout_of(op.inputs[0]).dims[axis]
-    if any(digit.axis == WARP for digit in digits):
-        raise error(op, "this reduction crosses warps", "run lower-conversions first")
-    distances = [
-        d.stride << bit for d in digits if d.axis == LANE for bit in range(d.extent.bit_length() - 1)
-    ]
-
-    def combine(left: Sequence[V], right: Sequence[V]) -> list[V]:
-        thread.bind(body(op).arguments, [*left, *right])
-        thread.lower_all(list(body(op).operations)[:-1])
-        return thread.all(terminator(body(op)).operands)
-
-    def fold(items: list[Sequence[V]]) -> Sequence[V]:
-        """As a tree, so that the steps do not wait for each other."""
-        return (
-            items[0]
-            if len(items) == 1
-            else combine(fold(items[: len(items) // 2]), fold(items[len(items) // 2 :]))
-        )
-
-    arrays = [np.moveaxis(thread[value], axis, -1) for value in op.inputs]
-    shape = arrays[0].shape[:-1]
-    totals = [
-        fold(list(zip(*(array[place] for array in arrays), strict=True))) for place in np.ndindex(shape)
-    ]
-    for distance in distances:
-        totals = [combine(total, [_from_other_lane(value, distance) for value in total]) for total in totals]
-    return [
-        fragment((total[n] for total in totals), shape) if shape else totals[0][n] for n in range(len(arrays))
-    ]
-
-
-def _from_other_lane(value: V, distance: int) -> V:
-    def shuffle(word: V) -> V:
-        wide = convert(word, int_type())
-        moved = nvvm.shfl_sync(
-            int_type(), i32(ALL_LANES), wide, i32(distance), i32(WARP_SIZE - 1), nvvm.ShflKind.bfly
-        )
-        return convert(moved, word.type)
-
-    (word,) = pack([value])
-    if word.type == int_type(64):
-        halves = elements_of(bitcast(word, ir.VectorType.get([2], int_type())))
-        return bitcast(vector_of([shuffle(half) for half in halves]), value.type)
-    return unpack([shuffle(word)], value.type, 1)[0]

@@ -1,0 +1,138 @@
+"""Splits a reduction, a scan or a sort whose axis crosses warps into steps inside each warp.
+
+Between the steps stand ops that only move data, which `lower-conversions` then sends through shared memory.
+"""
+
+import math
+from collections.abc import Sequence
+
+from mlir import ir
+from mlir.dialects import arith, tensor
+
+from mlsysc.dialects import tile
+from mlsysc.dialects.layout import REG, WARP, Digit, Layout
+from mlsysc.passes.analysis.axes import after_sort, in_one_warp, with_axis
+from mlsysc.passes.analysis.layouts import layout_of
+from mlsysc.passes.kit import Op, V, body, clone, constant, constant_value, element_type, int_type, select
+
+Tiles = Sequence[ir.Value]
+MOST_MERGED = 2048
+"""The most candidates of a top-k that one warp goes through again."""
+
+
+def reshaped(values: Tiles, layout: Layout) -> list[ir.Value]:
+    """Build the same elements in another shape or layout."""
+    return [tile.reshape(layout.tensor(element_type(value.type)), value) for value in values]
+
+
+def iota(layout: Layout, axis: int) -> V:
+    return V(tile.iota(layout.tensor(int_type()), axis))
+
+
+def taken(values: Tiles, places: V, axis: int) -> list[ir.Value]:
+    return [tile.take(layout_of(places).tensor(element_type(x.type)), x, places, axis) for x in values]
+
+
+def repeated(op: Op, values: Tiles, axis: int, types: Sequence[ir.Type] | None = None) -> list[ir.Value]:
+    """Build a reduction or a scan like `op`, of other tiles."""
+    layout = layout_of(values[0]).without([axis] if isinstance(op, tile.ReduceOp) else [])
+    made = type(op)(types or [layout.tensor(element_type(value.type)) for value in values], values, axis)
+    block = made.regions[0].blocks.append(*(argument.type for argument in body(op).arguments))
+    mapping = dict(zip(body(op).arguments, block.arguments, strict=True))
+    with ir.InsertionPoint(block):
+        for inner in body(op).operations:
+            clone(inner, mapping)
+    return list(made.results)
+
+
+def _combined(op: Op, earlier: Tiles, later: Tiles) -> list[ir.Value]:
+    """Build what the body of `op` does to scalars, on whole tiles."""
+    layout, tiles = layout_of(later[0]), dict(zip(body(op).arguments, [*earlier, *later], strict=True))
+    for inner in body(op).operations:
+        for value in inner.operands:
+            if value not in tiles:
+                type, number = layout.tensor(value.type), constant_value(value)
+                tiles[value] = (
+                    tensor.SplatOp(type, value, []).result if number is None else constant(number, type)
+                )
+        if not isinstance(inner, arith.ConstantOp | tile.YieldOp):
+            for result in clone(inner, tiles).results:
+                result.set_type(layout.tensor(result.type))
+    return [tiles[value] for value in inner.operands]
+
+
+def _in_pieces(layout: Layout, axis: int) -> Layout:
+    """The axis as two, of which the second lies inside a warp."""
+    digits = layout.dims[axis]
+    cut = max(n for n, digit in enumerate(digits) if digit.axis == WARP) + 1
+    return with_axis(layout, axis, digits[:cut], digits[cut:])
+
+
+def split_reduction(op: Op) -> list[ir.Value]:
+    """Each warp folds its share, and then each thread folds the results of all warps."""
+    axis, layout = op.axis.value, layout_of(op.inputs[0])
+    digits = layout.dims[axis]
+    values = reshaped(op.inputs, with_axis(layout, axis, *([digit] for digit in digits)))
+    for position in reversed([axis + n for n, digit in enumerate(digits) if digit.axis != WARP]):
+        values = repeated(op, values, position)
+    rest = layout.without([axis])
+    partials = [Digit(REG, math.prod(digit.extent for digit in digits if digit.axis == WARP))]
+    gathered = Layout.build([*rest.dims[:axis], partials, *rest.dims[axis:]], rest.replica)
+    return repeated(op, reshaped(values, gathered), axis, [result.type for result in op.results])
+
+
+def split_scan(op: Op) -> list[ir.Value]:
+    """Each piece is scanned alone. Every warp scans their totals, and puts those before its own in front."""
+    axis, layout = op.axis.value, layout_of(op.inputs[0])
+    pieces = _in_pieces(layout, axis)
+    scanned = repeated(op, reshaped(op.inputs, pieces), axis + 1)
+    each, (count, length) = pieces.without([axis + 1]), pieces.shape[axis : axis + 2]
+    ends = with_axis(each, axis, each.dims[axis], [])
+    totals = [tile.slice(ends.tensor(element_type(x.type)), x, axis + 1, length - 1, 1) for x in scanned]
+    running = repeated(op, reshaped(totals, in_one_warp(layout.without([axis]), axis, count)), axis)
+    before = [
+        tile.broadcast(pieces.tensor(element_type(value.type)), value, [axis + 1])
+        for value in taken(running, iota(each, axis) - 1, axis)
+    ]
+    is_later = iota(pieces, axis) > 0
+    pairs = zip(_combined(op, before, scanned), scanned, strict=True)
+    return reshaped([select(is_later, *pair) for pair in pairs], layout)
+
+
+def precedes(left: Tiles, right: Tiles) -> V:
+    """Build whether one key of a sort is below another."""
+    below = V(left[0]) < right[0]
+    return below | V(left[0]).equals(right[0]) & precedes(left[1:], right[1:]) if len(left) > 1 else below
+
+
+def _sorted(keys: Tiles, axis: int, kept: int | None = None, bitonic: bool = False) -> list[ir.Value]:
+    layout = layout_of(keys[0])
+    result = after_sort(layout, axis, kept or layout.shape[axis])
+    return list(
+        tile.SortOp([result.tensor(element_type(x.type)) for x in keys], keys, axis, bitonic=bitonic).results
+    )
+
+
+def split_sort(op: Op) -> list[ir.Value]:
+    """For a few of many, the best of each piece are sorted again. Otherwise a bitonic network joins them."""
+    axis, layout, result = op.axis.value, layout_of(op.inputs[0]), layout_of(op.results[0])
+    pieces, length, kept = _in_pieces(layout, axis), layout.shape[axis], result.shape[axis]
+    count, piece = pieces.shape[axis : axis + 2]
+    if kept < piece and count * kept <= MOST_MERGED:
+        best = _sorted(reshaped(op.inputs, pieces), axis + 1, kept)
+        together = in_one_warp(layout.without([axis]), axis, count * kept)
+        return reshaped(_sorted(reshaped(best, together), axis, kept), result)
+    keys, places = list(op.inputs), iota(layout, axis)
+    sizes = [length] if op.bitonic else [piece << level for level in range(count.bit_length())]
+    for size in sizes:
+        for distance in (size >> level for level in range(1, (size // piece).bit_length())):
+            mirrors = distance == size // 2 and not op.bitonic
+            others = taken(keys, places ^ (size - 1 if mirrors else distance), axis)
+            swaps = precedes(others, keys) ^ (places & distance).differs(0)
+            keys = [select(swaps, other, key) for other, key in zip(others, keys, strict=True)]
+        keys = reshaped(_sorted(reshaped(keys, pieces), axis + 1, bitonic=size > piece), layout)
+    return (
+        [tile.slice(result.tensor(element_type(x.type)), x, axis, 0, 1) for x in keys]
+        if kept < length
+        else keys
+    )
