@@ -80,6 +80,17 @@ class Graph:
             value, distance = self._yielded[value], distance + 1
         return (value, distance) if producer(value) is not None and defined_in(value, self.loop) else None
 
+    def reads_sums(self, op: Op) -> bool:
+        """Whether an op's own instructions read registers that an MMA wrote."""
+        if isinstance(op, pipe.MmaOp | pipe.MmaWaitOp | pipe.ReleaseOp | tile.TransposeOp):
+            return False
+        waits = closure(
+            [op], lambda op: (e.before for e in self.into[op] if isinstance(e.before, tile.TransposeOp))
+        )
+        return any(
+            isinstance(e.before, pipe.MmaWaitOp) and e.through == VALUE for op in waits for e in self.into[op]
+        )
+
     def following(self, ops: Iterable[Op]) -> list[Op]:
         """These ops, and all that depend on them in the same iteration."""
         return closure(ops, lambda op: (edge.after for edge in self.out_of[op] if edge.distance == 0))

@@ -70,6 +70,8 @@ def ordered(graph: Graph, stages: dict[Op, int], style: Style) -> Plan | None:
             followers = closure(needed_by[op], lambda user: needed_by[user] if user in lazy else [])
             waiting = [place[u] for u in followers if u not in lazy and not isinstance(u, pipe.ReleaseOp)]
             position = min(waiting) - 0.5 if waiting and not style.late_waits else math.inf
+        elif style.early_mmas and not stages and graph.reads_sums(op) and not needs[op]:
+            position = -1.5
         elif _is_fill(op):
             position = -3
         return position, plan.stage(op), place[op]

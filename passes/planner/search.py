@@ -7,7 +7,7 @@ starts an iteration late, so that it runs under the next iteration's:
     first MMA (i), last MMA (i - 1), vector work (i), and only then the wait for the last
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from mlir import ir
@@ -24,6 +24,7 @@ from mlsysc.passes.kit import (
     closure,
     constant_value,
     defined_in,
+    element_type,
     enclosing,
     error,
     is_elementwise,
@@ -100,7 +101,7 @@ class _Search:
             remark(loop, f"this loop's MMAs and vector work partly take turns: {given_up}")
         return best
 
-    def _ladder(self) -> Iterator[Plan]:
+    def _ladder(self) -> list[Plan]:
         # A release that waits for an MMA goes behind the next iteration's, so that one is always running.
         delayed = {op: 1 for op in self.graph.ops if isinstance(op, pipe.ReleaseOp) and op.after}
         overlaps = schedule_of(self.graph.loop).overlap and not delayed
@@ -111,7 +112,17 @@ class _Search:
         for mma in reversed(fed_by_work[-LAST_MMAS:]) if overlaps and has_gaps else []:
             stages = dict.fromkeys(self._late_with(mma), 1)
             plans.append(ordered(self.graph, stages, _STYLES[-1]))
-        return (plan for plan in plans if plan is not None and self._can_expand(plan))
+        legal = [plan for plan in plans if plan is not None and self._can_expand(plan)]
+        return [plan for plan in legal if self._stays_asynchronous(plan)] or legal[:1]
+
+    def _stays_asynchronous(self, plan: Plan) -> bool:
+        """ptxas waits for every MMA wherever one has started since the last wait and any sum is read (C7517)."""
+        has_started = False
+        for op in plan.order:
+            if has_started and self.graph.reads_sums(op):
+                return False
+            has_started = isinstance(op, pipe.MmaOp) or (has_started and not isinstance(op, pipe.MmaWaitOp))
+        return True
 
     def _can_wait(self, mma: Op) -> bool:
         maker = producer(origin(mma.a)[0])
@@ -148,8 +159,9 @@ def _hold_work_in_place(plan: Plan, costs: Costs) -> None:
             work, has_waited, hidden = 0, True, dict.fromkeys(hidden, 0)
         elif isinstance(op, pipe.MmaOp):
             is_needed, hidden[op] = constant_value(op.acc) == 0 and has_waited and work > 0, 0
-        work += costs.issue[op]
-        hidden = {mma: cycles + costs.issue[op] for mma, cycles in hidden.items()}
+        if any(isinstance(element_type(result.type), ir.FloatType) for result in op.results):
+            work += costs.issue[op]
+            hidden = {mma: cycles + costs.issue[op] for mma, cycles in hidden.items()}
         if is_needed:
             op.attributes[AFTER_WORK] = ir.UnitAttr.get()
 
