@@ -28,6 +28,7 @@ from mlsysc.passes.kit import (
     enclosing,
     error,
     is_elementwise,
+    parent,
     producer,
     schedule_of,
     terminator,
@@ -116,7 +117,7 @@ class _Search:
         return [plan for plan in legal if self._stays_asynchronous(plan)] or legal[:1]
 
     def _stays_asynchronous(self, plan: Plan) -> bool:
-        """ptxas waits for every MMA wherever one has started since the last wait and any sum is read (C7517)."""
+        """ptxas waits for all MMAs where any sum is read, if one has started since the last wait (C7517)."""
         has_started = False
         for op in plan.order:
             if has_started and self.graph.reads_sums(op):
@@ -171,7 +172,8 @@ def _is_selected_from(result: ir.Value) -> bool:
     forms = closure(
         [result], lambda form: [op.result for op in users(form) if isinstance(op, tile.TransposeOp)]
     )
-    return any(isinstance(op, arith.SelectOp) for form in forms for op in users(form))
+    selects = [op for form in forms for op in users(form) if isinstance(op, arith.SelectOp)]
+    return any(parent(op) == parent(producer(result)) for op in selects)
 
 
 def _run_fills_ahead(plan: Plan, graph: Graph, fills: list[Fill]) -> None:

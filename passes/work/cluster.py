@@ -18,7 +18,7 @@ from mlir import ir
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.schedule import Schedule, record
-from mlsysc.passes.analysis.accesses import WRITES, changing_reads
+from mlsysc.passes.analysis.accesses import OUTPUTS, WRITES, changing_reads
 from mlsysc.passes.analysis.expr import divisor
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.kit import (
@@ -106,7 +106,7 @@ def _switch_off(work: Op, real: V) -> None:
     shared = (tile.DotOp, pipe.AcquireOp, pipe.WaitOp, pipe.ReleaseOp, pipe.CommitOp)
     needed = [op for op in ops if isinstance(op, shared) or walk(op, *shared) or op == producer(real)]
     start = ops.index(needed[-1]) + 1
-    for access in dict.fromkeys((*changing_reads(work), *walk(work, *WRITES))):
+    for access in dict.fromkeys((*changing_reads(work), *walk(work, *WRITES, *OUTPUTS))):
         if ancestor_in(body(work), access) in ops[:start]:
             _only_if(real, access)
     with ir.InsertionPoint(body(work)), work.location, when(real):
