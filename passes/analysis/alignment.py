@@ -87,7 +87,7 @@ def tma_conditions(host: Host, op: Op, memory: ir.Value, offsets: Sequence[ir.Va
     start = int(known_divisor(list(offsets)[-1]) % run == 0)
     positive = [apply("lt", 0, size) for size in view.shape if size not in _sizes_with_work(host, op)]
     conditions = [*_rows_aligned(view, run), start, *positive]
-    if isinstance(op, tile.StoreOp | pipe.StoreAsyncOp):
+    if isinstance(op, tile.StoreOp | tile.AccumulateOp | pipe.StoreAsyncOp):
         conditions.append(is_multiple(view.shape[-1], run))  # A store clips a row only to whole chunks.
     return conditions
 

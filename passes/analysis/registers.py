@@ -38,8 +38,9 @@ WORKING_REGISTERS = 104
 FRAGMENT_REGISTERS = 40
 """The part of that which wgmma does without."""
 _REGISTER_BYTES = 4
+INSTRUCTION_REGISTERS = 24
+"""What ptxas wants beside the sums of one wgmma."""
 WIDEST_MMA_REGISTERS = 168
-"""ptxas refuses an instruction that needs more registers than a thread starts with."""
 MOST_SHARED_REGISTERS = 240
 TMA_REGISTERS = 40
 """Enough for a thread that only computes coordinates and descriptors."""
@@ -192,7 +193,7 @@ def _is_streamed(dot: Op) -> bool:
 
 def check_accumulators_fit(role: Op) -> None:
     """Refuse an accumulator that would spill: such a kernel is many times slower than a smaller tile."""
-    available = available_registers(role)
+    available, at_launch = available_registers(role), launch_registers(parent(role))
     for op in walk(role, tile.DotOp, pipe.MmaOp):
         loop = enclosing(op, scf.ForOp)
         held = (list(filter(is_tile, loop.results)) if loop else []) or [op.result]
@@ -205,6 +206,16 @@ def check_accumulators_fit(role: Op) -> None:
                 f"threads; there are {available}",
                 "use a smaller tile or another number of consumers",
             )
+        if isinstance(op, pipe.MmaOp) and at_launch is not None:
+            _check_instruction_fits(op, at_launch)
+
+
+def _check_instruction_fits(mma: Op, at_launch: int) -> None:
+    """ptxas refuses an instruction that needs more registers than a thread starts with."""
+    needed = layout_of(mma.result).local_shape[1] * 2 + INSTRUCTION_REGISTERS
+    if needed > at_launch:
+        message = f"one wgmma of this width needs {needed} registers, and a thread starts with {at_launch}"
+        raise no_room(mma, REGISTERS, message, "use a narrower tile, fewer consumers or a lower occupancy")
 
 
 def registers_of(value: ir.Value) -> int:

@@ -279,7 +279,9 @@ class _Choices:
         ):
             self.choose("occupancy", 2, "a lone warpgroup with little to hold leaves gaps for a second CTA")
         room = self.target.shared_bytes // self.schedule.occupancy - held - RESERVED_BYTES
-        stored = [op.value.type for op in walk(self.grid, tile.StoreOp) if is_tile(op.value)]
+        stored = [
+            op.value.type for op in walk(self.grid, tile.StoreOp, tile.AccumulateOp) if is_tile(op.value)
+        ]
         staging = min(max(map(buffer_bytes, stored), default=0), STAGING_BYTES)
         if self.schedule.epilogue == "tma" and room - staging >= 2 * stage:  # A second stage is worth more.
             room -= staging

@@ -8,6 +8,8 @@ becomes, for each 128-byte panel of columns,
 The loads and elementwise ops before the store are cut into the same panels, so that one panel is computed
 while the one before it is on its way. Where a warp holds whole rows, it stores them without waiting for
 the others. TMA cannot start before an array, so where an offset may be negative, a test picks plain stores.
+
+A store that adds goes the same way.
 """
 
 import operator
@@ -56,6 +58,8 @@ from mlsysc.passes.kit import (
 from mlsysc.passes.pipe.panels import Corner, Panels, corners_of, panel_layout
 from mlsysc.passes.pipe.parts import shifted, store_part
 
+_STORES = (tile.StoreOp, tile.AccumulateOp)
+_ADDED_BY_TMA = ("f16", "bf16", "f32")
 MOST_SLOTS = 4
 LEAST_SLOTS_IN_A_LOOP = 2
 """With one, each iteration would wait for the store of the one before."""
@@ -71,11 +75,11 @@ class StageEpilogue:
             if not target_of(kernel).tma or schedule_of(kernel).get("epilogue", "tma") != "tma":
                 continue
             host = Host(kernel)
-            stores = [store for store in walk(kernel, tile.StoreOp) if _may_be_asynchronous(host, store)]
+            stores = [store for store in walk(kernel, *_STORES) if _may_be_asynchronous(host, store)]
             roles = list(dict.fromkeys(map(role_of, stores)))
             for position, role in enumerate(roles):
                 stager = _Stager(kernel, sharers=len(roles) - position)
-                for store in [store for store in walk(role, tile.StoreOp) if store in stores]:
+                for store in [store for store in walk(role, *_STORES) if store in stores]:
                     stager.stage(store)
             erase_dead_ops(kernel)
             record(kernel, epilogue="tma" if walk(kernel, pipe.StoreAsyncOp) else "direct")
@@ -84,6 +88,10 @@ class StageEpilogue:
 def _may_be_asynchronous(host: Host, store: Op) -> bool:
     """Nothing orders a TMA store with the work item's other accesses, so none may touch the same elements."""
     if not is_tile(store.value) or store.value.type.rank < 2 or store.bounds:
+        return False
+    if isinstance(store, tile.AccumulateOp) and (
+        store.kind.value != tile.AtomicKind.ADD or str(store.value.type.element_type) not in _ADDED_BY_TMA
+    ):
         return False
     for op in walk(role_of(store), *READS, *WRITES):
         # `order-memory` has made an earlier load of an argument that `out=` may be finish first.
@@ -134,7 +142,8 @@ def _store_by_panels(
     def by_tma(part: ir.Value, corner: Corner) -> list[ir.Value]:
         pipe.write(part, acquire(ring)[0])
         pipe.commit(ring)
-        pipe.store_async(wait(ring)[0], store.dest, shifted(list(store.offsets), corner), warp_rows=warp_rows)
+        offsets, adds = shifted(list(store.offsets), corner), isinstance(store, tile.AccumulateOp)
+        pipe.store_async(wait(ring)[0], store.dest, offsets, warp_rows=warp_rows, add=adds)
         pipe.release(ring, [])
         return []
 

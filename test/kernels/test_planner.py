@@ -168,6 +168,22 @@ def test_division_by_a_size_is_exact(device):
         )
 
 
+@pytest.mark.parametrize("dtype", [f32, f16])
+def test_a_store_that_adds_in_a_loop_goes_by_tma(dtype, device):
+    @lang.kernel
+    def add_products(a: array(f16, 3, 64, 32), b: array(f16, 200, 32)):
+        out = lang.empty((200, 64), dtype, clear=True)
+        for i in lang.grid(3):
+            right = a.load((i, 0, 0), (64, 32))
+            for at in range(0, 200, 64):
+                out.store((at, 0), b.load((at, 0), (64, 32)) @ right.T, combine="add")
+        return out
+
+    a, b, program = whole(3, 64, 32), whole(200, 32), mlsysc.compile(add_products, target="sm_90a")
+    np.testing.assert_array_equal(program(a, b, device=device), b @ a.sum(0).T)
+    assert "cp.reduce.async.bulk.tensor" in program.ptx
+
+
 # Fitting
 
 

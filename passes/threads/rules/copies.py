@@ -116,7 +116,11 @@ def _store_async(thread: Thread, op: Op) -> None:
         raise error(op, f"{thread.team.warps} warps cannot store {rows} rows by {op.warp_rows.value} each")
     part = (0, rows) if op.warp_rows is None else (thread.team.warp * op.warp_rows.value, op.warp_rows.value)
     for tensor_map, offset, coordinates in _boxes(thread, op, *part):
-        nvvm.cp_async_bulk_tensor_global_shared_cta(tensor_map, thread.shared_pointer(offset), coordinates)
+        source = thread.shared_pointer(offset)
+        if op.add:
+            nvvm.cp_async_bulk_tensor_reduce(tensor_map, source, nvvm.TMAReduxKind.ADD, coordinates)
+        else:
+            nvvm.cp_async_bulk_tensor_global_shared_cta(tensor_map, source, coordinates)
 
 
 @lowers(pipe.CopyAsyncOp)
