@@ -12,7 +12,7 @@ from mlsysc.compiler.messages import nearest, quoted, refusal
 from mlsysc.compiler.options import Edit
 from mlsysc.compiler.pass_options import instantiate
 from mlsysc.compiler.stages import STAGES
-from mlsysc.passes.registry import PASSES, Pass
+from mlsysc.passes.registry import NEEDS, PASSES, Needs, Pass
 
 MODULE = "builtin.module"
 COMMON_UPSTREAM_PASSES = ("canonicalize", "cse", "loop-invariant-code-motion", "sccp", "symbol-dce")
@@ -32,6 +32,7 @@ class Call:
     edit: Edit | None = None
     """What put it into the pipeline, if it is not standard."""
     replaces: "Call | None" = None
+    group: str = ""
 
     @cached_property
     def name(self) -> str:
@@ -130,7 +131,7 @@ def _add(edit: Edit, calls: list[Call], known: list[Call]) -> list[Call]:
         raise refusal(f"--{edit.kind} takes PASS:NEW, not {quoted(edit.text)}")
     start = end = position_of(label.strip(), calls)
     anchor = calls[start]
-    new = _labelled((replace(call, stage=anchor.stage, edit=edit) for call in new), known)
+    new = _labelled((replace(call, stage=anchor.stage, group=anchor.group, edit=edit) for call in new), known)
     known += new
     if edit.kind == "replace":
         end += 1
@@ -151,7 +152,9 @@ def _add(edit: Edit, calls: list[Call], known: list[Call]) -> list[Call]:
 def plan(edits: Iterable[Edit] = ()) -> list[Call]:
     """The whole pipeline after these edits, which apply in order. It needs a current context."""
     calls = _labelled(
-        Call(step.name, stage, step.optional) for stage, steps in STAGES.items() for step in steps
+        Call(step.name, stage, step.optional, group=step.group)
+        for stage, steps in STAGES.items()
+        for step in steps
     )
     known = list(calls)
     for edit in edits:
@@ -160,4 +163,20 @@ def plan(edits: Iterable[Edit] = ()) -> list[Call]:
                 calls = _skip(label.strip(), calls)
         else:
             calls = _add(edit, calls, known)
+    check_order(calls)
     return calls
+
+
+def check_order(calls: Sequence[Call]) -> None:
+    """Refuse a pass that stands where it would find nothing to do, or undo what later ones rely on."""
+    names = [call.name for call in calls]
+    for position, name in enumerate(names):
+        after, before = NEEDS.get(name, Needs())
+        if after in names[position:] and after not in names[:position]:
+            raise refusal(
+                f"the pass {name} must run after {after}", "`mlsysc --list-passes` prints the pipeline"
+            )
+        if before in names[:position] and before not in names[position:]:
+            raise refusal(
+                f"the pass {name} must run before {before}", "`mlsysc --list-passes` prints the pipeline"
+            )

@@ -18,8 +18,10 @@ from mlsysc.compiler.messages import raised_at, refusal, summary
 from mlsysc.compiler.parsing import to_text
 from mlsysc.compiler.pipeline import MODULE, Call
 from mlsysc.compiler.plugins import is_builtin
+from mlsysc.dialects import tile
 from mlsysc.errors import CompileError, Error
-from mlsysc.passes.registry import Pass
+from mlsysc.passes.kit import closure, error, walk
+from mlsysc.passes.registry import NEEDS, Needs, Pass
 
 
 class _Fault(Exception):
@@ -32,6 +34,8 @@ def run_pass(module: ir.Module, call: Call, load: Sequence[str] = ()) -> float:
     `load` names the plugin files that a reproducer needs.
     """
     runnable = call.resolve()
+    if _needs_kernels(call.name) and (grids := walk(module, tile.GridOp)):
+        raise error(grids[0], f"the pass {call.name} must run after map-work", "run --map-work first")
     is_users = not isinstance(runnable, PassManager) and not is_builtin(type(runnable))
     with _reproducible(module, call, load, may_abort=is_users):
         start = time.perf_counter()
@@ -40,6 +44,11 @@ def run_pass(module: ir.Module, call: Call, load: Sequence[str] = ()) -> float:
         else:
             _run_python(module, call, runnable)
         return time.perf_counter() - start
+
+
+def _needs_kernels(name: str) -> bool:
+    """Whether a pass comes, by what it declares, after the one that turns grids into kernels."""
+    return "map-work" in closure([name], lambda name: [NEEDS.get(name, Needs()).after])[1:]
 
 
 @contextlib.contextmanager

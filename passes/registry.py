@@ -4,7 +4,7 @@ import dataclasses
 import importlib
 import pkgutil
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from mlir import ir
 
@@ -21,8 +21,21 @@ P = TypeVar("P", bound=type[Pass])
 PASSES: dict[str, type[Pass]] = {}
 
 
-def register_pass(name: str) -> Callable[[P], P]:
-    """Make a pass known to `mlsysc-opt` and to the flags that edit the pipeline."""
+class Needs(NamedTuple):
+    """The passes between which another can do its work. Either may be empty."""
+
+    after: str = ""
+    before: str = ""
+
+
+NEEDS: dict[str, Needs] = {}
+
+
+def register_pass(name: str, *, after: str = "", before: str = "") -> Callable[[P], P]:
+    """Make a pass known to `mlsysc-opt` and to the flags that edit the pipeline.
+
+    It is then an error to run it ahead of the pass named by `after`, or behind the one named by `before`.
+    """
 
     def register(definition: P) -> P:
         if not dataclasses.is_dataclass(definition) or not callable(getattr(definition, "run", None)):
@@ -33,7 +46,7 @@ def register_pass(name: str) -> Callable[[P], P]:
             raise CompileError(
                 f"error: a pass named {name!r} is already registered by {PASSES[name].__module__}"
             )
-        PASSES[name] = definition
+        PASSES[name], NEEDS[name] = definition, Needs(after, before)
         return definition
 
     return register

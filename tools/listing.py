@@ -36,9 +36,12 @@ def print_pipeline(options: Options, as_json: bool = False) -> None:
         )
         return
     width, last = max(len(row[1]) for row in rows), None
-    for stage, label, optional, text in rows:
+    groups = [call.group for call in calls] + [""] * len(unused)
+    for (stage, label, optional, text), group, earlier in zip(rows, groups, ["", *groups], strict=False):
         if stage != last:
             print(f"{stage}:")
+        if group not in ("", earlier):
+            print(f" [{group}]")
         print(f"  {label:<{width}}  {'optional' if optional else 'required'}  {text}")
         last = stage
 

@@ -133,6 +133,7 @@ def _main(argv: Sequence[str]) -> int:
             args.calls += calls[:-1] if flag == "lower-before" else calls
         for call in args.calls:
             call.resolve()
+        pipeline.check_order(args.calls)
 
     outputs, failed = [], False
     for part in _parts(flags.read_source(args.file), args.split_input_file):

@@ -12,10 +12,6 @@ ATOMICS = (tile.AtomicOp, tile.CompareExchangeOp)
 WRITES = (tile.StoreOp, tile.ScatterOp, tile.AccumulateOp, *ATOMICS, pipe.StoreAsyncOp)
 OUTPUTS = (tile.PrintOp, tile.AssertOp)
 """Ops that touch no buffer, and still must run once for each work item."""
-BY_ELEMENT = "pipe.by_element"
-"""On a copy: it moves one element at a time, and so assumes no alignment."""
-ORDERED = "pipe.ordered"
-"""Marks an atomic that also releases and acquires."""
 MAY_ALIAS = "mlsysc.may_alias"
 """On an allocation: the positions of the arguments that the caller may pass as that result too."""
 

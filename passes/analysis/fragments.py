@@ -6,6 +6,7 @@ from mlir import ir
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import BANK_ROW_BYTES, REG, Digit, Layout, coalesced
+from mlsysc.dialects.pipe.attributes import WHOLE_ROWS
 from mlsysc.dialects.target import WARP_SIZE
 from mlsysc.passes.analysis.layouts import tile_of
 from mlsysc.passes.analysis.mma import (
@@ -18,8 +19,6 @@ from mlsysc.passes.analysis.mma import (
 from mlsysc.passes.analysis.operands import origin
 from mlsysc.passes.analysis.rings import role_of
 from mlsysc.passes.kit import Op, element_bytes, error, producer, schedule_of, target_of, walk
-
-WHOLE_ROWS = "pipe.whole_rows"
 
 
 def gathering_layout(buffer: ir.MemRefType, run: int, warps: int) -> Layout:

@@ -6,6 +6,7 @@ from mlir import ir
 from mlir.dialects import arith, scf
 
 from mlsysc.dialects import pipe, tile
+from mlsysc.dialects.pipe.attributes import CROWDED
 from mlsysc.dialects.target import MAX_REGISTERS_PER_THREAD, REGISTERS_PER_SM, WARP_SIZE, WARPGROUP_WARPS
 from mlsysc.passes.analysis.alignment import is_general
 from mlsysc.passes.analysis.host import Host
@@ -26,7 +27,6 @@ from mlsysc.passes.kit import (
 )
 from mlsysc.passes.planner.fallback import REGISTERS, no_room
 
-CROWDED = "pipe.crowded"
 REGISTER_STEP = 8
 """Registers are handed out in multiples of this."""
 SPARE_REGISTERS = 16

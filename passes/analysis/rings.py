@@ -8,6 +8,7 @@ from mlir import ir
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import ATOM_ROWS, BANK_ROW_BYTES, CHUNK_BYTES, Layout, panels, widest_panel
+from mlsysc.dialects.pipe.attributes import OVERWRITES
 from mlsysc.passes.analysis.dependence import controls, merged_into, sources
 from mlsysc.passes.analysis.running_ahead import Ahead
 from mlsysc.passes.analysis.tensor_memory import blocks_of
@@ -29,14 +30,6 @@ from mlsysc.passes.kit import (
     walk,
 )
 
-SCRATCH = "pipe.scratch"
-"""Marks a ring that is drained as soon as it is filled, so that it can share memory with its like."""
-OVERWRITES = "pipe.overwrites"
-"""On a ring in tensor memory: the label of the ring of accumulators, its host, whose columns it uses.
-
-The two go round in step. A slot is written once the host's has been read, and the host's is acquired again
-only when both have been released.
-"""
 _WRITERS = (pipe.CopyAsyncOp, pipe.WriteOp, pipe.StealOp)
 _FOR_ALL_THREADS = (
     pipe.SyncOp,

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 
 from mlsysc.dialects import pipe
-from mlsysc.passes.analysis.rings import SCRATCH, RingUse, buffer_alignment, host_of, padded_bytes, rings_of
+from mlsysc.dialects.pipe.attributes import SCRATCH
+from mlsysc.passes.analysis.rings import RingUse, buffer_alignment, host_of, padded_bytes, rings_of
 from mlsysc.passes.analysis.tensor_memory import buffer_columns
 from mlsysc.passes.kit import Op, ancestor_in, ancestors, users, walk
 

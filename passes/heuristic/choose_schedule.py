@@ -69,7 +69,7 @@ _NEEDS = (
 _FOR_ANY_SIZES = Schedule.parse("stages=1,copy=sync,warp_specialize=0,cluster=1x1,epilogue=direct")
 
 
-@register_pass("choose-schedule")
+@register_pass("choose-schedule", after="check-tile", before="map-work")
 @dataclass(frozen=True)
 class ChooseSchedule:
     """Choose the schedule keys that the user left open."""

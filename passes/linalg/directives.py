@@ -39,7 +39,7 @@ PLACES = {
 """Where each attribute has a meaning, in linalg and tile IR."""
 
 
-@register_pass("check-directives")
+@register_pass("check-directives", before="tile-linalg")
 @dataclass(frozen=True)
 class CheckDirectives:
     """Refuse `mlsysc.*` attributes that are misspelt, or stand where they would have no effect."""

@@ -35,7 +35,7 @@ MAX_INLINED_OPS = 100_000
 GLOBALS = ("memref.global", "ml_program.global")
 
 
-@register_pass("normalize-linalg")
+@register_pass("normalize-linalg", before="tile-linalg")
 @dataclass(frozen=True)
 class NormalizeLinalg:
     """Convert TOSA, inline calls, and turn ops and loops on memrefs into the same on tensors."""

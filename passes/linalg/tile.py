@@ -52,7 +52,7 @@ from mlsysc.passes.linalg.tensors import Function
 from mlsysc.passes.linalg.updates import drop_copies, prepare_updates
 
 
-@register_pass("tile-linalg")
+@register_pass("tile-linalg", after="normalize-linalg", before="check-tile")
 @dataclass(frozen=True)
 class TileLinalg:
     """Fuse linalg ops on tensors into kernels, and write each as a `tile.grid` on memrefs."""

@@ -13,7 +13,7 @@ ENTRY = "__transform_main"
 HAS_SEQUENCES = "transform.with_named_sequence"
 
 
-@register_pass("apply-transforms")
+@register_pass("apply-transforms", before="tile-linalg")
 @dataclass(frozen=True)
 class ApplyTransforms:
     """Run a transform-dialect script, and remove it."""

@@ -13,6 +13,7 @@ from mlir.dialects import scf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES
+from mlsysc.dialects.pipe.attributes import ROLE
 from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
 from mlsysc.passes.analysis.accesses import READS
 from mlsysc.passes.analysis.alignment import widest_run
@@ -37,7 +38,6 @@ from mlsysc.passes.kit import (
     users,
     walk,
 )
-from mlsysc.passes.planner.plan import ROLE
 from mlsysc.passes.tile.widen_gathers import SMALL_BYTES, run_of
 
 _THREADS = WARPGROUP_WARPS * WARP_SIZE

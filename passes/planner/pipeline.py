@@ -39,7 +39,7 @@ from mlsysc.passes.planner.search import plan_loop
 from mlsysc.passes.planner.tokens import carry_tokens, chain_mmas
 
 
-@register_pass("pipeline")
+@register_pass("pipeline", after="map-work", before="assign-layouts")
 @dataclass(frozen=True)
 class Pipeline:
     """Start each loop's copies some iterations before their use, and keep its MMAs running."""

@@ -12,12 +12,10 @@ from dataclasses import dataclass, field
 
 from mlir import ir
 
+from mlsysc.dialects.pipe.attributes import ORDER, ROLE, STAGE
 from mlsysc.passes.kit import Op, error, int_type, walk
 
-STAGE, ORDER, ROLE = "pipe.stage", "pipe.order", "pipe.role"
 PRODUCER = "producer"
-AFTER_WORK = "pipe.after_work"
-"""On an MMA or a wait: the vector work since the wait before must really be issued first."""
 
 
 @dataclass

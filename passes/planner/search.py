@@ -14,10 +14,11 @@ from mlir import ir
 from mlir.dialects import arith, scf
 
 from mlsysc.dialects import pipe, tile
+from mlsysc.dialects.pipe.attributes import AFTER_WORK, CROWDED, ROLE
 from mlsysc.dialects.target import WARPGROUP_WARPS
 from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.analysis.operands import origin
-from mlsysc.passes.analysis.registers import CROWDED, TILES_SHARE, consumer_registers
+from mlsysc.passes.analysis.registers import TILES_SHARE, consumer_registers
 from mlsysc.passes.analysis.rings import Fill, RingUse, ops_on, role_of, slot_users
 from mlsysc.passes.kit import (
     Op,
@@ -39,7 +40,7 @@ from mlsysc.passes.planner.costs import Costs
 from mlsysc.passes.planner.graph import Graph
 from mlsysc.passes.planner.liveness import most_live
 from mlsysc.passes.planner.order import Style, ordered
-from mlsysc.passes.planner.plan import AFTER_WORK, PRODUCER, ROLE, Plan
+from mlsysc.passes.planner.plan import PRODUCER, Plan
 from mlsysc.passes.remarks import remark
 
 WORTHWHILE = 0.97

@@ -13,29 +13,20 @@ from dataclasses import dataclass
 from mlir import ir
 
 from mlsysc.dialects import pipe
+from mlsysc.dialects.pipe.attributes import BUFFERS, OVERWRITES, TENSOR_COLUMNS
 from mlsysc.dialects.target import targets_with
-from mlsysc.passes.analysis.rings import (
-    OVERWRITES,
-    RingUse,
-    cluster_shape,
-    guest_of,
-    host_of,
-    is_paired,
-    rings_of,
-)
+from mlsysc.passes.analysis.rings import RingUse, cluster_shape, guest_of, host_of, is_paired, rings_of
 from mlsysc.passes.analysis.shared_map import tensor_columns
 from mlsysc.passes.analysis.tensor_memory import block_columns, buffer_columns, can_overwrite
 from mlsysc.passes.kit import Op, error, int_type, register_pass, target_of, walk
-from mlsysc.passes.pipe.allocate_shared import BUFFERS
 from mlsysc.passes.planner.fallback import TENSOR_MEMORY, no_room
 from mlsysc.passes.tensor_memory.pair_mmas import PAIR
 
-TENSOR_COLUMNS = "pipe.tensor_columns"
 LEAST_COLUMNS = 32
 """An allocation is a power of two of columns, from this many."""
 
 
-@register_pass("allocate-tensor-memory")
+@register_pass("allocate-tensor-memory", after="map-work", before="lower-rings")
 @dataclass(frozen=True)
 class AllocateTensorMemory:
     """Place the buffers of rings in tensor memory."""

@@ -32,10 +32,10 @@ from mlsysc.passes.kit import (
     users,
     walk,
 )
-from mlsysc.passes.pipe.parts import Parts, keeps_columns, store_part
+from mlsysc.passes.stores.parts import Parts, keeps_columns, store_part
 
 
-@register_pass("cut-reads")
+@register_pass("cut-reads", after="assign-layouts", before="allocate-shared")
 @dataclass(frozen=True)
 class CutReads:
     """Cut the elementwise work between a read of tensor memory and its stores into panels of columns."""

@@ -63,7 +63,7 @@ STEP = 32
 """How much of K is dequantized at a time: a multiple of every format's run."""
 
 
-@register_pass("expand-scales")
+@register_pass("expand-scales", after="check-tile", before="map-work")
 @dataclass(frozen=True)
 class ExpandScales:
     """Dequantize in registers, unless only block-scaled MMAs use the result."""

@@ -5,10 +5,10 @@ from mlir.dialects import scf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES
+from mlsysc.dialects.pipe.attributes import OVERWRITES
 from mlsysc.passes.analysis.dependence import sources
 from mlsysc.passes.analysis.operands import origin
 from mlsysc.passes.analysis.rings import (
-    OVERWRITES,
     acquire,
     buffer_for,
     declare_ring,

@@ -18,6 +18,7 @@ from mlsysc.dialects.layout import ATOM_ROWS, CHUNK_BYTES
 from mlsysc.dialects.schedule import record
 from mlsysc.passes.analysis.dependence import controls
 from mlsysc.passes.analysis.rings import RingUse, buffer_for, cluster_shape, is_paired, slot_users
+from mlsysc.passes.copies.multicast import varying_axes
 from mlsysc.passes.kit import (
     Op,
     V,
@@ -31,7 +32,6 @@ from mlsysc.passes.kit import (
     users,
     walk,
 )
-from mlsysc.passes.pipe.multicast import varying_axes
 
 PAIR = (2, 1)
 PAIRED = "paired"
@@ -39,7 +39,7 @@ PAIRED = "paired"
 COLUMN_STEP = 32
 
 
-@register_pass("pair-mmas")
+@register_pass("pair-mmas", after="map-work", before="assign-layouts")
 @dataclass(frozen=True)
 class PairMmas:
     """Split the right operand of each MMA between the two CTAs of a cluster."""

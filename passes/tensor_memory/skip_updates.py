@@ -17,7 +17,7 @@ from mlsysc.passes.analysis.tensor_memory import fixed_layout
 from mlsysc.passes.kit import Op, V, before, int_type, move, producer, register_pass, users, walk, when
 
 
-@register_pass("skip-updates")
+@register_pass("skip-updates", after="assign-layouts", before="allocate-shared")
 @dataclass(frozen=True)
 class SkipUpdates:
     """Guard each scaling in place of tensor memory by a vote of the warp."""

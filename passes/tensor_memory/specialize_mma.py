@@ -50,14 +50,14 @@ from mlsysc.passes.kit import (
     users,
     walk,
 )
-from mlsysc.passes.pipe.slicing import copy_slice
 from mlsysc.passes.planner.expand import expand
 from mlsysc.passes.planner.plan import Plan, loop_ops
+from mlsysc.passes.roles.slicing import copy_slice
 
 DOUBLE = 2
 
 
-@register_pass("specialize-mma")
+@register_pass("specialize-mma", after="map-work", before="assign-layouts")
 @dataclass(frozen=True)
 class SpecializeMma:
     """Give the MMAs on tensor memory to warps of their own, beside the producer's."""

@@ -15,7 +15,8 @@ from dataclasses import dataclass
 from mlir import ir
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.passes.analysis.accesses import ORDERED, READS, WRITES, buffer_of, changing_reads
+from mlsysc.dialects.pipe.attributes import ORDERED
+from mlsysc.passes.analysis.accesses import READS, WRITES, buffer_of, changing_reads
 from mlsysc.passes.analysis.dependence import controls, sources
 from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.analysis.registers import share_registers
@@ -45,14 +46,14 @@ from mlsysc.passes.kit import (
     users,
     walk,
 )
-from mlsysc.passes.pipe.slicing import copy_slice
+from mlsysc.passes.roles.slicing import copy_slice
 
 MAIL_SLOTS = 2
 MAX_WARPS = 20
 """With more, the roles have too few registers."""
 
 
-@register_pass("specialize-updates")
+@register_pass("specialize-updates", after="map-work", before="assign-layouts")
 @dataclass(frozen=True)
 class SpecializeUpdates:
     """Move the rescaling and the store of an accumulator in tensor memory to warpgroups of their own."""

@@ -58,7 +58,7 @@ from mlsysc.passes.kit import (
 from mlsysc.passes.tensor_memory.operands import start_mma
 
 
-@register_pass("tensor-mma")
+@register_pass("tensor-mma", after="map-work", before="assign-layouts")
 @dataclass(frozen=True)
 class TensorMma:
     """Run dots on tensor cores that accumulate in tensor memory, where their shapes allow."""

@@ -4,9 +4,10 @@ from mlir import ir
 from mlir.dialects import llvm, nvvm, scf
 
 from mlsysc.dialects import pipe
+from mlsysc.dialects.pipe.attributes import LATER_GROUPS
 from mlsysc.passes.analysis.rings import Fill, RingUse
 from mlsysc.passes.kit import Op, V, int_type, parent, walk, when
-from mlsysc.passes.pipe.group_copies import LATER_GROUPS, MOST_LATER_GROUPS
+from mlsysc.passes.polish.group_copies import MOST_LATER_GROUPS
 from mlsysc.passes.threads.protocols import Protocol
 from mlsysc.passes.threads.ptx import pointer_type
 from mlsysc.passes.threads.team import Team, i32

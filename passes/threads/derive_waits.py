@@ -17,16 +17,16 @@ from mlir import ir
 from mlir.dialects import scf
 
 from mlsysc.dialects import pipe
+from mlsysc.dialects.pipe.attributes import COMPLETE
 from mlsysc.passes.analysis.dependence import branches
 from mlsysc.passes.kit import Op, before, blocks_of, body, erase, int_type, register_pass, terminator, walk
-from mlsysc.passes.threads.rules.wgmma import COMPLETE
 
 Ages = dict[ir.Value, int]
 """The fewest MMAs issued since each token. A token that cannot be in flight is absent."""
 MOST_PENDING = 7
 
 
-@register_pass("derive-waits")
+@register_pass("derive-waits", after="map-work", before="lower-rings")
 @dataclass(frozen=True)
 class DeriveWaits:
     """Turn tokens into wait counts."""

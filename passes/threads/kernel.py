@@ -9,6 +9,7 @@ from mlir.dialects import llvm, nvvm
 
 import mlsysc.passes.threads.rules  # noqa: F401  (fills the table of rules)
 from mlsysc.dialects import pipe, tile
+from mlsysc.dialects.pipe.attributes import SHARED_BYTES, SHARED_MAP, TENSOR_COLUMNS
 from mlsysc.dialects.schedule import recorded_on
 from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS, targets_with
 from mlsysc.passes.analysis.expr import Expr, apply, substitute
@@ -30,10 +31,7 @@ from mlsysc.passes.kit import (
     when,
 )
 from mlsysc.passes.manifest import to_json
-from mlsysc.passes.pipe.allocate_shared import SHARED_BYTES
 from mlsysc.passes.remarks import place_of
-from mlsysc.passes.tensor_memory.allocate import TENSOR_COLUMNS
-from mlsysc.passes.threads.lower_rings import SHARED_MAP
 from mlsysc.passes.threads.team import Team, first_warp, thread_in_cta, warp_in_cta
 from mlsysc.passes.threads.thread import Thread
 

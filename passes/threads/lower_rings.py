@@ -18,6 +18,7 @@ from mlir import ir
 from mlir.dialects import nvvm
 
 from mlsysc.dialects import pipe
+from mlsysc.dialects.pipe.attributes import ALL_PROXIES, BARRIERS, BUFFERS, SHARED_MAP
 from mlsysc.passes.analysis.rings import (
     Fill,
     RingUse,
@@ -48,7 +49,6 @@ from mlsysc.passes.kit import (
     when,
 )
 from mlsysc.passes.manifest import to_attribute
-from mlsysc.passes.pipe.allocate_shared import ALL_PROXIES, BARRIERS, BUFFERS
 from mlsysc.passes.threads.copy_groups import GroupProtocol
 from mlsysc.passes.threads.protocols import (
     AnswerProtocol,
@@ -60,11 +60,10 @@ from mlsysc.passes.threads.protocols import (
 from mlsysc.passes.threads.team import Team, elected, thread_in_cta
 from mlsysc.passes.threads.tensor_protocol import Allocation, TensorProtocol, fence_before_signal, issuing
 
-SHARED_MAP = "pipe.shared_map"
 _RING_OPS = (pipe.AcquireOp, pipe.CommitOp, pipe.WaitOp, pipe.ReleaseOp, pipe.SkipOp)
 
 
-@register_pass("lower-rings")
+@register_pass("lower-rings", after="allocate-shared", before="lower-to-threads")
 @dataclass(frozen=True)
 class LowerRings:
     """Derive positions, parities, arrival counts and byte counts from each ring's producers and consumers."""

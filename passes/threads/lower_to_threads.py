@@ -46,7 +46,7 @@ MAX_SYMBOL_LENGTH = 100
 CLEAR = "mlsysc.clear"
 
 
-@register_pass("lower-to-threads")
+@register_pass("lower-to-threads", after="lower-rings")
 @dataclass(frozen=True)
 class LowerToThreads:
     """Lower tiles to the scalars that each thread holds, in nvgpu and nvvm."""

@@ -19,7 +19,7 @@ NAMED_BARRIERS = 16
 PAIR_THREADS = 2 * WARPGROUP_WARPS * WARP_SIZE
 
 
-@register_pass("lower-turns")
+@register_pass("lower-turns", after="map-work", before="lower-rings")
 @dataclass(frozen=True)
 class LowerTurns:
     """Lower `pipe.take_turn` and `pipe.pass_turn` to named barriers."""

@@ -9,9 +9,9 @@ from mlir import ir
 from mlir.dialects import builtin, llvm, nvgpu, nvvm, scf
 
 from mlsysc.dialects import pipe
+from mlsysc.dialects.pipe.attributes import BARRIERS, BUFFERS, SCRATCH
 from mlsysc.dialects.target import WARP_SIZE
 from mlsysc.passes.analysis.rings import (
-    SCRATCH,
     Fill,
     RingUse,
     buffer_bytes,
@@ -34,7 +34,6 @@ from mlsysc.passes.kit import (
     target_of,
     when,
 )
-from mlsysc.passes.pipe.allocate_shared import BARRIERS, BUFFERS
 from mlsysc.passes.threads.ptx import CLUSTER_SPACE, SHARED_SPACE, pointer_type
 from mlsysc.passes.threads.team import Team, elected, i32, sync_warp
 from mlsysc.passes.work.lower_work import cluster_mask, cluster_position

@@ -13,6 +13,7 @@ from mlir import ir
 from mlir.dialects import llvm, nvgpu, nvvm
 
 from mlsysc.dialects import pipe
+from mlsysc.dialects.pipe.attributes import BARRIERS, BUFFERS, SHARED_BYTES, TENSOR_ADDRESS, TENSOR_COLUMNS
 from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
 from mlsysc.passes.analysis.rings import (
     Fill,
@@ -27,8 +28,6 @@ from mlsysc.passes.analysis.rings import (
 from mlsysc.passes.analysis.shared_map import BARRIER_BYTES
 from mlsysc.passes.analysis.tensor_memory import block_columns, buffer_columns
 from mlsysc.passes.kit import Op, V, constant, convert, index_type, int_type, parent, target_of, when
-from mlsysc.passes.pipe.allocate_shared import BARRIERS, BUFFERS, SHARED_BYTES, TENSOR_ADDRESS
-from mlsysc.passes.tensor_memory.allocate import TENSOR_COLUMNS
 from mlsysc.passes.threads.protocols import BarrierProtocol, Cursor, barrier_group, barrier_pointer
 from mlsysc.passes.threads.ptx import CLUSTER_SPACE, TENSOR_SPACE, pointer_type
 from mlsysc.passes.threads.team import Team, elected, i32, sync_warp, thread_in_cta

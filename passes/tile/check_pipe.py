@@ -1,12 +1,22 @@
 """What `check-tile` demands of a `pipe.kernel`, which someone may have written or edited by hand."""
 
+import difflib
+
 from mlir import ir
 
 from mlsysc.dialects import pipe
+from mlsysc.dialects.pipe.attributes import MEANINGS
 from mlsysc.passes.analysis.rings import RingUse, fills_in, rings_of, role_of
 from mlsysc.passes.kit import Op, enclosing, error, producer, users, walk
 
 _OUTSIDE_ROLES = (pipe.RingOp, pipe.RoleOp, pipe.BufferOp)
+
+
+def check_attributes(op: Op) -> None:
+    """Refuse a `pipe.*` attribute that the dialect does not declare, since no pass would read it."""
+    for name in (name for name in op.attributes if name.startswith("pipe.") and name not in MEANINGS):
+        nearest = difflib.get_close_matches(name, MEANINGS, n=1)
+        raise error(op, f"unknown attribute {name}", f"did you mean {nearest[0]}?" if nearest else None)
 
 
 def check_kernel(kernel: Op) -> None:

@@ -27,7 +27,7 @@ from mlsysc.passes.kit import (
 )
 from mlsysc.passes.threads.arithmetic import is_supported
 from mlsysc.passes.threads.conversions import E8M0
-from mlsysc.passes.tile.check_pipe import check_kernel
+from mlsysc.passes.tile.check_pipe import check_attributes, check_kernel
 
 ELEMENTS = ("f16", "bf16", "f32", "f64", "f8E4M3FN", "f8E5M2", "i1", "i8", "i16", "i32", "i64", "index")
 ELEMENTS += (E8M0,)
@@ -58,7 +58,7 @@ _LOWER_DIALECTS = ("llvm.", "nvvm.", "nvgpu.", "ub.", "builtin.unrealized")
 _IN_KERNELS = {"scf.for", "scf.while", "scf.condition", "scf.if", "scf.yield"}
 
 
-@register_pass("check-tile")
+@register_pass("check-tile", after="tile-linalg")
 @dataclass(frozen=True)
 class CheckTile:
     """Refuse ops and types that the later passes cannot compile."""
@@ -73,6 +73,7 @@ class CheckTile:
             for kernel in walk(function, tile.GridOp, pipe.KernelOp):
                 for op in walk(kernel):
                     _check_in_kernel(op, kernel)
+                    check_attributes(op)
                 if isinstance(kernel, pipe.KernelOp):
                     check_kernel(kernel)
             _check_results(function)

@@ -20,7 +20,7 @@ SECTOR_BYTES = 32
 """A narrower row would waste some of each access to memory."""
 
 
-@register_pass("narrow-loads")
+@register_pass("narrow-loads", after="check-tile", before="map-work")
 @dataclass(frozen=True)
 class NarrowLoads:
     """Turn the slices of a loaded tile into loads."""

@@ -37,7 +37,7 @@ from mlsysc.passes.kit import (
 )
 
 
-@register_pass("normalize-loops")
+@register_pass("normalize-loops", after="check-tile", before="map-work")
 @dataclass(frozen=True)
 class NormalizeLoops:
     """Turn `scf.while`, and loops with a run-time step, into counted loops."""

@@ -25,7 +25,7 @@ from mlsysc.passes.kit import (
 )
 
 
-@register_pass("promote-sums")
+@register_pass("promote-sums", after="check-tile", before="map-work")
 @dataclass(frozen=True)
 class PromoteSums:
     """Add each fp8 product to its accumulator in f32."""

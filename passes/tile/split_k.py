@@ -41,7 +41,7 @@ from mlsysc.passes.work.map_work import item_count
 MOST_UNROLLED = 16
 
 
-@register_pass("split-k")
+@register_pass("split-k", after="check-tile", before="map-work")
 @dataclass(frozen=True)
 class SplitK:
     """Compute each sum in several parts, and add them in a second kernel."""

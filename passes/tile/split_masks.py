@@ -34,7 +34,7 @@ from mlsysc.passes.kit import (
 )
 
 
-@register_pass("split-masks")
+@register_pass("split-masks", after="check-tile", before="map-work")
 @dataclass(frozen=True)
 class SplitMasks:
     """Skip a masking select in the iterations where its mask is known to be all true."""

@@ -42,7 +42,7 @@ from mlsysc.passes.work.lower_work import item_at
 from mlsysc.passes.work.map_work import item_count
 
 
-@register_pass("stream-k")
+@register_pass("stream-k", after="check-tile", before="map-work")
 @dataclass(frozen=True)
 class StreamK:
     """Share the sums of the last wave among all workers."""

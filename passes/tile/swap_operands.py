@@ -15,6 +15,7 @@ from mlir import ir
 from mlir.dialects import scf
 
 from mlsysc.dialects import tile
+from mlsysc.dialects.pipe.attributes import ROLE
 from mlsysc.passes.heuristic.consumers import consumer_options
 from mlsysc.passes.kit import (
     Op,
@@ -35,10 +36,9 @@ from mlsysc.passes.kit import (
     walk,
 )
 from mlsysc.passes.planner.dots import place_dots
-from mlsysc.passes.planner.plan import ROLE
 
 
-@register_pass("swap-operands")
+@register_pass("swap-operands", after="check-tile", before="map-work")
 @dataclass(frozen=True)
 class SwapOperands:
     """Compute the transpose of a dot where that suits the tensor cores better."""

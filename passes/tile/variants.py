@@ -35,7 +35,7 @@ from mlsysc.passes.tile.widen_gathers import possible_runs
 _RUNS = (2, 4, 8, 16)
 
 
-@register_pass("variants")
+@register_pass("variants", after="check-tile", before="map-work")
 @dataclass(frozen=True)
 class Variants:
     """Fit grids to the card, and add the variants that it takes to do so for any sizes."""

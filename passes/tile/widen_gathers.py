@@ -16,6 +16,7 @@ from mlir.dialects import func
 
 from mlsysc.dialects import tile
 from mlsysc.dialects.layout import CHUNK_BYTES
+from mlsysc.dialects.pipe.attributes import ASSUMES, RUN
 from mlsysc.passes.analysis.accesses import memory_of
 from mlsysc.passes.analysis.alignment import may_assume, undecided, vector_conditions
 from mlsysc.passes.analysis.expr import Expr, conjunction
@@ -24,12 +25,11 @@ from mlsysc.passes.analysis.runs import Runs
 from mlsysc.passes.kit import Op, element_bytes, int_type, register_pass, shape_of, walk
 from mlsysc.passes.manifest import formula_in, to_attribute
 
-RUN, ASSUMES = "pipe.run", "pipe.assumes"
 SMALL_BYTES = 2048
 """Up to this, a load is worth neither an assumption about its alignment nor a ring of its own."""
 
 
-@register_pass("widen-gathers")
+@register_pass("widen-gathers", after="check-tile", before="map-work")
 @dataclass(frozen=True)
 class WidenGathers:
     """Mark each gather and scatter with the number of neighbouring elements that it can move at once."""

@@ -48,7 +48,7 @@ from mlsysc.passes.work.map_work import item_count
 MAX_CLUSTER_SIZE = 8
 
 
-@register_pass("cluster")
+@register_pass("cluster", after="map-work", before="assign-layouts")
 @dataclass(frozen=True)
 class Cluster:
     """Group the last two coordinates of the work items into clusters."""

@@ -38,7 +38,7 @@ ANSWERS = 2
 """The producer may be this many work items ahead of the last role."""
 
 
-@register_pass("launch-control")
+@register_pass("launch-control", after="map-work", before="allocate-shared")
 @dataclass(frozen=True)
 class LaunchControl:
     """Hand out work items as the workers ask for them."""

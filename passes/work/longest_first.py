@@ -14,6 +14,7 @@ from mlir import ir
 from mlir.dialects import scf
 
 from mlsysc.dialects import pipe
+from mlsysc.dialects.pipe.attributes import IN_PAIRS
 from mlsysc.passes.analysis.dependence import sources
 from mlsysc.passes.kit import (
     Op,
@@ -31,10 +32,8 @@ from mlsysc.passes.kit import (
     walk,
 )
 
-PAIRED = "pipe.paired"
 
-
-@register_pass("longest-first")
+@register_pass("longest-first", after="map-work", before="allocate-shared")
 @dataclass(frozen=True)
 class LongestFirst:
     """Pair each long work item with a short one."""
@@ -44,14 +43,14 @@ class LongestFirst:
             schedulers = walk(kernel, pipe.WorkOp)
             if (
                 not schedule_of(kernel).longest_first
-                or PAIRED in kernel.attributes
+                or IN_PAIRS in kernel.attributes
                 or walk(kernel, pipe.ItemNumberOp)
             ):
                 continue
             if schedulers and all(map(_has_uneven_loops, schedulers)):
                 for work in schedulers:
                     _pair(work)
-                kernel.attributes[PAIRED] = ir.UnitAttr.get()
+                kernel.attributes[IN_PAIRS] = ir.UnitAttr.get()
 
 
 def _has_uneven_loops(work: Op) -> bool:

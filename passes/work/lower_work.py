@@ -43,7 +43,7 @@ from mlsysc.passes.kit import (
 from mlsysc.passes.work.map_work import item_count
 
 
-@register_pass("lower-work")
+@register_pass("lower-work", after="map-work", before="lower-rings")
 @dataclass(frozen=True)
 class LowerWork:
     """Compute work items and positions in the cluster from the CTA's number."""

@@ -41,7 +41,7 @@ from mlsysc.passes.kit.values import V
 VERSION = "mlsysc.version"
 
 
-@register_pass("map-work")
+@register_pass("map-work", after="check-tile", before="order-memory")
 @dataclass(frozen=True)
 class MapWork:
     """Give each work item of a grid its own CTA."""

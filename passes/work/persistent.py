@@ -29,7 +29,7 @@ from mlsysc.passes.kit import (
 )
 
 
-@register_pass("persistent")
+@register_pass("persistent", after="map-work", before="assign-layouts")
 @dataclass(frozen=True)
 class Persistent:
     """Let each CTA loop over work items, taken in an order that reuses L2."""

@@ -6,8 +6,8 @@ from mlir import ir
 from mlir.dialects import arith, llvm
 
 from mlsysc.dialects import tile
+from mlsysc.dialects.pipe.attributes import ORDERED
 from mlsysc.dialects.tile import AtomicKind
-from mlsysc.passes.analysis.accesses import ORDERED
 from mlsysc.passes.analysis.layouts import layout_of
 from mlsysc.passes.kit import Op, V, constant, element_bytes, if_else, int_type
 from mlsysc.passes.threads import ptx

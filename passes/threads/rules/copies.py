@@ -8,6 +8,7 @@ from mlir.dialects import llvm, nvvm, scf
 
 from mlsysc.dialects import pipe
 from mlsysc.dialects.layout import ATOM_ROWS, CHUNK_BYTES, Layout, coalesced
+from mlsysc.dialects.pipe.attributes import EVICT_FIRST
 from mlsysc.passes.analysis.accesses import memory_of
 from mlsysc.passes.analysis.alignment import may_assume, tma_conditions
 from mlsysc.passes.analysis.dependence import sources
@@ -15,7 +16,6 @@ from mlsysc.passes.analysis.fragments import gathering_layout
 from mlsysc.passes.analysis.operands import MAX_BOX_EXTENT, MIN_ASYNC_BYTES, fits_tma
 from mlsysc.passes.analysis.rings import buffer_layout, cluster_shape, engine_of
 from mlsysc.passes.kit import Op, V, convert, each, element_bytes, enclosing, error, int_type, select, when
-from mlsysc.passes.pipe.cache_hints import EVICT_FIRST
 from mlsysc.passes.tensor_memory.pair_mmas import PAIRED
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.arithmetic import scalar_constant

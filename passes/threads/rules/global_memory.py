@@ -10,13 +10,8 @@ from mlir.dialects import arith
 
 from mlsysc.dialects import tile
 from mlsysc.dialects.layout import Layout, coalesced
-from mlsysc.passes.analysis.accesses import (
-    BY_ELEMENT,
-    MAY_ALIAS,
-    buffer_of,
-    changing_reads,
-    memory_of,
-)
+from mlsysc.dialects.pipe.attributes import BY_ELEMENT, RUN
+from mlsysc.passes.analysis.accesses import MAY_ALIAS, buffer_of, changing_reads, memory_of
 from mlsysc.passes.analysis.alignment import vector_conditions, widest_run
 from mlsysc.passes.analysis.expr import apply
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
@@ -37,7 +32,7 @@ from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.arithmetic import scalar_constant
 from mlsysc.passes.threads.thread import Fragment, Thread, fragment, lowers, offset_by
 from mlsysc.passes.threads.words import pack, unpack
-from mlsysc.passes.tile.widen_gathers import RUN, assumed_by, run_of
+from mlsysc.passes.tile.widen_gathers import assumed_by, run_of
 
 
 class Memory:

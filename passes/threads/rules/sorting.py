@@ -13,7 +13,7 @@ from mlsysc.dialects.layout import LANE, REG, Digit
 from mlsysc.passes.analysis.axes import thread_bits
 from mlsysc.passes.analysis.layouts import layout_of
 from mlsysc.passes.kit import Op, V, element_bytes, maximum, minimum, select
-from mlsysc.passes.pipe.across_warps import precedes
+from mlsysc.passes.layouts.across_warps import precedes
 from mlsysc.passes.threads.rules.folding import Item, along_rows
 from mlsysc.passes.threads.shuffles import from_partner
 from mlsysc.passes.threads.thread import Fragment, Thread, lowers

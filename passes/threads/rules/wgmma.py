@@ -11,6 +11,7 @@ from mlir.dialects import llvm, nvvm, scf
 
 from mlsysc.dialects import pipe
 from mlsysc.dialects.layout import ATOM_ROWS, CHUNK_BYTES
+from mlsysc.dialects.pipe.attributes import AFTER_WORK, COMPLETE
 from mlsysc.dialects.target import WARPGROUP_WARPS
 from mlsysc.passes.analysis.layouts import layout_of
 from mlsysc.passes.analysis.mma import COLUMN_STEP, DEPTH_BYTES, WGMMA_ROWS, ptx_type
@@ -28,15 +29,12 @@ from mlsysc.passes.kit import (
     producer,
     users,
 )
-from mlsysc.passes.planner.plan import AFTER_WORK
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.rules.dot import a_words, accumulator_places
 from mlsysc.passes.threads.team import i32
 from mlsysc.passes.threads.thread import Fragment, Thread, fragment, lowers
 from mlsysc.passes.threads.words import bitcast, vector_of
 
-COMPLETE = "pipe.complete"
-"""Marks a wait for an MMA that an earlier wait has covered."""
 # The fields of a matrix descriptor. Addresses and offsets count 16-byte chunks.
 _ADDRESS_MASK = 0x3FFFF
 _LEADING_OFFSET_BIT, _STRIDE_OFFSET_BIT, _SWIZZLE_BIT = 16, 32, 62

@@ -18,7 +18,7 @@ from mlsysc.passes.analysis.rings import RingUse, cluster_shape, engine_of, ring
 from mlsysc.passes.kit import Op, int_type, producer, register_pass, users, walk
 
 
-@register_pass("multicast")
+@register_pass("multicast", after="map-work", before="assign-layouts")
 @dataclass(frozen=True)
 class Multicast:
     """Share TMA copies that are the same along an axis of the cluster."""

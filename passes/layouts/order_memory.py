@@ -16,7 +16,8 @@ from mlir import ir
 from mlir.dialects import tensor
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.passes.analysis.accesses import ATOMICS, ORDERED, READS, WRITES
+from mlsysc.dialects.pipe.attributes import ORDERED
+from mlsysc.passes.analysis.accesses import ATOMICS, READS, WRITES
 from mlsysc.passes.analysis.overlap import meeting
 from mlsysc.passes.kit import (
     Op,
@@ -30,7 +31,7 @@ from mlsysc.passes.kit import (
 )
 
 
-@register_pass("order-memory")
+@register_pass("order-memory", after="map-work", before="assign-layouts")
 @dataclass(frozen=True)
 class OrderMemory:
     """Synchronise a role's threads between accesses to a buffer that it writes."""

@@ -14,6 +14,7 @@ from typing import Any
 from mlir import ir
 from mlir.dialects import arith, math
 
+from mlsysc.dialects.pipe.attributes import PERCENT
 from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.kit import Op, V, constant, int_type, register_pass, schedule_of, walk
 from mlsysc.passes.threads import ptx
@@ -21,7 +22,6 @@ from mlsysc.passes.threads.arithmetic import lowering_of
 from mlsysc.passes.threads.thread import ELEMENTWISE, RULES, Thread, lowers
 from mlsysc.passes.threads.words import bitcast
 
-PERCENT = "pipe.polynomial"
 # From Modern GPU Programming for MLSys, for 2^f with f from 0 to 1.
 _CUBIC = (1.0, 0.695146, 0.227564, 0.077119)
 _MANTISSA_BITS = 23
@@ -30,7 +30,7 @@ _ROUNDER = 1.5 * 2**_MANTISSA_BITS
 _LEAST, _GREATEST = -127.0, 128.0
 
 
-@register_pass("polynomial-exp2")
+@register_pass("polynomial-exp2", after="check-tile", before="lower-to-threads")
 @dataclass(frozen=True)
 class PolynomialExp2:
     """Mark the exponentials of matrices."""

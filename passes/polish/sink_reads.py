@@ -20,7 +20,7 @@ from mlsysc.passes.analysis.rings import is_released_between
 from mlsysc.passes.kit import Op, ancestor_in, before, closure, move, producer, register_pass, users, walk
 
 
-@register_pass("sink-reads")
+@register_pass("sink-reads", after="assign-layouts", before="allocate-shared")
 @dataclass(frozen=True)
 class SinkReads:
     """Move reads of shared memory into the loops that multiply them, where registers are short."""

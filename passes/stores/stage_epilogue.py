@@ -21,8 +21,9 @@ from mlir.dialects import scf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import ATOM_ROWS, WARP, Digit, Layout
+from mlsysc.dialects.pipe.attributes import ORDERED
 from mlsysc.dialects.schedule import record
-from mlsysc.passes.analysis.accesses import ORDERED, READS, WRITES, buffer_of
+from mlsysc.passes.analysis.accesses import READS, WRITES, buffer_of
 from mlsysc.passes.analysis.alignment import may_assume, tma_conditions
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
@@ -55,8 +56,8 @@ from mlsysc.passes.kit import (
     target_of,
     walk,
 )
-from mlsysc.passes.pipe.panels import Corner, Panels, corners_of, panel_layout
-from mlsysc.passes.pipe.parts import shifted, store_part
+from mlsysc.passes.stores.panels import Corner, Panels, corners_of, panel_layout
+from mlsysc.passes.stores.parts import shifted, store_part
 
 _STORES = (tile.StoreOp, tile.AccumulateOp)
 _ADDED_BY_TMA = ("f16", "bf16", "f32")
@@ -65,7 +66,7 @@ LEAST_SLOTS_IN_A_LOOP = 2
 """With one, each iteration would wait for the store of the one before."""
 
 
-@register_pass("stage-epilogue")
+@register_pass("stage-epilogue", after="assign-layouts", before="allocate-shared")
 @dataclass(frozen=True)
 class StageEpilogue:
     """Store tiles by stmatrix and TMA, where they are aligned and shared memory has room."""

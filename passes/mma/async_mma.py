@@ -18,10 +18,10 @@ from mlir.dialects import scf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES
+from mlsysc.dialects.pipe.attributes import ROLE, WHOLE_ROWS
 from mlsysc.dialects.schedule import record
 from mlsysc.dialects.target import WARPGROUP_WARPS
 from mlsysc.passes.analysis.dependence import merged_from, merged_into, sources
-from mlsysc.passes.analysis.fragments import WHOLE_ROWS
 from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.analysis.mma import WGMMA_ROWS, Share, on_tensor_cores, wgmma_share
 from mlsysc.passes.analysis.operands import dots_fed_by, origin
@@ -50,7 +50,6 @@ from mlsysc.passes.kit import (
     walk,
 )
 from mlsysc.passes.planner.dots import place_dots
-from mlsysc.passes.planner.plan import ROLE
 from mlsysc.passes.remarks import remark
 
 _SHAPES = "multiples of 64 rows, 8 columns and 32 bytes of K"
@@ -59,7 +58,7 @@ Stored = tuple[ir.Value, bool]
 """A buffer, and whether it holds the transpose of an operand."""
 
 
-@register_pass("async-mma")
+@register_pass("async-mma", after="map-work", before="assign-layouts")
 @dataclass(frozen=True)
 class AsyncMma:
     """Run dots on the target's asynchronous tensor cores, where their shapes allow."""

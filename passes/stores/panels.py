@@ -16,7 +16,7 @@ from mlsysc.passes.kit import (
     is_elementwise,
     producer,
 )
-from mlsysc.passes.pipe.parts import Parts
+from mlsysc.passes.stores.parts import Parts
 
 Corner = tuple[int, ...]
 PANEL_BYTES = 12 * 1024

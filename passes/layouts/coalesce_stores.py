@@ -34,13 +34,13 @@ from mlsysc.passes.kit import (
     target_of,
     walk,
 )
-from mlsysc.passes.pipe.parts import Parts, store_part
+from mlsysc.passes.stores.parts import Parts, store_part
 
 MOST_BAND_BYTES = 16 * KIB
 _HALF_SECTOR_ELEMENT_BYTES = 2
 
 
-@register_pass("coalesce-stores")
+@register_pass("coalesce-stores", after="assign-layouts", before="lower-conversions")
 @dataclass(frozen=True)
 class CoalesceStores:
     """Store tiles of MMA fragments by whole rows, on targets without TMA."""

@@ -16,6 +16,7 @@ from mlir import ir
 from mlir.dialects import scf
 
 from mlsysc.dialects import pipe, tile
+from mlsysc.dialects.pipe.attributes import ROLE
 from mlsysc.dialects.schedule import record
 from mlsysc.dialects.target import WARPGROUP_WARPS
 from mlsysc.passes.analysis.registers import kernel_warps, share_registers
@@ -35,15 +36,15 @@ from mlsysc.passes.kit import (
     users,
     walk,
 )
-from mlsysc.passes.pipe.async_mma import start_mmas
-from mlsysc.passes.pipe.marked_roles import split_marked
-from mlsysc.passes.pipe.slicing import copy_slice
-from mlsysc.passes.planner.plan import PRODUCER, ROLE
+from mlsysc.passes.mma.async_mma import start_mmas
+from mlsysc.passes.planner.plan import PRODUCER
+from mlsysc.passes.roles.marked_roles import split_marked
+from mlsysc.passes.roles.slicing import copy_slice
 
 MAX_WARPS = 32
 
 
-@register_pass("warp-specialize")
+@register_pass("warp-specialize", after="map-work", before="assign-layouts")
 @dataclass(frozen=True)
 class WarpSpecialize:
     """Give the copies of each kernel to a producer warpgroup."""

@@ -12,15 +12,14 @@ from dataclasses import dataclass
 from mlir import ir
 
 from mlsysc.dialects import pipe
+from mlsysc.dialects.pipe.attributes import EVICT_FIRST
 from mlsysc.passes.analysis.dependence import sources
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.rings import engine_of
 from mlsysc.passes.kit import body, register_pass, schedule_of, walk
 
-EVICT_FIRST = "pipe.evict_first"
 
-
-@register_pass("cache-hints")
+@register_pass("cache-hints", after="map-work", before="assign-layouts")
 @dataclass(frozen=True)
 class CacheHints:
     """Mark the TMA copies that differ for every work item."""

@@ -24,8 +24,9 @@ from mlir.dialects import memref, tensor
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES
+from mlsysc.dialects.pipe.attributes import ASSUMES, BY_ELEMENT, RUN
 from mlsysc.dialects.schedule import record
-from mlsysc.passes.analysis.accesses import BY_ELEMENT, buffer_of
+from mlsysc.passes.analysis.accesses import buffer_of
 from mlsysc.passes.analysis.alignment import is_general, known_divisor
 from mlsysc.passes.analysis.dependence import merged_from
 from mlsysc.passes.analysis.host import Host
@@ -61,11 +62,10 @@ from mlsysc.passes.kit import (
     walk,
 )
 from mlsysc.passes.planner.loads import Copy, Loads, address_of, first_user, has_zero_fill, rings_for
-from mlsysc.passes.tile.widen_gathers import ASSUMES, RUN
 from mlsysc.passes.work.map_work import MapWork
 
 
-@register_pass("async-copy")
+@register_pass("async-copy", after="check-tile", before="assign-layouts")
 @dataclass(frozen=True)
 class AsyncCopy:
     """Copy the operands of dots, and the other loads of loops, to shared memory by the best engine."""

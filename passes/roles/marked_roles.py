@@ -15,6 +15,7 @@ from mlir import ir
 from mlir.dialects import scf, tensor
 
 from mlsysc.dialects import pipe, tile
+from mlsysc.dialects.pipe.attributes import ROLE
 from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
 from mlsysc.passes.analysis.accesses import READS, WRITES
 from mlsysc.passes.analysis.dependence import controls, sources
@@ -36,8 +37,7 @@ from mlsysc.passes.kit import (
     shape_of,
     walk,
 )
-from mlsysc.passes.pipe.slicing import copy_slice
-from mlsysc.passes.planner.plan import ROLE
+from mlsysc.passes.roles.slicing import copy_slice
 
 MAIL_SLOTS = 2
 LIGHT_ELEMENTS = 64 * WARPGROUP_WARPS * WARP_SIZE

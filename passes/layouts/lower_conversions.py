@@ -17,10 +17,11 @@ from dataclasses import dataclass
 from mlir import ir
 
 from mlsysc.dialects import pipe, tile
+from mlsysc.dialects.pipe.attributes import SCRATCH
 from mlsysc.passes.analysis.accesses import ATOMICS
 from mlsysc.passes.analysis.axes import crosses_warps
 from mlsysc.passes.analysis.layouts import layout_of, tile_of
-from mlsysc.passes.analysis.rings import SCRATCH, acquire, buffer_for, declare_ring, wait
+from mlsysc.passes.analysis.rings import acquire, buffer_for, declare_ring, wait
 from mlsysc.passes.analysis.routes import routes_of, takes_in_warp
 from mlsysc.passes.kit import (
     Op,
@@ -36,12 +37,12 @@ from mlsysc.passes.kit import (
     users,
     walk,
 )
-from mlsysc.passes.pipe.across_warps import iota, split_reduction, split_scan, split_sort, taken
+from mlsysc.passes.layouts.across_warps import iota, split_reduction, split_scan, split_sort, taken
 
 _SPLITS = {tile.ReduceOp: split_reduction, tile.ScanOp: split_scan, tile.SortOp: split_sort}
 
 
-@register_pass("lower-conversions")
+@register_pass("lower-conversions", after="assign-layouts", before="allocate-shared")
 @dataclass(frozen=True)
 class LowerConversions:
     """Exchange tiles between threads through shared memory."""

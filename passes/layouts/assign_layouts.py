@@ -53,7 +53,7 @@ _MADE_FROM_NOTHING = (arith.ConstantOp, tensor.SplatOp, tile.IotaOp, pipe.ReadOp
 _REARRANGING = (tile.BroadcastOp, tile.TransposeOp, tile.PermuteOp, tile.ReshapeOp)
 
 
-@register_pass("assign-layouts")
+@register_pass("assign-layouts", after="map-work", before="lower-conversions")
 @dataclass(frozen=True)
 class AssignLayouts:
     """Propagate layouts from MMAs and memory accesses to all tiles."""

@@ -13,21 +13,26 @@ from dataclasses import dataclass
 from mlir import ir
 
 from mlsysc.dialects import pipe
+from mlsysc.dialects.pipe.attributes import (
+    ALL_PROXIES,
+    BARRIERS,
+    BUFFERS,
+    SCRATCH,
+    SHARED_BYTES,
+    TENSOR_ADDRESS,
+)
 from mlsysc.dialects.target import KIB
-from mlsysc.passes.analysis.rings import SCRATCH, RingUse, padded_bytes, rings_of, set_depth
+from mlsysc.passes.analysis.rings import RingUse, padded_bytes, rings_of, set_depth
 from mlsysc.passes.analysis.shared_map import SharedMap, place_rings
 from mlsysc.passes.kit import Op, before, int_type, register_pass, schedule_of, target_of, walk
 from mlsysc.passes.planner.fallback import SHARED_MEMORY, NoRoom, no_room
 from mlsysc.passes.planner.plan import check_nothing_is_left
 
-BUFFERS, BARRIERS, SHARED_BYTES = "pipe.buffers", "pipe.barriers", "pipe.shared_bytes"
-TENSOR_ADDRESS = "pipe.tensor_address"
-ALL_PROXIES = "pipe.all_proxies"
 SMALL_SCRATCH_BYTES = KIB
 MOST_DOUBLED = 16
 
 
-@register_pass("allocate-shared")
+@register_pass("allocate-shared", after="map-work", before="lower-rings")
 @dataclass(frozen=True)
 class AllocateShared:
     """Place buffers and barriers in shared memory."""

@@ -40,12 +40,12 @@ from mlsysc.passes.kit import (
     users,
     walk,
 )
-from mlsysc.passes.pipe.slicing import copy_slice
+from mlsysc.passes.roles.slicing import copy_slice
 
 PLAYERS = 2
 
 
-@register_pass("ping-pong")
+@register_pass("ping-pong", after="map-work", before="assign-layouts")
 @dataclass(frozen=True)
 class PingPong:
     """Alternate the consumers' MMAs, within a work item or between work items."""

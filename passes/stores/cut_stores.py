@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.passes.analysis.accesses import ORDERED
+from mlsysc.dialects.pipe.attributes import ORDERED
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
 from mlsysc.passes.kit import (
     Op,
@@ -27,14 +27,14 @@ from mlsysc.passes.kit import (
     register_pass,
     walk,
 )
-from mlsysc.passes.pipe.panels import Panels, corners_of, panel_layout
-from mlsysc.passes.pipe.parts import Parts, store_part
+from mlsysc.passes.stores.panels import Panels, corners_of, panel_layout
+from mlsysc.passes.stores.parts import Parts, store_part
 
 LEAST_ELEMENTS = 96
 """In each thread. Two smaller tiles fit in the registers together."""
 
 
-@register_pass("cut-stores")
+@register_pass("cut-stores", after="assign-layouts", before="allocate-shared")
 @dataclass(frozen=True)
 class CutStores:
     """Cut direct stores into panels, with the loads and arithmetic before them, to save registers."""

@@ -14,15 +14,15 @@ from mlir import ir
 from mlir.dialects import scf
 
 from mlsysc.dialects import pipe
+from mlsysc.dialects.pipe.attributes import LATER_GROUPS
 from mlsysc.passes.analysis.rings import RingUse, rings_of, roles_of
 from mlsysc.passes.kit import blocks_of, body, int_type, register_pass, walk
 
-LATER_GROUPS = "pipe.later_groups"
 MOST_LATER_GROUPS = 30
 """A thread keeps one bit of a word for each group in flight."""
 
 
-@register_pass("group-copies")
+@register_pass("group-copies", after="map-work", before="allocate-shared")
 @dataclass(frozen=True)
 class GroupCopies:
     """Let a wait for a role's own cp.async copies leave the younger ones in flight."""

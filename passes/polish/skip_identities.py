@@ -18,12 +18,12 @@ from mlir import ir
 from mlir.dialects import arith
 
 from mlsysc.dialects import tile
+from mlsysc.dialects.pipe.attributes import SKIPPED
 from mlsysc.passes.kit import Op, constant_value, if_else, producer, register_pass, walk
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.rules.pairs import arithmetic
 from mlsysc.passes.threads.thread import Thread, flat_types, lowers
 
-SKIPPED = "pipe.skip_identity"
 _OPERATIONS = {
     arith.MulFOp: (operator.mul, 1),
     arith.AddFOp: (operator.add, 0),
@@ -31,7 +31,7 @@ _OPERATIONS = {
 }
 
 
-@register_pass("skip-identities")
+@register_pass("skip-identities", after="check-tile", before="lower-to-threads")
 @dataclass(frozen=True)
 class SkipIdentities:
     """Mark the arithmetic whose right operand is a broadcast of a select with the identity."""

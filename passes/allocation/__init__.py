@@ -1,0 +1,1 @@
+"""Gives rings their place in shared memory."""

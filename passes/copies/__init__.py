@@ -1,0 +1,1 @@
+"""Sends loads through rings in shared memory."""

@@ -1,0 +1,1 @@
+"""Spreads tiles over threads, and moves or orders what passes between them."""

@@ -1,1 +1,0 @@
-"""Passes on rings, roles, MMAs and layouts."""

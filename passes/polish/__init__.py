@@ -1,0 +1,1 @@
+"""Small rewrites that need the layouts. Each stands alone."""

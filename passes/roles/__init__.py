@@ -1,0 +1,1 @@
+"""Splits a kernel's work between groups of warps that run side by side."""
