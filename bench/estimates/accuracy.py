@@ -6,18 +6,21 @@ The summary keeps the cases that the model was calibrated on apart from the othe
 """
 
 import argparse
+import functools
 import itertools
 import json
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from cases import CASES
 
-import mlsysc
 from mlsysc.compiler import driver
-from mlsysc.compiler.estimate import CARDS
+from mlsysc.compiler.estimate import CARDS, Model
+from mlsysc.compiler.estimate.cards import Card
+from mlsysc.compiler.worker import available_cores
 from mlsysc.runtime import Program
 
 MEASURED = Path(__file__).with_name("measured.json")
@@ -29,7 +32,7 @@ class Group(NamedTuple):
 
     kernel: str
     size: Sequence[int]
-    choices: list[str]
+    choices: Any
     measured: Any
     estimated: Any
 
@@ -56,32 +59,54 @@ class Group(NamedTuple):
         return [bool(a[1] < b[1]) for a, b in pairs if a[0] * (1 + TIE) < b[0]]
 
 
-def card_of(measured: dict[str, Any]) -> str:
-    return next(name for name in CARDS if name in measured["gpu"].lower())
+def card_of(measured: dict[str, Any]) -> Card:
+    return next(card for name, card in CARDS.items() if name in measured["gpu"].lower())
 
 
 def arguments_for(kernel: str, size: Sequence[int]) -> list[Any]:
     return [SCALAR if shape is None else shape for shape in CASES[kernel].shapes(*size)]
 
 
-def _saved(manifest: dict[str, Any]) -> Program:
-    return Program(manifest | {"cubin_sha256": None}, None)
+class Pair(NamedTuple):
+    kernel: str
+    choice: str
+    size: tuple[int, ...]
+    microseconds: float
 
 
-def groups(measured: dict[str, Any], manifests: dict[str, Any], kernels: Sequence[str]) -> Iterator[Group]:
-    card = card_of(measured)
-    for kernel in kernels:
-        case, rows = CASES[kernel], [row for row in measured["rows"] if row["kernel"] == kernel]
-        estimates: dict[str, list[float]] = {}
-        for choice in case.choices:
-            if rows and (name := str(choice)) in rows[0]["microseconds"]:
-                saved = manifests.get(kernel, {}).get(name)
-                program = _saved(saved) if saved else driver.build(*case.job(choice))
-                calls = (arguments_for(kernel, row["size"]) for row in rows)
-                estimates[name] = [mlsysc.estimate(program, *x, card=card).microseconds for x in calls]
-        for row, estimated in zip(rows, zip(*estimates.values(), strict=True), strict=True):
-            times = np.array([row["microseconds"][name] for name in estimates])
-            yield Group(kernel, row["size"], list(estimates), times, np.array(estimated))
+def pairs_of(measured: dict[str, Any], kernels: Sequence[str]) -> list[Pair]:
+    return sorted(
+        Pair(row["kernel"], choice, tuple(row["size"]), microseconds)
+        for row in measured["rows"]
+        if row["kernel"] in kernels
+        for choice, microseconds in row["microseconds"].items()
+    )
+
+
+def models_of(pairs: Sequence[Pair], programs: Path | None, card: Card) -> Iterator[Model]:
+    """From the manifests that were timed, or else from today's compiler."""
+    manifests = json.loads(programs.read_text()) if programs else {}
+    for (kernel, choice), own in itertools.groupby(pairs, lambda pair: pair[:2]):
+        if programs:
+            program = Program(manifests[kernel][choice] | {"cubin_sha256": None}, None)
+        else:
+            case = CASES[kernel]
+            program = driver.build(*case.job(next(each for each in case.choices if str(each) == choice)))
+        yield from (Model(program, arguments_for(kernel, pair.size), card) for pair in own)
+
+
+def _estimates(pairs: Sequence[Pair], programs: Path | None, card: Card) -> list[float]:
+    return [model.estimate(card).microseconds for model in models_of(pairs, programs, card)]
+
+
+def groups(pairs: Sequence[Pair], programs: Path | None, card: Card) -> list[Group]:
+    shares = [list(own) for _, own in itertools.groupby(pairs, lambda pair: pair[:2])]
+    with ProcessPoolExecutor(available_cores()) as pool:
+        estimates = pool.map(functools.partial(_estimates, programs=programs, card=card), shares)
+        rows: dict[tuple[str, tuple[int, ...]], list[tuple[str, float, float]]] = {}
+        for pair, estimate in zip(pairs, itertools.chain.from_iterable(estimates), strict=True):
+            rows.setdefault((pair.kernel, pair.size), []).append((pair.choice, pair.microseconds, estimate))
+    return [Group(*key, *map(np.array, zip(*own, strict=True))) for key, own in rows.items()]
 
 
 def summary(found: Sequence[Group]) -> str:
@@ -96,20 +121,8 @@ def summary(found: Sequence[Group]) -> str:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("measured", type=Path, nargs="?", default=MEASURED)
-    parser.add_argument(
-        "--programs", type=Path, help="the manifests that were timed; without, they are compiled"
-    )
-    parser.add_argument("--kernels", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--each", action="store_true", help="print each pair")
-    options = parser.parse_args()
-    manifests = json.loads(options.programs.read_text()) if options.programs else {}
-    found = list(groups(json.loads(options.measured.read_text()), manifests, options.kernels))
-    for group in found if options.each else []:
+def report(found: Sequence[Group], each: bool) -> None:
+    for group in found if each else []:
         for choice, measured, estimated in zip(*group[2:], strict=True):
             print(f"{group.kernel} {group.size} {choice}: {measured:.1f} us, estimated {estimated:.1f}")
     for kernel, own in itertools.groupby(found, lambda group: group.kernel):
@@ -117,6 +130,21 @@ def main() -> None:
     for title, calibrates in (("Calibration", True), ("Not used in calibration", False)):
         if part := [group for group in found if CASES[group.kernel].calibrates == calibrates]:
             print(f"{title}: {summary(part)}")
+
+
+def parser_for(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("measured", type=Path, nargs="?", default=MEASURED)
+    parser.add_argument("--programs", type=Path, help="the manifests that were timed (default: compile them)")
+    parser.add_argument("--kernels", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--each", action="store_true", help="print each pair")
+    return parser
+
+
+def main() -> None:
+    options = parser_for(__doc__).parse_args()
+    measured = json.loads(options.measured.read_text())
+    report(groups(pairs_of(measured, options.kernels), options.programs, card_of(measured)), options.each)
 
 
 if __name__ == "__main__":

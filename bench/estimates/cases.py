@@ -188,6 +188,7 @@ CASES = {
         lambda rows, columns: [(rows, columns), (rows,)],
         [(2048, 128256), (4096, 32768), (128, 131072), (8192, 8192), (1024, 50304)],
         [*each(step=(1024, 2048, 4096, 8192)), *schedules("stages=1")],
+        calibrates=True,
     ),
     "rms_norm_fp8": Case(
         f"{NATURAL}:rms_norm_fp8",

@@ -100,11 +100,11 @@ class Model:
             1,
         )
 
-    def estimate(self, card: Card) -> Estimate:
+    def estimate(self, card: Card, steps: int = REPLAY_STEPS) -> Estimate:
         values, size = self.program.spec.values, self.call.size
         is_tiny = sum(size(value.index) for value in values) * MOST_COPIES < card.l2_capacity
         cached, kernels = {value.index for value in values if is_tiny}, []
-        budget = max(REPLAY_STEPS // max(len(self.launches), 1), LEAST_REPLAY_STEPS)
+        budget = max(steps // max(len(self.launches), 1), LEAST_REPLAY_STEPS)
         with np.errstate(all="ignore"):
             for launch in self.launches:
                 kernels.append(launch.estimate(card, cached, budget))

@@ -19,12 +19,14 @@ class Card:
     rates: Rates = field(default_factory=Rates)
     sms: int = 132
     megahertz: float = 1980
+    dram_share: float = 0.95
+    """Of that rate, which kernels reach. Fitted."""
     l2_capacity: float = 30e6
     """What stays in L2 from one launch to the next."""
-    port_bytes: float = 90
+    port_bytes: float = 75
     """Between one SM and L2, in a cycle. Fitted."""
-    l2_bytes: float = 7000
-    """Between all the SMs and L2, in a cycle. Fitted."""
+    l2_bytes: float = 10000
+    """Between all the SMs and L2, in a cycle. Neighbouring SMs share what they both ask for."""
     store_cost: float = 1.5
     """Of a byte that goes to L2, beside one that comes from it. Fitted."""
     l2_latency: float = 280
@@ -40,6 +42,14 @@ class Card:
     """Fitted."""
     unhidden: float = 0.3
     """The share of a phase's dependent latency that its other instructions do not fill. Fitted."""
+    extra_instructions: float = 0.1
+    """What ptxas adds to the PTX's, as a share. Fitted."""
+    lone_cycles: float = 1.6
+    """Between two instructions of one warp. Fitted."""
+    mma_queue: float = 300
+    """The cycles of wgmma that a warp can start before it stalls. Fitted."""
+    tail: float = 0.06
+    """What each doubling of a request's lines adds to its latency, since the slowest counts. Fitted."""
     event_cycles: float = 8
     """Of a signal, or a wait that passes. Fitted."""
     tensor_power: float = 0.5
@@ -51,4 +61,4 @@ class Card:
 
 
 _H200 = Card("H200", dram_gigabytes=4300)
-CARDS = {"h100": replace(_H200, name="H100", dram_gigabytes=3000), "h200": _H200}
+CARDS = {"h100": replace(_H200, name="H100", dram_gigabytes=3100), "h200": _H200}

@@ -1,7 +1,7 @@
 """What a block of straight code costs, in the order in which ptxas is expected to put it.
 
-ptxas starts a block's global loads as early as it can, and puts off what needs their results. So a block
-becomes a few phases, each of which waits for loads of the ones before.
+ptxas starts a block's global loads as early as the stores before them allow, and puts off what needs their
+results. So a block becomes a few phases, each of which waits for loads of the ones before.
 """
 
 from collections.abc import Callable, Sequence
@@ -73,7 +73,7 @@ def phases_of(block: Sequence[Instruction], loads_behind: Callable[[Register], l
                 each.writes, (max(level + 1, 2), 0, [each.position]) if is_load else (level, end, [])
             )
         )
-        last_store = level if each.kind is Kind.STORE else last_store
+        last_store = level if each.kind in (Kind.STORE, Kind.SHARED) and not each.writes else last_store
     return [phases[level] for level in sorted(phases)]
 
 

@@ -70,6 +70,7 @@ class Runner:
     earlier_loads: dict[int, float] = field(default_factory=dict)
     spans: list[Span] = field(default_factory=list)
     position: int = 0
+    stalled_until: float = 0
     is_finished: bool = False
 
     def spend(self, until: float, waits_for: str = "") -> None:
@@ -157,6 +158,7 @@ class Replay:
         end = self.units.compute(demand, scheduler, member.weight, start)
         if phase.async_flops:
             runner.open[MMAS] = self.units.multiply(phase, scheduler, member.weight, start)
+            runner.stalled_until = runner.open[MMAS] - self.card.mma_queue
         for what, array, size in demand.traffic:
             # Its instructions are spread over the phase.
             done = self.units.transfer(array, size * member.weight, what == "store", (start + end) / 2)
@@ -167,6 +169,7 @@ class Replay:
             else:
                 end = max(end, done - self.units.store_slack)
         runner.spend(end)
+        runner.spend(runner.stalled_until, MMAS)
 
     def _initialize(self, runner: Runner, offset: int, count: int) -> None:
         runner.cta.barriers[offset] = _Barrier(count, count)

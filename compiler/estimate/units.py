@@ -1,11 +1,13 @@
 """The units of one SM, and its share of L2 and DRAM. Each serves one request at a time."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
 from mlsysc.compiler.estimate.cards import Card
+from mlsysc.compiler.estimate.memory import LINE_BYTES
 from mlsysc.compiler.estimate.phases import Phase
 from mlsysc.dialects.target import WARP_SIZE
 
@@ -39,7 +41,8 @@ class Units:
     ) -> None:
         """`misses` is DRAM's part of the reads or writes of each array, and `load` how busy memory is."""
         self.card, self.rates, self.misses = card, card.rates, misses
-        self.l2_bytes, self.dram_bytes = card.l2_bytes * share, card.dram_gigabytes * 1e3 / megahertz * share
+        self.l2_bytes = card.l2_bytes * share
+        self.dram_bytes = card.dram_gigabytes * card.dram_share * 1e3 / megahertz * share
         self.store_slack = STORE_BUFFER_BYTES / card.port_bytes + card.l2_latency
         self.cost = cache(self._cost)
         self.slowdown = 1 + card.congestion * load
@@ -55,13 +58,14 @@ class Units:
     def _cost(self, phase: Phase) -> tuple[float, list[tuple[str, float]]]:
         """How long a phase takes with nothing beside it, and how long it holds each unit of its scheduler."""
         rates, lanes = self.rates, WARP_SIZE * SCHEDULERS
+        issue = phase.issue * (1 + self.card.extra_instructions)
         held = [
-            (ISSUE, phase.issue * lanes / rates.issue_lanes),
+            (ISSUE, issue * lanes / rates.issue_lanes),
             (INTEGER, phase.integer * lanes / rates.integer_lanes),
             (SPECIAL, phase.special * lanes / rates.special_lanes),
             (TENSOR, phase.sync_flops * SCHEDULERS / (rates.tensor_flops * rates.sync_share)),
         ]
-        longest = max(cycles for _, cycles in held)
+        longest = max(issue * self.card.lone_cycles, *(cycles for _, cycles in held))
         alone = max(longest, phase.path) + self.card.unhidden * min(longest, phase.path)
         return alone, [(unit, cycles) for unit, cycles in held if cycles]
 
@@ -96,7 +100,8 @@ class Units:
             end = max(end, self._take(DRAM, 0, size * missed / self.dram_bytes, time))
         # The CTAs that share a tile all wait for the one that misses.
         far = 0 if is_store else missed**0.5 * (card.dram_latency - card.l2_latency)
-        return end + (card.l2_latency + far) * self.slowdown
+        tail = 1 + card.tail * math.log2(max(size / LINE_BYTES, 1))
+        return end + (card.l2_latency + far) * self.slowdown * tail
 
     def bulk(self, array: int, size: float, near: float, is_store: bool, weight: int, time: float) -> float:
         """A copy by TMA, of `near` bytes of shared memory. A store is over once it has read those."""

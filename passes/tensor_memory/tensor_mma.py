@@ -55,6 +55,7 @@ from mlsysc.passes.kit import (
     walk,
     when,
 )
+from mlsysc.passes.planner.plan import ROLE
 from mlsysc.passes.tensor_memory.operands import start_mma
 
 
@@ -68,7 +69,8 @@ class TensorMma:
             if not target_of(kernel).tensor_columns or schedule_of(kernel).get("mma", "tcgen05") != "tcgen05":
                 continue
             dots = walk(kernel, tile.DotOp)
-            fitting = [dot for dot in dots if _fits(dot)]
+            # A dot that names a role moves there later, and stays in registers.
+            fitting = [dot for dot in dots if _fits(dot) and ROLE not in dot.attributes]
             # The warpgroups of a role each keep to one block of rows.
             fitting = [dot for dot in fitting if dot.a.type.shape[0] == fitting[0].a.type.shape[0]]
             if dots and not fitting and not walk(kernel, pipe.MmaIntoOp):

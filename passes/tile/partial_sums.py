@@ -8,7 +8,7 @@ from mlir.dialects import arith, memref, scf
 
 from mlsysc.dialects import tile
 from mlsysc.dialects.schedule import recorded_on
-from mlsysc.passes.analysis.accesses import READS, WRITES, buffer_of, written_buffers
+from mlsysc.passes.analysis.accesses import OUTPUTS, READS, WRITES, buffer_of, written_buffers
 from mlsysc.passes.kit import (
     Op,
     Schedule,
@@ -57,7 +57,8 @@ class Sum:
         position = ops.index(loop)
         repeated = [inner for op in ops[: position + 1] for inner in (op, *walk(op))]
         if any(
-            isinstance(op, WRITES) or (isinstance(op, READS) and buffer_of(op) in written) for op in repeated
+            isinstance(op, WRITES + OUTPUTS) or (isinstance(op, READS) and buffer_of(op) in written)
+            for op in repeated
         ):
             return None
         if not all(_only_added_to(loop, n) for n in range(len(loop.results))):

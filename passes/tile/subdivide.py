@@ -8,7 +8,14 @@ from mlir.dialects import arith, scf, tensor
 from mlsysc.dialects import tile
 from mlsysc.dialects.layout import coalesced
 from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
-from mlsysc.passes.analysis.accesses import WRITES, buffer_of, changing_reads, storage_of, written_buffers
+from mlsysc.passes.analysis.accesses import (
+    OUTPUTS,
+    WRITES,
+    buffer_of,
+    changing_reads,
+    storage_of,
+    written_buffers,
+)
 from mlsysc.passes.analysis.dependence import sources
 from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.analysis.overlap import is_in_place
@@ -52,7 +59,7 @@ _CUT = (
 def subdivide(grid: Op) -> None:
     """Use the grid's last coordinate, whose extent is 1 so far, to number the bands, if its ops allow."""
     erase_dead_ops(grid)
-    stores = walk(grid, *WRITES)
+    stores = walk(grid, *WRITES, *OUTPUTS)
     if not all(isinstance(op, tile.StoreOp) and is_tile(op.value) and parent(op) == grid for op in stores):
         return
     if len(written_buffers(grid)) != len(stores) or not stores:
