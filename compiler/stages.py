@@ -49,7 +49,12 @@ STAGES: dict[str, tuple[Step, ...]] = {
             Step("widen-gathers", optional=True),
         ],
         heuristic=[Step("choose-schedule")],
-        work=[Step("map-work"), Step("cluster", optional=True), Step("persistent", optional=True)],
+        work=[
+            Step("map-work"),
+            Step("spread-rows", optional=True),
+            Step("cluster", optional=True),
+            Step("persistent", optional=True),
+        ],
         copies=[
             Step("async-copy", optional=True),
             Step("multicast", optional=True),

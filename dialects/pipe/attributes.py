@@ -25,6 +25,7 @@ EVICT_FIRST = _declare(
 )
 LATER_GROUPS = _declare("later_groups", "On a wait: how many younger cp.async groups may stay in flight.")
 ORDERED = _declare("ordered", "On an atomic: it also releases and acquires.")
+OVER_CLUSTER = _declare("over_cluster", "On a reduction or a scan: its axis goes on in the next CTA.")
 
 WHOLE_ROWS = _declare(
     "whole_rows", "On an MMA: each warp holds whole rows, even if warps then repeat each other."

@@ -1,23 +1,71 @@
 """Splits a reduction, a scan or a sort whose axis crosses warps into steps inside each warp.
 
 Between the steps stand ops that only move data, which `lower-conversions` then sends through shared memory.
+A reduction or a scan that `spread-rows` has marked also takes in the other CTAs of its cluster.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from mlir import ir
 from mlir.dialects import arith, tensor
 
-from mlsysc.dialects import tile
+from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import REG, WARP, Digit, Layout
-from mlsysc.passes.analysis.axes import after_sort, in_one_warp, with_axis
+from mlsysc.dialects.pipe.attributes import OVER_CLUSTER, SCRATCH
+from mlsysc.passes.analysis.axes import after_sort, crosses_warps, in_one_warp, with_axis
 from mlsysc.passes.analysis.layouts import layout_of
-from mlsysc.passes.kit import Op, V, body, clone, constant, constant_value, element_type, int_type, select
+from mlsysc.passes.analysis.rings import acquire, buffer_for, cluster_shape, declare_ring, wait
+from mlsysc.passes.kit import (
+    Op,
+    V,
+    body,
+    clone,
+    constant,
+    constant_value,
+    convert,
+    element_type,
+    enclosing,
+    index_type,
+    int_type,
+    producer,
+    select,
+)
 
 Tiles = Sequence[ir.Value]
 MOST_MERGED = 2048
 """The most candidates of a top-k that one warp goes through again."""
+
+
+@contextmanager
+def in_scratch(near: Op, values: Tiles) -> Iterator[list[ir.Value]]:
+    """Write tiles to shared memory. Gives their buffers, to be read at once."""
+    ring = declare_ring(near, "scratch", [buffer_for(ir.ShapedType(value.type)) for value in values])
+    producer(ring).attributes[SCRATCH] = ir.UnitAttr.get()
+    for value, buffer in zip(values, acquire(ring), strict=True):
+        pipe.write(value, buffer)
+    pipe.commit(ring)
+    yield wait(ring)
+    pipe.release(ring, [])
+
+
+def _from_peers(op: Op, values: Tiles) -> list[ir.Value]:
+    """Build the like tiles of all CTAs, along a new first axis."""
+    layout = in_one_warp(layout_of(values[0]), 0, math.prod(cluster_shape(enclosing(op, pipe.KernelOp))))
+    with in_scratch(op, values) as buffers:
+        return list(pipe.ReadPeersOp([layout.tensor(element_type(x.type)) for x in values], buffers).results)
+
+
+def _broadcast(values: Tiles, layout: Layout, axis: int) -> list[ir.Value]:
+    return [tile.broadcast(layout.tensor(element_type(value.type)), value, [axis]) for value in values]
+
+
+def _last(values: Tiles, axis: int) -> list[ir.Value]:
+    """Build the last element along an axis, in all the threads along it."""
+    layout = layout_of(values[0])
+    ends = with_axis(layout, axis, [], copies=[digit for digit in layout.dims[axis] if digit.axis != REG])
+    return [tile.slice(ends.tensor(element_type(x.type)), x, axis, layout.shape[axis] - 1, 1) for x in values]
 
 
 def reshaped(values: Tiles, layout: Layout) -> list[ir.Value]:
@@ -64,7 +112,11 @@ def _combined(op: Op, earlier: Tiles, later: Tiles) -> list[ir.Value]:
 def _in_pieces(layout: Layout, axis: int) -> Layout:
     """The axis as two, of which the second lies inside a warp."""
     digits = layout.dims[axis]
-    cut = max(n for n, digit in enumerate(digits) if digit.axis == WARP) + 1
+    cut = (
+        max(n for n, digit in enumerate(digits) if digit.axis == WARP) + 1
+        if crosses_warps(layout, axis)
+        else 0
+    )
     return with_axis(layout, axis, digits[:cut], digits[cut:])
 
 
@@ -78,7 +130,13 @@ def split_reduction(op: Op) -> list[ir.Value]:
     rest = layout.without([axis])
     partials = [Digit(REG, math.prod(digit.extent for digit in digits if digit.axis == WARP))]
     gathered = Layout.build([*rest.dims[:axis], partials, *rest.dims[axis:]], rest.replica)
-    return repeated(op, reshaped(values, gathered), axis, [result.type for result in op.results])
+    values, types = reshaped(values, gathered), [result.type for result in op.results]
+    if OVER_CLUSTER not in op.attributes:
+        return repeated(op, values, axis, types)
+    lifted = Layout.build([[], *gathered.dims], gathered.replica)  # A buffer cannot hold a scalar.
+    peers = _from_peers(op, repeated(op, reshaped(values, lifted), axis + 1))
+    held = layout_of(peers[0])
+    return repeated(op, reshaped(peers, with_axis(held, 1)), 0, types)
 
 
 def split_scan(op: Op) -> list[ir.Value]:
@@ -86,17 +144,29 @@ def split_scan(op: Op) -> list[ir.Value]:
     axis, layout = op.axis.value, layout_of(op.inputs[0])
     pieces = _in_pieces(layout, axis)
     scanned = repeated(op, reshaped(op.inputs, pieces), axis + 1)
-    each, (count, length) = pieces.without([axis + 1]), pieces.shape[axis : axis + 2]
-    ends = with_axis(each, axis, each.dims[axis], [])
-    totals = [tile.slice(ends.tensor(element_type(x.type)), x, axis + 1, length - 1, 1) for x in scanned]
-    running = repeated(op, reshaped(totals, in_one_warp(layout.without([axis]), axis, count)), axis)
-    before = [
-        tile.broadcast(pieces.tensor(element_type(value.type)), value, [axis + 1])
-        for value in taken(running, iota(each, axis) - 1, axis)
-    ]
-    is_later = iota(pieces, axis) > 0
-    pairs = zip(_combined(op, before, scanned), scanned, strict=True)
-    return reshaped([select(is_later, *pair) for pair in pairs], layout)
+    each, together = pieces.without([axis + 1]), in_one_warp(layout.without([axis]), axis, pieces.shape[axis])
+    running, piece = repeated(op, reshaped(_last(scanned, axis + 1), together), axis), iota(each, axis)
+    before, exists = taken(running, piece - 1, axis), piece > 0
+    if OVER_CLUSTER in op.attributes:
+        far, is_later = _before_cta(op, _last(running, axis), each, axis)
+        before = _chosen(is_later, _chosen(exists, _combined(op, far, before), far), before)
+        exists |= is_later
+    *before, mask = _broadcast([*before, exists], pieces, axis + 1)
+    return reshaped(_chosen(mask, _combined(op, before, scanned), scanned), layout)
+
+
+def _chosen(mask: ir.Value, one: Tiles, other: Tiles) -> list[ir.Value]:
+    return [select(mask, *pair) for pair in zip(one, other, strict=True)]
+
+
+def _before_cta(op: Op, totals: Tiles, layout: Layout, axis: int) -> tuple[list[ir.Value], V]:
+    """Build, in `layout`, the combination of the earlier CTAs' totals, and whether there are any."""
+    rank, one = convert(pipe.cluster_id(index_type(), 0), int_type()), layout_of(totals[0])
+    running = repeated(op, _from_peers(op, totals), 0)
+    first = Layout.build([[], *one.dims], one.replica)
+    earlier = taken(running, V(tensor.SplatOp(first.tensor(int_type()), rank - 1, []).result), 0)
+    places = constant(0, layout.tensor(int_type()))
+    return taken(reshaped(earlier, one), places, axis), V(tensor.SplatOp(places.type, rank, []).result) > 0
 
 
 def precedes(left: Tiles, right: Tiles) -> V:

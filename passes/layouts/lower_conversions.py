@@ -17,11 +17,10 @@ from dataclasses import dataclass
 from mlir import ir
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.dialects.pipe.attributes import SCRATCH
+from mlsysc.dialects.pipe.attributes import OVER_CLUSTER
 from mlsysc.passes.analysis.accesses import ATOMICS
 from mlsysc.passes.analysis.axes import crosses_warps
-from mlsysc.passes.analysis.layouts import layout_of, tile_of
-from mlsysc.passes.analysis.rings import acquire, buffer_for, declare_ring, wait
+from mlsysc.passes.analysis.layouts import layout_of
 from mlsysc.passes.analysis.routes import routes_of, takes_in_warp
 from mlsysc.passes.kit import (
     Op,
@@ -30,14 +29,20 @@ from mlsysc.passes.kit import (
     before,
     convert,
     int_type,
-    producer,
     register_pass,
     replace,
     select,
     users,
     walk,
 )
-from mlsysc.passes.layouts.across_warps import iota, split_reduction, split_scan, split_sort, taken
+from mlsysc.passes.layouts.across_warps import (
+    in_scratch,
+    iota,
+    split_reduction,
+    split_scan,
+    split_sort,
+    taken,
+)
 
 _SPLITS = {tile.ReduceOp: split_reduction, tile.ScanOp: split_scan, tile.SortOp: split_sort}
 
@@ -51,7 +56,7 @@ class LowerConversions:
         for role in walk(module, pipe.RoleOp):
             warps = role.warps.value
             for op in walk(role, *_SPLITS):
-                if crosses_warps(layout_of(op.inputs[0]), op.axis.value):
+                if crosses_warps(layout_of(op.inputs[0]), op.axis.value) or OVER_CLUSTER in op.attributes:
                     _rebuild(op, _SPLITS[type(op)])
             for op in walk(role, tile.SliceOp, tile.ConcatenateOp):
                 if routes_of(op, warps) is None:
@@ -73,19 +78,10 @@ def _rebuild(op: Op, build: Callable[[Op], list[ir.Value]]) -> None:
     replace(op, results)
 
 
-def through_scratch(near: Op, value: ir.Value, read: Callable[[ir.Value], ir.Value]) -> ir.Value:
-    """Write a tile to a buffer, and give what `read` builds from that."""
-    ring = declare_ring(near, "scratch", [buffer_for(tile_of(value))])
-    producer(ring).attributes[SCRATCH] = ir.UnitAttr.get()
-    pipe.write(value, acquire(ring)[0])
-    pipe.commit(ring)
-    result = read(wait(ring)[0])
-    pipe.release(ring, [])
-    return result
-
-
 def _exchange(near: Op, value: ir.Value, type: ir.RankedTensorType) -> ir.Value:
-    return through_scratch(near, value, lambda buffer: pipe.read(type, buffer))
+    with in_scratch(near, [value]) as (buffer,):
+        result: ir.Value = pipe.read(type, buffer)
+    return result
 
 
 def _as_takes(op: Op) -> list[ir.Value]:
@@ -106,7 +102,8 @@ def _picked(op: Op) -> list[ir.Value]:
     inside = places.below(shape[axis])
     along = [select(inside, places, 0) if dim == axis else iota(layout, dim) for dim in range(len(shape))]
     positions = sum(at * math.prod(shape[dim + 1 :]) for dim, at in enumerate(along))
-    picked = through_scratch(op, op.input, lambda buffer: pipe.pick(op.result.type, buffer, positions))
+    with in_scratch(op, [op.input]) as (buffer,):
+        picked = pipe.pick(op.result.type, buffer, positions)
     return [select(inside, V(picked), 0)]
 
 

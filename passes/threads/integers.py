@@ -21,7 +21,8 @@ def _shift(build: Callable[[V, V], ir.Value], keeps_sign: bool = False) -> Calla
             return V(build(x, count))
         if keeps_sign:
             return V(build(x, V(arith.minui(count, constant(_width(x) - 1, x.type)))))
-        return select(count.below(_width(x)), build(x, count), 0)
+        # Without the mask LLVM drops the select, and PTX then looks at only the low 32 bits of the count.
+        return select(count.below(_width(x)), build(x, count & 63 if _width(x) == 64 else count), 0)
 
     return compute
 

@@ -32,7 +32,7 @@ from mlsysc.passes.tile.check_pipe import check_attributes, check_kernel
 ELEMENTS = ("f16", "bf16", "f32", "f64", "f8E4M3FN", "f8E5M2", "i1", "i8", "i16", "i32", "i64", "index")
 ELEMENTS += (E8M0,)
 MAX_TILE_ELEMENTS = 1 << 17
-"""Twice what the registers of an SM can hold."""
+"""Twice what the registers of an SM can hold. A target with clusters takes twice as many."""
 MAX_EXTENT = 2**31 - 1
 _DOT_ELEMENTS = ("f16", "bf16", "f32", "f8E4M3FN", "f8E5M2", "i8")
 _ANYWHERE = {
@@ -180,11 +180,12 @@ def _check_types(op: Op, values: Iterable[ir.Value]) -> None:
                 )
         elif isinstance(type, ir.ShapedType):
             is_tile = isinstance(type, ir.RankedTensorType) and type.has_static_shape and type.rank > 0
-            if not is_tile or not 0 < math.prod(type.shape) <= MAX_TILE_ELEMENTS:
+            most = MAX_TILE_ELEMENTS << target_of(op).clusters
+            if not is_tile or not 0 < math.prod(type.shape) <= most:
                 raise error(
                     op,
                     f"{type} is not a tile",
-                    f"a tile is a tensor of static shape with 1 to {MAX_TILE_ELEMENTS} elements",
+                    f"a tile is a tensor of static shape with 1 to {most} elements",
                 )
             if isinstance(type, ir.RankedTensorType) and type.encoding and Layout.of(type) is None:
                 raise error(op, f"the encoding of {type} is not a layout of its shape")

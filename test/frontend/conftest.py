@@ -28,3 +28,8 @@ def run(request):
         return results[0] if len(results) == 1 else results
 
     return evaluate
+
+
+@pytest.fixture(params=["sim", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param

@@ -14,7 +14,7 @@ from ..values import lane_indices
 from .loadstore import load, store
 
 _LONGEST_TEXT = 1 << 16
-_FIELD = re.compile(r"%([-+ #0-9.]*)(h{0,2}|l{1,2})([a-zA-Z%])")
+_FIELD = re.compile(r"%([-+ #0-9.]*)(hh|h|ll|l|)([a-zA-Z%])")
 
 
 class _Output:

@@ -1,0 +1,51 @@
+"""A row that is too long for one CTA is spread over a cluster, and read once."""
+
+import math
+
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+
+import mlsysc
+from mlsysc import lang, testing
+from mlsysc.lang import array, f32, i32
+
+WIDTH = 32768
+
+
+@lang.kernel
+def statistics(x: array(f32, 1, WIDTH - 8)):
+    weights, counts = lang.empty(x.shape, f32), lang.empty(x.shape, i32)
+    winners = lang.empty(1, i32, clear=True)
+    for row in lang.grid(1):
+        scores = x.load((row, 0), WIDTH, fill=-math.inf)
+        powers = lang.exp(scores - scores.max())
+        weights.store((row, 0), powers / powers.sum())
+        counts.store((row, 0), (scores > 0).cumsum())
+        winners.store(row, scores.argmax(), combine="add")
+    return weights, counts, winners
+
+
+def test_reductions_scans_and_positions_span_the_cluster(device):
+    x = np.random.default_rng(0).standard_normal((1, WIDTH - 8)).astype(np.float32)
+    x[0, -1] = 9
+    program = mlsysc.compile(statistics, target="sm_90a")
+    assert "mapa" in program.ptx
+    weights, counts, winners = program(x, device=device)
+    assert_allclose(weights, np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
+    assert_array_equal(counts, (x > 0).cumsum(1))
+    assert_array_equal(winners, x.argmax(1))
+
+
+def test_a_row_stays_whole_where_its_parts_would_depend_on_each_other():
+    @lang.kernel
+    def update(x: array(f32, WIDTH), *, change):
+        for _ in lang.grid():
+            x.store(0, change(x, x.load(0, WIDTH)))
+
+    def is_spread(change):
+        passes = "choose-schedule,map-work,spread-rows"
+        return "cluster_id" in testing.run_passes(update.specialize(change=change), passes, target="sm_90a")
+
+    assert is_spread(lambda x, row: row - row.mean())
+    assert not is_spread(lambda x, row: row - x[7])
+    assert not is_spread(lambda x, row: lang.flip(row))
