@@ -45,15 +45,22 @@ def known_divisor(value: ir.Value, depth: int = _SEARCH_DEPTH) -> int:
         return math.gcd(*(known_divisor(operand, depth - 1) for operand in op.operands))
     if isinstance(op, arith.SelectOp):
         return math.gcd(known_divisor(op.true_value, depth - 1), known_divisor(op.false_value, depth - 1))
+    if isinstance(op, scf.IfOp):
+        position = ir.OpResult(value).result_number
+        yielded = (terminator(region.blocks[0]).operands[position] for region in op.regions)
+        return math.gcd(*(known_divisor(each, depth - 1) for each in yielded))
+    if isinstance(op, scf.ForOp):
+        return _carried_divisor(op, op.inner_iter_args[ir.OpResult(value).result_number], depth - 1)
     return 1
 
 
 def _carried_divisor(loop: Op, value: ir.Value, depth: int) -> int:
-    """For a carried value that each iteration adds something to."""
+    """For a carried value that each iteration adds something to, or replaces, as a pipeline's stages do."""
     position = list(loop.inner_iter_args).index(value)
-    update = producer(terminator(loop.body).operands[position], arith.AddIOp)
+    yielded = terminator(loop.body).operands[position]
+    update = producer(yielded, arith.AddIOp)
     if update is None or value not in list(update.operands):
-        return 1
+        return math.gcd(known_divisor(loop.initArgs[position], depth), known_divisor(yielded, depth))
     step = update.rhs if update.lhs == value else update.lhs
     return math.gcd(known_divisor(loop.initArgs[position], depth), known_divisor(step, depth // 2))
 
