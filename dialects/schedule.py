@@ -120,7 +120,7 @@ for _key in (
         True,
         "Add each fp8 product to an f32 sum: the tensor cores' own keeps about 14 bits.",
     ),
-    ("l2_hints", switch, False, "Let L2 evict first what only one work item reads."),
+    ("l2_hints", switch, True, "Let L2 evict first what only one work item reads."),
     (
         "typical",
         _extents("4096x4096x4096", 2**31 - 1),

@@ -27,7 +27,7 @@ class CacheHints:
     def run(self, module: ir.Module) -> None:
         for work in walk(module, pipe.WorkOp):
             schedule, host = schedule_of(work), Host(work)
-            if not schedule.get("l2_hints", True):
+            if not schedule.l2_hints:
                 continue
             sizes = [host.formula(extent) for extent in work.extents]
             if (

@@ -9,7 +9,7 @@ from mlir import ir
 from mlsysc.passes.heuristic.gemm_model import time_of
 from mlsysc.passes.heuristic.gemm_options import Contraction, Options, may_split
 from mlsysc.passes.heuristic.gemm_traffic import Numbers, Sizes, Tiling
-from mlsysc.passes.kit import Schedule, Target, element_bytes, schedule_of, target_of
+from mlsysc.passes.kit import Schedule, Target, schedule_of, target_of
 
 TYPICAL_SIZE = 4096
 """What a dynamic size is taken to be, unless the key `typical` says otherwise."""
@@ -37,24 +37,25 @@ def times_of(sizes: Sizes, options: Sequence[Schedule], target: Target, request:
 
 
 def sizes_of(problem: Contraction, request: Schedule) -> Sizes:
-    """The sizes to plan for."""
+    """The sizes to plan for. Those of the problem may be arrays, to plan for many at once."""
     typical = request.typical or (TYPICAL_SIZE,) * 3
     m, n, k = (
-        usual if size is None else max(size, 1)
+        usual if size is None else size + (size == 0)
         for size, usual in zip((problem.m, problem.n, problem.k), typical, strict=True)
     )
     sizes = Sizes(
-        problem.batch or 1,
+        1 if problem.batch is None else problem.batch + (problem.batch == 0),
         m,
         n,
         k,
-        element_bytes(problem.element),
+        problem.operand_bytes,
         problem.result_bytes,
         products=problem.products,
         has_epilogue=problem.has_epilogue,
         is_unsteady=problem.is_promoted(request),
     )
     left, right = problem.k_major
-    if None in (problem.k if left else problem.m, problem.k if right else problem.n) and not request.typical:
+    rows = problem.k if left else problem.m, problem.k if right else problem.n
+    if any(length is None for length in rows) and not request.typical:
         return replace(sizes, straddling=UNKNOWN_STRADDLING)
     return sizes.with_rows_along(problem.k_major)

@@ -2,12 +2,11 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
-
-from mlir import ir
 
 from mlsysc.dialects.layout import ATOM_ROWS, BANK_ROW_BYTES
 from mlsysc.dialects.target import KIB
@@ -15,7 +14,7 @@ from mlsysc.passes.analysis.mma import COLUMN_STEP, MAX_WGMMA_COLUMNS, WGMMA_ROW
 from mlsysc.passes.heuristic.choose_schedule import RESERVED_BYTES
 from mlsysc.passes.heuristic.gemm_model import SUM_BYTES
 from mlsysc.passes.heuristic.gemm_traffic import GPCS, Sizes
-from mlsysc.passes.kit import Schedule, Target
+from mlsysc.passes.kit import Schedule, Target, element_bytes
 
 Tile = tuple[int, int, int]
 SPLITS = (2, 3, 4, 5, 6, 8, 12, 16)
@@ -56,8 +55,8 @@ class Contraction:
     m: int | None
     n: int | None
     k: int | None
-    element: ir.Type
-    """The operands' element type."""
+    element: Any
+    """The operands' element type, or its name, which needs no MLIR context."""
     products: int = 1
     """How many accumulators one work item keeps, as in a gated MLP."""
     result_bytes: int = 2
@@ -65,6 +64,12 @@ class Contraction:
     """Whether K is known to be the contiguous axis of each operand. Only then is any tile size as good."""
     has_epilogue: bool = False
     """Whether the sums go through more than a conversion."""
+
+    @property
+    def operand_bytes(self) -> int:
+        if isinstance(self.element, str):
+            return int(re.findall(r"\d+", self.element)[0]) // 8
+        return element_bytes(self.element)
 
     def is_promoted(self, request: Schedule) -> bool:
         return str(self.element).startswith("f8") and request.promote

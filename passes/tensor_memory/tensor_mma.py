@@ -18,6 +18,7 @@ from mlir import ir
 from mlir.dialects import scf
 
 from mlsysc.dialects import pipe, tile
+from mlsysc.dialects.pipe.attributes import ROLE
 from mlsysc.dialects.schedule import record
 from mlsysc.dialects.target import WARP_SIZE
 from mlsysc.passes.analysis.mma import fits_tcgen05, on_tensor_cores
@@ -55,7 +56,6 @@ from mlsysc.passes.kit import (
     walk,
     when,
 )
-from mlsysc.passes.planner.plan import ROLE
 from mlsysc.passes.tensor_memory.operands import start_mma
 
 

@@ -14,6 +14,7 @@ from mlsysc.compiler.source import Source
 from mlsysc.ops.family import Family
 from mlsysc.ops.gemm import schedules
 from mlsysc.ops.gemm.plans import describe
+from mlsysc.passes.heuristic.portfolio import MOST_PROGRAMS
 
 # About a second on any card.
 BUSY_CYCLES = 2 * 10**9
@@ -35,7 +36,7 @@ def test_a_gpu_gets_what_it_needs_first_and_the_rest_in_the_background(small, co
         loaded.append(program)
 
     monkeypatch.setattr(mlsysc.Program, "preload", preload)
-    monkeypatch.setattr("mlsysc.ops.gemm.schedules.SIZES", (16, 2**20))
+    monkeypatch.setattr("mlsysc.passes.heuristic.portfolio.SIZES", (16, 2**20))
     family = Family(describe({"a": small(1, 64), "b": small(1024, 64).T}, target="sm_90a").planner, gpu=0)
     first, is_best = family.program(1)
     assert is_best and loaded == [first] and len(compiled) > 1
@@ -52,7 +53,7 @@ def test_a_gpu_gets_what_it_needs_first_and_the_rest_in_the_background(small, co
 def test_a_portfolio_is_nearly_the_best_between_its_sizes_too(n, k):
     planner = describe({"a": np.empty((1, k), "f2"), "b": np.empty((n, k), "f2").T}, target="sm_90a").planner
     portfolio = planner.portfolio()
-    assert len(portfolio) <= schedules.MOST_PROGRAMS
+    assert len(portfolio) <= MOST_PROGRAMS
     for rows in (3, 155, 436, 1317, 4734):
         pair = planner.fastest_first(rows, portfolio)[0], planner.ranked(rows)[0]
         chosen, best = schedules.times(planner.form, rows, pair, "sm_90a", "")

@@ -76,7 +76,7 @@ def test_steps_leave_accuracy_and_fixed_keys_alone():
     got = Schedule.parse("tile=128x256x64,stages=4,consumers=2")
     steps = list(neighbours.neighbours(Schedule(stages=4), got, {"cluster"}))
     assert not {"cluster", "promote", "tf32", "polynomial_exp2"} & {key for step in steps for key in step}
-    assert Schedule(tile=(128, 128, 64)) in steps and Schedule(stages=4, l2_hints=True) in steps
+    assert Schedule(tile=(128, 128, 64)) in steps and Schedule(stages=4, l2_hints=False) in steps
 
 
 def test_results_may_differ_by_rounding_only():

@@ -1,37 +1,25 @@
-"""Turns a form and batch sizes into schedules, and a schedule into something to compile."""
+"""Describes a product to the compiler's heuristic, and keeps the schedules that its kernel can take."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from mlir import ir
 
 from mlsysc.compiler.messages import refusal
 from mlsysc.compiler.source import Source
-from mlsysc.dialects import context
 from mlsysc.dialects.schedule import Schedule
 from mlsysc.dialects.target import find_target
-from mlsysc.ops.checks import FP8
 from mlsysc.ops.gemm.forms import BLOCK, ProductForm
 from mlsysc.ops.gemm.kernels import kernel_for
-from mlsysc.passes.heuristic.gemm import times_of
+from mlsysc.passes.heuristic.gemm import sizes_of, times_of
 from mlsysc.passes.heuristic.gemm_options import Contraction, Options
 from mlsysc.passes.heuristic.gemm_traffic import Numbers, Sizes
+from mlsysc.passes.heuristic.portfolio import pick, times_of_groups
 from mlsysc.runtime.dtypes import DTYPES
 
 TYPICAL_BATCH = 32
 """The number of matrices that a batched product is planned for."""
-SIZES: tuple[int, ...] = (1, 2, 4, *range(8, 512, 8), *range(512, 2048, 32), *range(2048, 8192, 128))
-SIZES += (*range(8192, 16385, 1024), 2**20)
-"""The batch sizes that a portfolio must serve. The last is too large for any split."""
-TOLERANCE = 1.03
-"""How much slower than the best schedule, by the model, a portfolio may be at one of those."""
-DECODING_SIZE, DECODING_TOLERANCE = 128, 1.005
-"""Small batches wait for DRAM under any schedule, so the model sees only small differences there."""
-MOST_PROGRAMS = 32
-DEVIATIONS = (-2, -1, 0, 1, 2)
-"""The sizes of groups that are planned for, in standard deviations of tokens that choose at random."""
 
 
 def ranked(form: ProductForm, size: int, target: str, request: str) -> list[Schedule]:
@@ -41,31 +29,31 @@ def ranked(form: ProductForm, size: int, target: str, request: str) -> list[Sche
 
 
 def portfolio(form: ProductForm, target: str, request: str) -> list[Schedule]:
-    """Schedules of which one is nearly the best at any batch size, picked greedily by the loss they save."""
-    sizes = np.array(SIZES)[:, None] * (form.groups or 1)
-    options = _options(form, sizes.min(), sizes.max(), target, request)
-    slowness = times(form, sizes, options, target, request)
-    tolerance = np.where(np.array(SIZES)[:, None] <= DECODING_SIZE, DECODING_TOLERANCE, TOLERANCE)
-    loss = np.maximum(slowness / slowness.min(1, keepdims=True) - tolerance, 0) ** 2 / (tolerance - 1)
-    chosen = [int(loss.sum(0).argmin())]
-    while (left := loss[:, chosen].min(1, keepdims=True)).any() and len(chosen) < MOST_PROGRAMS:
-        chosen.append(int(np.minimum(loss, left).sum(0).argmin()))
-    return [options[n] for n in chosen]
+    """Schedules of which one is nearly the best at any batch size."""
+
+    def timed(each: Numbers) -> tuple[list[Schedule], Numbers]:
+        sizes = each * (form.groups or 1)
+        options = _options(form, sizes.min(), sizes.max(), target, request)
+        return options, times(form, sizes, options, target, request)
+
+    return pick(timed)
 
 
 def times(form: ProductForm, size: Any, options: Sequence[Schedule], target: str, request: str) -> Numbers:
     """This needs no MLIR context, which would cost a new batch size several milliseconds."""
-    sizes, found, asked = _sizes(form, size), find_target(target), Schedule.parse(request)
-    if not form.groups:
-        return times_of(sizes, options, found, asked)
-    rows = (np.maximum(sizes.m + deviation * np.sqrt(sizes.m), 1).astype(int) for deviation in DEVIATIONS)
-    return np.asarray(np.mean([times_of(replace(sizes, m=m), options, found, asked) for m in rows], 0))
+    asked = Schedule.parse(request)
+    model = times_of_groups if form.groups else times_of
+    return model(_sizes(form, size, asked), options, find_target(target), asked)
 
 
 def _options(form: ProductForm, least: int, most: int, target: str, request: str) -> list[Schedule]:
-    asked, first, last = Schedule.parse(request), _sizes(form, least), _sizes(form, most)
-    with context(), ir.Location.unknown():
-        options = Options(_contraction(form, last), find_target(target), asked, first, last).all()
+    asked = Schedule.parse(request)
+    # A bias or a scale costs no time that the model sees, but it takes registers.
+    problem = _contraction(form, most)
+    if any(name not in ("a", "b", "offsets") for name, _ in form.operands):
+        problem = replace(problem, has_epilogue=True)
+    sizes = (_sizes(form, size, asked) for size in (least, most))
+    options = Options(problem, find_target(target), asked, *sizes).all()
     if form.has_block_scales and "tile" not in asked:
         adapted = (_with_block_scales(each, find_target(target).wgmma) for each in options)
         options = list(filter(None, adapted)) or [Schedule(tile=(64, 64, BLOCK))]
@@ -93,29 +81,24 @@ def _with_block_scales(schedule: Schedule, has_wgmma: bool) -> Schedule | None:
     return None if BLOCK % columns else schedule | {"tile": (rows, columns, BLOCK)}
 
 
-def _sizes(form: ProductForm, size: Any) -> Sizes:
+def _sizes(form: ProductForm, size: Any, asked: Schedule) -> Sizes:
+    sizes = sizes_of(_contraction(form, size), asked)
+    return replace(sizes, is_unsteady=True) if form.has_block_scales else sizes
+
+
+def _contraction(form: ProductForm, size: Any) -> Contraction:
+    """`size` may be an array of batch sizes."""
     m, n, k = (np.maximum(size if each is None else each, 1) for each in (form.m, form.n, form.k))
     batch = TYPICAL_BATCH if form.is_batched else 1
     if form.groups:
         batch, m = np.minimum(form.groups, m), -(-m // form.groups)
-    sizes = Sizes(
-        *(batch, m, n, k, DTYPES[form["a"].dtype].size, DTYPES[form.result].size),
+    return Contraction(
+        *(batch, m, n, k, form["a"].dtype),
         products=1 + (form.get("gate") is not None),
+        result_bytes=DTYPES[form.result].size,
+        k_major=(not form["a"].flipped, form["b"].flipped),
         has_epilogue=bool(form.activation) or form.get("residual") is not None,
-        is_unsteady=form.has_block_scales or form["a"].dtype in FP8,
     )
-    return sizes.with_rows_along(_k_major(form))
-
-
-def _k_major(form: ProductForm) -> tuple[bool, bool]:
-    return not form["a"].flipped, form["b"].flipped
-
-
-def _contraction(form: ProductForm, sizes: Sizes) -> Contraction:
-    element, k_major = ir.Type.parse(form["a"].dtype), _k_major(form)
-    has_epilogue = sizes.has_epilogue or any(name not in ("a", "b", "offsets") for name, _ in form.operands)
-    extents = sizes.batch, sizes.m, sizes.n, sizes.k
-    return Contraction(*extents, element, sizes.products, sizes.result_bytes, k_major, has_epilogue)
 
 
 def source(form: ProductForm, schedule: Schedule) -> Source:
