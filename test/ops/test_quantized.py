@@ -124,7 +124,8 @@ def test_reordered_inputs_with_zero_points_and_an_epilogue(device):
 
 
 def test_int8_with_a_gate(device):
-    x, (weight, gate) = normal(40, 200), (QuantizedWeight.quantize(normal(24, 200) / 8, 8) for _ in "ab")
+    x = normal(40, 200, dtype=bfloat16)
+    weight, gate = (QuantizedWeight.quantize(normal(24, 200) / 8, 8) for _ in "ab")
     plain, gated = (x.astype(float) @ each.dequantize().T for each in (weight, gate))
     result = ops.quantized_matmul(x, weight, gate=gate, activation="silu", device=device)
     assert_close(result, plain * gated / (1 + np.exp(-gated)))

@@ -8,17 +8,33 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from mlsysc._api import schedule_text
-from mlsysc.compiler.driver import build
 from mlsysc.compiler.options import Options
-from mlsysc.compiler.parallel import Job, build_all
+from mlsysc.compiler.parallel import Job
 from mlsysc.compiler.source import Source
 from mlsysc.ops.places import gpu_for, resolve_target
+from mlsysc.ops.programs import Programs
 from mlsysc.runtime import Program
 
-MOST_PROGRAMS = 1024
+MOST_FORMS, MOST_SIZES = 512, 4096
+HELPER = "cluster=1x1,ping_pong=0"
+"""The schedule of a grid without products."""
+
+
+Argument = tuple[str, str, tuple[int | None, ...] | None]
+"""A kernel's argument: its name, its element type, and its shape, or None for a number."""
+
+
+def types_of(arguments: Sequence[Argument]) -> list[Any]:
+    from mlsysc import lang
+
+    return [lang.dtype(each) if shape is None else lang.array(each, *shape) for _, each, shape in arguments]
+
+
+def by_name(arguments: Sequence[Argument], values: Sequence[Any]) -> dict[str, Any]:
+    return {name: value for (name, _, _), value in zip(arguments, values, strict=True)}
 
 
 class OpForm(Hashable, Protocol):
@@ -33,7 +49,7 @@ class OpForm(Hashable, Protocol):
 
 
 @dataclass(frozen=True)
-class Variant:
+class OpVariant:
     form: OpForm
     choice: Hashable
     target: str
@@ -44,33 +60,20 @@ class Variant:
         return Source.of(kernel), Options(self.target, self.request)
 
 
-def variant_for(form: OpForm, sizes: Any, target: str, request: str = "") -> Variant:
-    return Variant(form, form.choose(sizes, target, request), target, request)
+def variant_for(form: OpForm, sizes: Any, target: str, request: str = "") -> OpVariant:
+    return OpVariant(form, form.choose(sizes, target, request), target, request)
 
 
-@functools.lru_cache(maxsize=MOST_PROGRAMS)
-def program_of(variant: Variant) -> Program:
-    return build(*variant.job())
+@functools.lru_cache(maxsize=MOST_FORMS)
+def _programs(form: OpForm, target: str, request: str, gpu: int | None) -> Programs[Hashable]:
+    return Programs(lambda choice: OpVariant(form, choice, target, request).job(), gpu)
 
 
-@functools.lru_cache(maxsize=MOST_PROGRAMS)
-def _on_gpu(form: OpForm, target: str, request: str, gpu: int) -> dict[Hashable, Program]:
-    """The first call readies every variant, since even loading a module may synchronise."""
-    choices = form.variants(target, request)
-    built = build_all([Variant(form, choice, target, request).job() for choice in choices])
-    programs = {
-        choice: each for choice, each in zip(choices, built, strict=True) if isinstance(each, Program)
-    }
-    for program in programs.values():
-        program.preload(gpu)
-    return programs
-
-
-@functools.lru_cache(maxsize=4 * MOST_PROGRAMS)
-def _program_for(form: OpForm, sizes: Hashable, target: str, request: str, gpu: int | None) -> Program:
-    variant = variant_for(form, sizes, target, request)
-    ready = None if gpu is None else _on_gpu(form, target, request, gpu).get(variant.choice)
-    return ready or program_of(variant)
+@functools.lru_cache(maxsize=MOST_SIZES)
+def program_for(form: OpForm, sizes: Any, target: str, request: str = "", gpu: int | None = None) -> Program:
+    """No variant stands in for another, so a call's bits never depend on what has been compiled so far."""
+    choices = [form.choose(sizes, target, request)]
+    return _programs(form, target, request, gpu).best(choices, form.variants(target, request))[0]
 
 
 @dataclass(frozen=True)
@@ -85,9 +88,15 @@ class Placement:
     def run(self, form: OpForm, sizes: Hashable, arguments: Sequence[Any], out: Any = None) -> Any:
         target, request = resolve_target(self.target, self.home), schedule_text(self.schedule)
         if _is_asking.get():
-            raise _Reached(variant_for(form, sizes, target, request), arguments)
-        program = _program_for(form, sizes, target, request, gpu_for(target, self.home, self.device))
+            raise _Reached(OpLaunch(variant_for(form, sizes, target, request), arguments, out))
+        program = program_for(form, sizes, target, request, gpu_for(target, self.home, self.device))
         return program(*arguments, out=out, device=self.device)
+
+
+class OpLaunch(NamedTuple):
+    variant: OpVariant
+    arguments: Sequence[Any]
+    out: Any
 
 
 class _Reached(Exception):
@@ -97,13 +106,13 @@ class _Reached(Exception):
 _is_asking = ContextVar("is_asking", default=False)
 
 
-def first_launch(call: Callable[[], object]) -> tuple[Variant, Sequence[Any]]:
+def first_launch(call: Callable[[], object]) -> OpLaunch:
     """What a call of an op would run first, and on which arguments. Nothing is compiled or run."""
     token = _is_asking.set(True)
     try:
         call()
     except _Reached as reached:
-        return reached.args
+        return OpLaunch(*reached.args[0])
     finally:
         _is_asking.reset(token)
     raise ValueError("this call runs no kernel")

@@ -5,9 +5,9 @@ from typing import Any
 
 from mlsysc.ops.checks import FLOAT_TYPES, HALVES, check_activation, mistake, result_type, shaped, view_of
 from mlsysc.ops.gemm import ScheduleLike
-from mlsysc.ops.quantized.forms import Argument, QuantizedForm
+from mlsysc.ops.quantized.forms import QuantizedForm
 from mlsysc.ops.quantized.weight import QuantizedWeight
-from mlsysc.ops.variants import Placement
+from mlsysc.ops.variants import Argument, Placement
 from mlsysc.runtime.dtypes import DTYPES
 
 _PARTS = ("words", "scales", "zeros")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from mlsysc.compiler.messages import refusal
 from mlsysc.ops.quantized.checkpoints import BITS
 from mlsysc.ops.quantized.packing import BLOCK
+from mlsysc.ops.variants import Argument, types_of
 
 if TYPE_CHECKING:
     from mlsysc.dialects.schedule import Schedule
@@ -15,15 +16,14 @@ if TYPE_CHECKING:
 OUTPUTS = 128
 """Rows of the weight in a tile: one MMA for each of two warpgroups."""
 TOKENS = (16, 32, 64, 128, 192, 256)
+FEW_TOKENS = 32
 SPLITS = (1, 2, 3, 4, 6, 8)
 SIZES = (16, 32, 64, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096)
 """The numbers of tokens that get a schedule. Any other takes that of the next one up, or of the last."""
+_HALF_SM_BYTES, _SCALE_BYTES = 96 * 1024, 1024
 # Rough cycles of one SM, which only rank the schedules.
 _DRAM_BYTES_PER_CYCLE, _L2_BYTES_PER_CYCLE, _PRODUCTS_PER_CYCLE = 13, 30, 2048
-_STEP_CYCLES, _ITEM_CYCLES, _LAUNCH_CYCLES = 100, 2000, 3000
-
-Argument = tuple[str, str, tuple[int | None, ...]]
-"""A name, an element type and a shape."""
+_STEP_CYCLES, _ITEM_CYCLES, _LAUNCH_CYCLES = 400, 2000, 3000
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,9 @@ class QuantizedForm:
         return _schedule(self, next((size for size in SIZES if each <= size), SIZES[-1]), target, request)
 
     def kernel(self, schedule: "Schedule", target: str, request: str) -> Any:
-        from mlsysc import lang
         from mlsysc.ops.quantized.kernels import quantized_matmul
 
-        types = (lang.array(dtype, *shape) for _, dtype, shape in self.arguments)
-        return quantized_matmul.specialize(*types, form=self, schedule=schedule)
+        return quantized_matmul.specialize(*types_of(self.arguments), form=self, schedule=schedule)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -77,13 +75,23 @@ def _schedule(form: QuantizedForm, size: int, target: str, request: str) -> "Sch
     may_split = size < SIZES[-1] and not form.shape_of("offsets") and not asked.stream_k
     splits = [asked.split_k] if "split_k" in asked else SPLITS if may_split else [1]
 
+    def occupancy(tokens: int) -> int:
+        """With few tokens, unpacking takes longer than the MMAs, and more warps hide more of its latency."""
+        return 2 if card.wgmma and tokens * products <= FEW_TOKENS and asked.get("occupancy", 2) == 2 else 1
+
     def cycles(option: tuple[tuple[int, int, int], int]) -> float:
         (tokens, outputs, _), parts = option
         items, weights = experts * -(-size // tokens) * -(-form.n // outputs), outputs * BLOCK * products
         step = weights * max(BITS[form.format] / 8 / _DRAM_BYTES_PER_CYCLE, tokens / _PRODUCTS_PER_CYCLE)
         sums = 2 * 4 * parts * size * form.n * products / card.sms / _L2_BYTES_PER_CYCLE
-        item = -(-steps // parts) * (step + _STEP_CYCLES) + _ITEM_CYCLES
-        return float(-(-items * parts // card.sms) * item + (parts > 1) * (_LAUNCH_CYCLES + sums))
+        turns = -(-items * parts // card.sms)
+        together = min(turns, occupancy(tokens))
+        item = -(-steps // parts) * (step + _STEP_CYCLES / together) + _ITEM_CYCLES / together
+        return float(turns * item + (parts > 1) * (_LAUNCH_CYCLES + sums))
 
     tile, parts = min(itertools.product(tiles, splits), key=cycles)
-    return Schedule(tile=tile, split_k=parts if parts > 1 else None)
+    schedule = Schedule(tile=tile, split_k=parts if parts > 1 else None)
+    if occupancy(tile[0]) == 1:
+        return schedule
+    stage = products * (tile[1] * BLOCK * BITS[form.format] // 8 + _SCALE_BYTES) + 2 * tile[0] * BLOCK
+    return schedule | {"occupancy": 2, "stages": asked.get("stages", max(_HALF_SM_BYTES // stage, 2))}

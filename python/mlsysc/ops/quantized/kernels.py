@@ -12,27 +12,45 @@ from mlsysc.ops.gemm.kernels import list_tiles
 from mlsysc.ops.quantized.checkpoints import BITS
 from mlsysc.ops.quantized.forms import QuantizedForm
 from mlsysc.ops.quantized.packing import BLOCK, HALF_BITS, LANES
+from mlsysc.ops.variants import by_name
 
 Index = Value | int
-_BF16_FRACTION_BITS = 7
+_BF16_FRACTION_BITS, _BF16_128 = 7, 0x4300
+_BOTH = 1 | 1 << HALF_BITS
+"""Repeats a constant in both halves of a word."""
 _REORDERED = 1024
 """The inputs of a token that one work item puts in the weight's order."""
 
 
-def _codes(words: Value, bits: int) -> Value:
-    """Undo `packing.pack`. No code leaves the thread that loaded its word."""
+def _pairs(words: Value, bits: int) -> Value:
+    """Undo `packing.pack`, up to a pair of codes in the low bits of each word's halves."""
     rows, count = words.shape
-    shifts = (lang.arange(HALF_BITS // bits)[:, None] * bits + lang.arange(2)[None, :] * HALF_BITS).to(
-        lang.i32
-    )
-    by_lane = words.reshape(rows, count // LANES, LANES)[:, :, None, :, None]
-    return ((by_lane >> shifts[None, None, :, None, :]) & (2**bits - 1)).reshape(rows, BLOCK)  # type: ignore[no-any-return]
+    shifts = (lang.arange(HALF_BITS // bits) * bits).to(lang.i32)
+    return words.reshape(rows, count // LANES, LANES)[:, :, None, :] >> shifts[:, None]
 
 
-def _e2m1(codes: Value) -> Value:
-    """The three low bits, put across the end of a bf16's exponent, are the value times 2^-126."""
-    bits = (codes & 7) << (_BF16_FRACTION_BITS - 1) | (codes & 8) << 12
-    return bits.to(lang.i16).bitcast(lang.bf16) * 2.0**126  # type: ignore[no-any-return]
+def _halves(pairs: Value) -> Value:
+    """The low and the high half of each word, side by side. Neither leaves its thread."""
+    return (pairs[..., None] >> (lang.arange(2) * HALF_BITS).to(lang.i32)).reshape(pairs.shape[0], BLOCK)
+
+
+def _as_bf16(pairs: Value) -> Value:
+    return _halves(pairs).to(lang.i16).bitcast(lang.bf16)
+
+
+def _e2m1(pairs: Value) -> Value:
+    """With its sign on top and the rest across the end of the exponent, a code is its value over 2^126."""
+    twice = (pairs & 0xF * _BOTH) * (1 << _BF16_FRACTION_BITS - 1 | 1 << 12)
+    return _as_bf16(twice.bitcast(lang.u32) & 0x81C0 * _BOTH) * 2.0**126
+
+
+def _centred(pairs: Value, bits: int, dtype: lang.DType) -> Value:
+    """Integer codes less the middle one."""
+    if bits <= _BF16_FRACTION_BITS or dtype != lang.bf16:
+        return ((_halves(pairs) & 2**bits - 1) - 2 ** (bits - 1)).to(dtype)
+    # A byte does not fit the fraction. Its top bit goes to the exponent, and says to take off 128 or 256.
+    low, offset = (each | _BF16_128 * _BOTH for each in (pairs & 0x7F * _BOTH, ~pairs & 0x80 * _BOTH))
+    return _as_bf16(low) - _as_bf16(offset)
 
 
 def _e8m0(exponents: Value) -> Value:
@@ -65,14 +83,13 @@ class QuantizedWork:
         (expert, column, block), bits = at, BITS[self.form.format]
         words, scales, zeros = (self.given.get(f"{name}.{part}") for part in ("words", "scales", "zeros"))
         assert words is not None and scales is not None
-        codes = _codes(words.load((expert, block, column, 0), (self.outputs, words.shape[-1])), bits)
+        pairs = _pairs(words.load((expert, block, column, 0), (self.outputs, words.shape[-1])), bits)
         if self.form.format == "mxfp4":
-            return (_e2m1(codes) * self._for_each_code(scales, expert, column, block, _e8m0)).to(dtype)
-        zero, scale = (
-            None if each is None else self._for_each_code(each, expert, column, block, lambda x: x.to(dtype))
-            for each in (zeros, scales)
-        )
-        return ((codes - 2 ** (bits - 1)).to(dtype) if zero is None else codes.to(dtype) - zero) * scale
+            return (_e2m1(pairs) * self._for_each_code(scales, expert, column, block, _e8m0)).to(dtype)
+        values, middle = _centred(pairs, bits, dtype), 2 ** (bits - 1)
+        if zeros is not None:
+            values -= self._for_each_code(zeros, expert, column, block, lambda x: (x - middle).to(dtype))
+        return values * self._for_each_code(scales, expert, column, block, lambda x: x.to(dtype))
 
     @lang.function
     def sums(self, x: Array, expert: Index, row: Index, column: Index, blocks: Index) -> list[Value]:
@@ -106,7 +123,7 @@ def _reordered(x: Array, order: Array) -> Array:
 
 @lang.kernel
 def quantized_matmul(*arguments: Array, form: QuantizedForm, schedule: Schedule) -> Array:
-    given = {name: array for (name, _, _), array in zip(form.arguments, arguments, strict=True)}
+    given = by_name(form.arguments, arguments)
     (*leading, k), n = given["x"].shape, form.n
     result = lang.empty((*leading, n), form.result, may_alias=[given["residual"]] if form.in_place else [])
     m = math.prod(leading[1:], start=leading[0]) if leading else 1
