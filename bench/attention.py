@@ -1,276 +1,322 @@
 """Time attention beside cuDNN, its variants beside FlexAttention, and decoding beside a device copy.
 
-    python bench/attention.py [--group suite|variants|decoding] [--only "d128 causal"] [--schedule overlap=0]
+    python bench/attention.py [--quick] [--group backward] [--only "d128 causal"] [--schedule overlap=0]
 
-A ratio is the peer's time over ours; for decoding, it is our bandwidth over the copy's. `error` is the
-root-mean-square error against float64, over that of PyTorch's flash kernel on the same inputs.
+A ratio is the peer's time over ours; for decoding, it is our bandwidth over the copy's, and for fp8 the peer
+is our own bf16. `error` is the root-mean-square error against float64, over that of PyTorch's flash kernel.
 """
 
-import contextlib
 import functools
-import importlib.util
-import json
-import statistics
+import runpy
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from products import PEER, need_gpu, normal, parser_for
+from products import normal, parser_for
+from races import Call, Race, alone, copy_of, error, run
 
-import mlsysc
-from mlsysc.compiler.parallel import build_all
-from mlsysc.ops import snapshots
-from mlsysc.ops.attention_calls import Form, Job, PagedForm, attention_job, paged_job
-from mlsysc.runtime import Program, gpus, present_target, timing
-from mlsysc.runtime.workload import Workload
+from mlsysc import ops
 
 TOKENS, MODEL_WIDTH = 16384, 2048
-WINDOW, CAP = 1024, 50.0
-CHECKED_ROWS = 512
-MOST_ERROR = 0.01
-"""Relative, root-mean-square. Rounding to bf16 alone gives about 0.002."""
+WINDOW, CAP, DOCUMENT = 1024, 50.0, 1024
+"""`DOCUMENT` is the mean length of one."""
+EXAMPLES = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "attention_variants.py"))
+FLEX = ("window", "softcap", "alibi", "documents")
 
 
 @functools.cache
-def _examples() -> Any:
-    path = Path(__file__).parent.parent / "examples" / "attention_variants.py"
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    assert spec is not None and spec.loader is not None
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+def _documents(length: int) -> Any:
+    import torch
+
+    begins = torch.rand(length, generator=torch.Generator().manual_seed(0)) < 1 / DOCUMENT
+    return begins.cumsum(0).int().cuda()
 
 
-def _error(result: Any, reference: Any) -> float:
-    return float((result.double() - reference).norm() / reference.norm())
+@functools.cache
+def _padding(batch: int, keys: int) -> Any:
+    import torch
+
+    lengths = torch.linspace(keys / 2, keys, batch, device="cuda")
+    return (torch.arange(keys, device="cuda") < lengths[:, None])[:, None, None]
 
 
 @dataclass(frozen=True)
 class Attention:
-    """The variants are all causal, as in the models that use them."""
-
-    group: str
+    name: str
+    batch: int
+    heads: int
+    queries: int
     width: int
-    length: int
-    causal: bool
+    causal: bool = False
+    keys: int = 0
+    kv_heads: int = 0
+    """Both are those of the queries, unless they are given."""
     variant: str = ""
 
     @property
-    def name(self) -> str:
-        return f"d{self.width} {self.variant or ('causal' if self.causal else 'full')} {self.length}"
-
-    @property
-    def heads(self) -> int:
-        return MODEL_WIDTH // self.width
-
-    @property
     def work(self) -> float:
-        """Floating-point operations, counting only the visible scores."""
-        keys = (
-            WINDOW * (1 - WINDOW / self.length / 2)
-            if self.variant == "window"
-            else self.length / (1 + self.causal)
-        )
-        return 4 * TOKENS * MODEL_WIDTH * keys
+        """Floating-point operations. A causal mask counts half, and a window its own share."""
+        keys = (self.keys or self.queries) / (1 + self.causal)
+        keys = WINDOW * (1 - WINDOW / self.queries / 2) if self.variant == "window" else keys
+        return 4 * self.batch * self.heads * self.queries * self.width * keys
 
-    def job(self, target: str, request: str) -> Job:
-        score = {"softcap": _examples().soft_cap(CAP), "alibi": _examples().alibi(self.heads)}.get(
-            self.variant
-        )
-        mask = _examples().sliding_window(WINDOW) if self.variant == "window" else None
-        score, mask = (each and snapshots.take(each, lambda _: False)[0] for each in (score, mask))
-        return attention_job(
-            Form("bf16", self.width, 1, self.causal, score, mask), target, request, self.length
-        )
+    def inputs(self) -> list[Any]:
+        keys = self.batch, self.kv_heads or self.heads, self.keys or self.queries, self.width
+        dtype = "float8_e4m3fn" if self.variant == "fp8" else "bfloat16"
+        return [
+            normal(*shape, dtype=dtype)
+            for shape in ((self.batch, self.heads, self.queries, self.width), keys, keys)
+        ]
 
-    def arguments(self) -> list[Any]:
-        shape = TOKENS // self.length, self.heads, self.length, self.width
-        return [normal(*shape), normal(*shape), normal(*shape), self.width**-0.5, self.length]
+    def keywords(self) -> dict[str, Any]:
+        variants: dict[str, Callable[[], dict[str, Any]]] = {
+            "window": lambda: {"mask": EXAMPLES["sliding_window"](WINDOW)},
+            "softcap": lambda: {"score": EXAMPLES["soft_cap"](CAP)},
+            "alibi": lambda: {"score": EXAMPLES["alibi"](self.heads)},
+            "documents": lambda: {"mask": EXAMPLES["same_document"](_documents(self.queries))},
+            "padded": lambda: {"bias": _padding(self.batch, self.keys or self.queries)},
+        }
+        return {"causal": self.causal} | variants.get(self.variant, dict)()
+
+    def ours(self, q: Any, k: Any, v: Any, **settings: Any) -> Any:
+        return ops.attention(q, k, v, **self.keywords(), **settings)
 
     def score(self, s: Any, batch: Any, head: Any, query: Any, key: Any) -> Any:
         if self.variant == "softcap":
             return (s / CAP).tanh() * CAP
         return s + ((head + 1) * (-8 / self.heads)).exp2() * (key - query) if self.variant == "alibi" else s
 
-    def mask(self, batch: Any, head: Any, query: Any, key: Any) -> Any:
-        visible = key <= query if self.causal else key >= 0
-        return visible & (key > query - WINDOW) if self.variant == "window" else visible
+    def mask(self) -> Callable[..., Any]:
+        causal, variant, documents = self.causal, self.variant, _documents(self.queries)
 
-    def sample(self, result: Any) -> Any:
-        return result[-1, -1, :: self.length // CHECKED_ROWS]
+        def visible(batch: Any, head: Any, query: Any, key: Any) -> Any:
+            seen = key <= query if causal else key >= 0
+            if variant == "documents":
+                return seen & (documents[query] == documents[key])
+            return seen & (key > query - WINDOW) if variant == "window" else seen
 
-    def reference(self, q: Any, k: Any, v: Any, scale: float, _: int) -> Any:
+        return visible
+
+    def reference(self, q: Any, k: Any, v: Any) -> Any:
+        """For the first head of the first sequence."""
         import torch
 
-        key, head = torch.arange(self.length, device="cuda"), torch.tensor(self.heads - 1, device="cuda")
-        where = None, head, key[:: self.length // CHECKED_ROWS, None], key
-        s = self.score(self.sample(q).double() @ k[-1, -1].double().T * scale, *where)
-        return s.masked_fill(~self.mask(*where), -torch.inf).softmax(-1) @ v[-1, -1].double()
+        query, key = (torch.arange(len(x), device="cuda") for x in (q, k))
+        where = 0, query[0], query[:, None], key
+        visible = self.mask()(*where) & self.keywords().get("bias", key[None, None, None] >= 0)[0, 0]
+        return (
+            self.score(q @ k.T * self.width**-0.5, *where).masked_fill(~visible, -torch.inf).softmax(-1) @ v
+        )
 
-    def with_torch(self, backend: str, q: Any, k: Any, v: Any, *_: Any) -> Any:
+    def with_torch(self, backend: str, q: Any, k: Any, v: Any) -> Any:
         import torch
         from torch.nn.attention import SDPBackend, sdpa_kernel
 
         with sdpa_kernel(getattr(SDPBackend, backend)):
-            return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=self.causal)
+            return torch.nn.functional.scaled_dot_product_attention(
+                q, k, v, self.keywords().get("bias"), is_causal=self.causal, enable_gqa=bool(self.kv_heads)
+            )
 
-    def peer(self, arguments: Sequence[Any]) -> Callable[..., Any]:
-        if not self.variant:
+    @functools.cached_property
+    def peer(self) -> Callable[..., Any]:
+        if self.variant not in FLEX:
             return functools.partial(self.with_torch, "CUDNN_ATTENTION")
         import torch
         from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
-        blocks = create_block_mask(
-            lambda b, h, i, j: self.mask(b, h, i, j), None, None, self.length, self.length
+        blocks = create_block_mask(self.mask(), None, None, self.queries, self.queries)
+        score = (
+            (lambda s, b, h, i, j: self.score(s, b, h, i, j))
+            if self.variant in ("softcap", "alibi")
+            else None
         )
-        score = None if self.variant == "window" else lambda s, b, h, i, j: self.score(s, b, h, i, j)
-        flex = torch.compile(flex_attention, dynamic=False)
-        return lambda q, k, v, *_: flex(q, k, v, score_mod=score, block_mask=blocks)
-
-
-@dataclass(frozen=True)
-class Decoding:
-    page_size: int
-    batch: int = 32
-    keys: int = 8192
-    heads: int = 32
-    kv_heads: int = 8
-    width: int = 128
-    group = "decoding"
-
-    @property
-    def name(self) -> str:
-        return f"decoding, pages of {self.page_size}"
-
-    @property
-    def work(self) -> float:
-        """Bytes of the caches. The copy reads half as many and writes them."""
-        return 2 * 2 * self.batch * self.keys * self.kv_heads * self.width
-
-    def job(self, target: str, request: str) -> Job:
-        return paged_job(
-            PagedForm("bf16", self.width, self.heads // self.kv_heads, self.page_size), target, request
+        torch._functorch.config.donated_buffer = False  # The backward pass is run many times.
+        return functools.partial(
+            torch.compile(flex_attention, dynamic=False), score_mod=score, block_mask=blocks
         )
 
-    def arguments(self) -> list[Any]:
-        import torch
 
-        pages = self.batch * self.keys // self.page_size
-        caches = [normal(pages, self.page_size, self.kv_heads, self.width) for _ in range(2)]
-        table = torch.randperm(pages, dtype=torch.int32, device="cuda").view(self.batch, -1)
-        lengths = torch.full([self.batch], self.keys, dtype=torch.int32, device="cuda")
-        return [normal(self.batch, self.heads, self.width), *caches, table, lengths, self.width**-0.5]
+def forward(group: str, case: Attention) -> Race:
+    def errors(result: Any, *arrays: Any) -> list[float]:
+        reference = case.reference(*(x[0, 0].double() for x in arrays))
+        flash = [] if case.variant else [case.with_torch("FLASH_ATTENTION", *arrays)]
+        return [error(each[0, 0], reference) for each in (result, *flash)]
 
-    def sample(self, result: Any) -> Any:
-        return result[-1]
+    def peer(*arrays: Any) -> Call:
+        if case.variant == "fp8":
+            return alone(functools.partial(case.ours, *(x.bfloat16() for x in arrays)))
+        return functools.partial(case.peer, *arrays)
 
-    def reference(self, q: Any, k: Any, v: Any, table: Any, _: Any, scale: float) -> Any:
-        k, v = (cache[table[-1]].flatten(0, 1).transpose(0, 1).double() for cache in (k, v))
-        grouped = q[-1].double().view(self.kv_heads, -1, self.width)
-        return ((grouped @ k.mT * scale).softmax(-1) @ v).flatten(0, 1)
-
-    def peer(self, arguments: Sequence[Any]) -> Callable[..., Any]:
-        import torch
-
-        destination = arguments[1].clone()
-        # In a CUDA graph, `copy_` becomes a memcpy node, which is a fifth slower than a copying kernel.
-        return lambda q, k, *_: torch.neg(k, out=destination)
+    race = Race(group, case.name, case.work, case.inputs, case.ours, peer, errors)
+    return replace(race, most_error=0.05) if case.variant == "fp8" else race
 
 
-Case = Attention | Decoding
-CASES: list[Case] = [
+def _gradients(attend: Callable[..., Any], d_out: Any, *arrays: Any) -> Call:
+    import torch
+
+    leaves = [x.detach().requires_grad_() for x in arrays]
+    return functools.partial(torch.autograd.grad, attend(*leaves), leaves, d_out, retain_graph=True)
+
+
+def backward(group: str, case: Attention, deterministic: bool = False) -> Race:
+    def with_lse(*arrays: Any) -> Call:
+        return functools.partial(case.ours, *arrays, return_lse=True)
+
+    def inputs() -> list[Any]:
+        arrays = case.inputs()
+        return [normal(*arrays[0].shape), *arrays, *alone(with_lse(*arrays))()]
+
+    def ours(*arrays: Any, schedule: str | None) -> Any:
+        return ops.attention_backward(
+            *arrays, **case.keywords(), deterministic=deterministic, schedule=schedule
+        )
+
+    def errors(results: Any, *arrays: Any) -> list[float]:
+        references = _gradients(case.reference, *(x[0, 0].double() for x in arrays[:4]))()
+        flash = (
+            []
+            if case.variant
+            else [_gradients(functools.partial(case.with_torch, "FLASH_ATTENTION"), *arrays[:4])()]
+        )
+        return [max(map(error, (x[0, 0] for x in each), references)) for each in (results, *flash)]
+
+    return Race(
+        *(
+            group,
+            f"{case.name} {'deterministic' if deterministic else 'backward'}",
+            2.5 * case.work,
+            inputs,
+            ours,
+        ),
+        peer=lambda *arrays: _gradients(case.peer, *arrays[:4]),
+        errors=errors,
+        first=lambda: with_lse(*case.inputs())(),
+    )
+
+
+def _pages(batch: int, keys: int, page_size: int) -> list[Any]:
+    import torch
+
+    table = torch.randperm(batch * keys // page_size, dtype=torch.int32, device="cuda").view(batch, -1)
+    return [table, torch.full([batch], keys, dtype=torch.int32, device="cuda")]
+
+
+def _decoded(q: Any, k: Any, v: Any) -> Any:
+    """The last token of `q[tokens, heads, dim]`, against caches of [pages, page size, heads, dim]."""
+    k, v = (x.double().flatten(0, 1).transpose(0, 1) for x in (k, v))
+    grouped = q[-1].double().view(len(k), -1, q.shape[-1])
+    return ((grouped @ k.mT * q.shape[-1] ** -0.5).softmax(-1) @ v).flatten(0, 1)
+
+
+def decoding(
+    page_size: int, tokens: int = 1, dtype: str = "bfloat16", batch: int = 32, keys: int = 8192
+) -> Race:
+    cache = batch * keys // page_size, page_size, 8, 128
+    size = 2 * batch * keys * 8 * 128 * (2 if dtype == "bfloat16" else 1)
+
+    def inputs() -> list[Any]:
+        q = normal(batch, *[tokens] * (tokens > 1), 32, 128)
+        return [q, normal(*cache, dtype=dtype), normal(*cache, dtype=dtype), *_pages(batch, keys, page_size)]
+
+    def errors(result: Any, q: Any, k: Any, v: Any, table: Any, _: Any) -> list[float]:
+        own = (x.bfloat16()[table[-1]] for x in (k, v))
+        return [error(result[-1].view(-1, 32, 128)[-1], _decoded(q[-1].view(-1, 32, 128), *own))]
+
+    name = (
+        f"decoding, pages of {page_size}"
+        + f", {tokens} tokens" * (tokens > 1)
+        + ", fp8" * (dtype != "bfloat16")
+    )
+    return Race("decoding", name, size, inputs, ops.paged_attention, lambda *_: copy_of(size), errors)
+
+
+def latent(heads: int, tokens: int, batch: int = 128, keys: int = 4096) -> Race:
+    """Its work is in bytes with few heads, and in operations with many."""
+    size = batch * keys * 576 * 2
+
+    def inputs() -> list[Any]:
+        return [
+            normal(batch, tokens, heads, 576),
+            normal(batch * keys // 64, 64, 576),
+            *_pages(batch, keys, 64),
+        ]
+
+    def errors(result: Any, q: Any, cache: Any, table: Any, _: Any) -> list[float]:
+        rows = cache[table[-1], :, None]
+        return [error(result[-1, -1], _decoded(q[-1], rows, rows[..., :512]))]
+
+    work = size if heads * tokens < 128 else 2 * batch * tokens * heads * keys * (576 + 512)
+    return Race(
+        "latent",
+        f"latent {tokens}x{heads}",
+        work,
+        inputs,
+        ops.latent_attention,
+        lambda *_: copy_of(size),
+        errors,
+    )
+
+
+def cell(width: int, length: int, causal: bool, variant: str = "") -> Attention:
+    kind = variant if variant in FLEX else f"{'causal' if causal else 'full'} {variant}".strip()
+    return Attention(
+        f"d{width} {kind} {length}",
+        TOKENS // length,
+        MODEL_WIDTH // width,
+        length,
+        width,
+        causal,
+        variant=variant,
+    )
+
+
+SUITE = [cell(d, n, causal) for d in (64, 128) for causal in (False, True) for n in (1024, 4096, 16384)]
+MODELS = [
+    Attention("ViT-B", 128, 12, 197, 64),
+    Attention("ViT-H", 64, 16, 257, 80),
+    Attention("SigLIP", 32, 16, 729, 72),
+    Attention("DiT-XL", 32, 16, 256, 72),
+    Attention("CLIP text", 256, 8, 77, 64, True),
+    Attention("BERT padded", 32, 12, 512, 64, variant="padded"),
+    Attention("BERT short padded", 128, 12, 128, 64, variant="padded"),
+    Attention("GPT-2", 16, 12, 1024, 64, True),
+    Attention("Phi-2", 8, 32, 2048, 80, True),
+    Attention("Phi-3", 4, 32, 2048, 96, True),
+    Attention("Llama 512", 32, 32, 512, 128, True, kv_heads=8),
+    Attention("Qwen2 2048", 4, 28, 2048, 128, True, kv_heads=4),
+    Attention("Gemma", 4, 8, 2048, 256, True, kv_heads=4),
+    Attention("Whisper encoder", 16, 20, 1500, 64),
+    Attention("Whisper cross", 16, 20, 64, 64, keys=1500),
+    Attention("SD 1.5 self", 8, 8, 4096, 40),
+    Attention("SDXL cross", 8, 10, 4096, 64, keys=77),
+    Attention("Flux", 1, 24, 4608, 128),
+    Attention("one query", 8, 32, 1, 128, keys=8192, kv_heads=8),
+    Attention("one query, padded", 2, 32, 1, 64, keys=1024, kv_heads=8, variant="padded"),
+]
+VARIANTS = [cell(128, TOKENS if variant == "documents" else 4096, True, variant) for variant in FLEX]
+RACES = [
+    *(forward("suite", case) for case in SUITE),
+    *(backward("backward", case) for case in SUITE),
+    *(backward("deterministic", case, deterministic=True) for case in SUITE),
+    *(forward("models", case) for case in MODELS),
+    *(forward("variants", case) for case in VARIANTS),
+    *(backward("variants", case) for case in VARIANTS if case.variant in ("softcap", "documents")),
+    *(forward("fp8", cell(128, n, causal, "fp8")) for causal in (False, True) for n in (8192, 16384)),
+    *(forward("other", cell(d, 4096, causal)) for d in (96, 256) for causal in (False, True)),
+    *(decoding(16), decoding(64), decoding(64, tokens=4), decoding(64, dtype="float8_e4m3fn")),
+    *(latent(16, 1), latent(128, 2)),
+]
+QUICK = [
     *(
-        Attention("suite", d, n, causal)
-        for d in (64, 128)
-        for causal in (False, True)
-        for n in (1024, 4096, 16384)
+        f"{cell} 4096{kind}"
+        for cell in ("d64 full", "d128 causal")
+        for kind in ("", " backward", " deterministic")
     ),
-    *(Attention("variants", 128, 4096, True, variant) for variant in ("window", "softcap", "alibi")),
-    *(Attention("other", d, 4096, causal) for d in (96, 256) for causal in (False, True)),
-    *map(Decoding, (16, 64)),
+    *("ViT-B", "BERT padded", "Llama 512", "Whisper cross", "one query", "one query, padded"),
+    *("d128 full fp8 8192", "decoding, pages of 64", "latent 1x16", "latent 2x128"),
 ]
 
-
-def measure(
-    case: Case, compiled: dict[str, Program | mlsysc.Error], seconds: float
-) -> Iterator[dict[str, Any]]:
-    base = {"group": case.group, "case": case.name}
-    yield from (
-        {**base, "name": n, "failed": str(p)} for n, p in compiled.items() if not isinstance(p, Program)
-    )
-    programs = {name: program for name, program in compiled.items() if isinstance(program, Program)}
-    if not programs:
-        return
-    arguments = case.arguments()
-    workload, reference = Workload(next(iter(programs.values())), arguments), case.reference(*arguments)
-    errors = {name: _error(case.sample(workload.run(p)[0]), reference) for name, p in programs.items()}
-    right = [name for name, error in errors.items() if error < MOST_ERROR]
-    yield from ({**base, "name": n, "failed": f"error {e:g}"} for n, e in errors.items() if n not in right)
-    flash = None
-    if isinstance(case, Attention) and not case.variant:
-        flash = _error(case.sample(case.with_torch("FLASH_ATTENTION", *arguments)), reference)
-    contenders = {name: workload.contender(programs[name]) for name in right}
-    contenders[PEER] = workload.torch_contender(case.peer(arguments))
-    comparison = timing.compare(contenders, peer=PEER, seconds=seconds)
-    for name in right:
-        yield base | {
-            "name": name,
-            "microseconds": 1e6 * comparison.seconds[name],
-            "tera": case.work / comparison.seconds[name] / 1e12,
-            "peer_tera": case.work / comparison.seconds[PEER] / 1e12,
-            "ratio": comparison.ratio(name),
-            "noise": comparison.noise,
-            "error": flash and errors[name] / flash,
-        }
-
-
-def _line(row: dict[str, Any]) -> str:
-    if "failed" in row:
-        return "{case:24}{name}: {failed}".format(**row)
-    error = f"{row['error']:5.2f}" if row["error"] else "    -"
-    figures = "{case:24}{microseconds:9.1f} {tera:7.4g} {peer_tera:7.4g} {ratio:6.3f} {noise:5.1%}".format(
-        **row
-    )
-    return f"{figures} {error}  {row['name']}"
-
-
-def _compile(cases: Sequence[Case], names: Sequence[str]) -> list[dict[str, Program | mlsysc.Error]]:
-    """A schedule whose tile is for another head dimension is left out."""
-    jobs = {}
-    for position, case in enumerate(cases):
-        for name in names:
-            with contextlib.suppress(mlsysc.CompileError):
-                source, options = case.job(present_target() or "", "" if name == "default" else name)
-                jobs[position, name] = source, options
-    distinct = list(dict.fromkeys(jobs.values()))
-    built = dict(zip(distinct, build_all(distinct), strict=True))
-    return [{name: built[job] for (at, name), job in jobs.items() if at == n} for n in range(len(cases))]
-
-
-def main() -> int:
-    parser = parser_for(__doc__)
-    parser.add_argument("--group", action="append", choices=sorted({case.group for case in CASES}))
-    options = parser.parse_args()
-    need_gpu()
-    cases = [case for case in CASES if case.group in (options.group or [case.group])]
-    cases = [case for case in cases if any(text in case.name for text in options.only or [""])]
-    compiled, rows = _compile(cases, options.schedule or ["default"]), []
-    print(gpus()[0].name, f"{'case':24}       us  Tera/s    peer  ratio noise error  schedule", sep="\n")
-    for case, programs in zip(cases, compiled, strict=True):
-        for row in measure(case, programs, options.seconds):
-            rows.append(row)
-            print(_line(row), flush=True)
-    for group, name in dict.fromkeys((row["group"], row["name"]) for row in rows):
-        ratios = [row.get("ratio") for row in rows if (row["group"], row["name"]) == (group, name)]
-        if None not in ratios:
-            mean = statistics.geometric_mean(ratios)
-            print(f"{group}: geometric mean {mean:.3f}, least {min(ratios):.3f}  {name}")
-    if options.json:
-        options.json.write_text(json.dumps({"gpu": gpus()[0].name, "rows": rows}, indent=1) + "\n")
-    return int(any("failed" in row for row in rows))
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run(RACES, parser_for(__doc__), QUICK))

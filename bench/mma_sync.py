@@ -20,9 +20,8 @@ from typing import Any
 from gemm import Gemm, machine
 
 import mlsysc
-from mlsysc.compiler.driver import build
-from mlsysc.ops.attention_calls import attention_job
-from mlsysc.ops.attention_kernel import Form
+from mlsysc.ops.attending.forms import Lengths, plain_form
+from mlsysc.ops.variants import program_for
 from mlsysc.runtime import Program, present_target, timing
 from mlsysc.runtime.cuda.driver import why_no_gpu
 from mlsysc.runtime.workload import Workload, torch_mismatch
@@ -43,8 +42,8 @@ def _compile(source: str, target: str, schedule: str) -> Program:
 
 def _compile_attention(causal: bool, target: str, schedule: str) -> Program:
     """The program that `ops.attention` runs."""
-    form = Form("bf16", ATTENTION_SHAPE[-1], causal=causal)
-    return build(*attention_job(form, target, "" if schedule == "default" else schedule))
+    form = plain_form("bf16", ATTENTION_SHAPE[-1], causal=causal)
+    return program_for(form, Lengths(), target, "" if schedule == "default" else schedule)
 
 
 def _triton_gemms() -> dict[str, Peer]:

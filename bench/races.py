@@ -11,8 +11,10 @@ from typing import Any
 from products import PEER, need_gpu, summarize
 
 import mlsysc
+from mlsysc import ops
+from mlsysc.compiler.driver import build
 from mlsysc.compiler.parallel import build_all
-from mlsysc.ops.variants import first_launch
+from mlsysc.ops.variants import OpVariant, first_launch
 from mlsysc.runtime import Program, gpus, timing
 
 MOST_ERROR = 0.01
@@ -38,6 +40,8 @@ class Race:
     """Takes our result first. Gives its error, and then perhaps that of a kernel to compare with."""
     most_error: float = MOST_ERROR
     is_one_program: bool = True
+    first: Call | None = None
+    """A call of another op that `inputs` makes, so that it can be compiled with the rest."""
 
 
 def error(result: Any, reference: Any) -> float:
@@ -52,6 +56,17 @@ def copy_of(size: int) -> Call:
     return lambda: torch.neg(source, out=destination)
 
 
+def alone(call: Call, program: Program | None = None) -> Call:
+    """A call of an op, which starts no compiling for the op's other sizes."""
+    launch = first_launch(call)
+    return functools.partial(program or _built(launch.variant), *launch.arguments, out=launch.out)
+
+
+@functools.cache
+def _built(variant: OpVariant) -> Program:
+    return build(*variant.job())
+
+
 def _call(race: Race, inputs: Sequence[Any], name: str) -> Call:
     return functools.partial(race.ours, *inputs, schedule=None if name == "default" else name)
 
@@ -59,6 +74,7 @@ def _call(race: Race, inputs: Sequence[Any], name: str) -> Call:
 def _compile(races: Sequence[Race], names: Sequence[str]) -> dict[tuple[Race, str], Program | mlsysc.Error]:
     """The very program that the op runs at each case's sizes, without those for other sizes."""
     variants, jobs, compiled = {}, {}, dict[tuple[Race, str], Program | mlsysc.Error]()
+    build_all([variant.job() for variant in {first_launch(race.first)[0] for race in races if race.first}])
     for race in (race for race in races if race.is_one_program):
         inputs = race.inputs()
         for name in names:
@@ -109,8 +125,11 @@ def _measure(race: Race, programs: dict[str, Any], seconds: float) -> dict[str, 
                 rows[name] = {"error": str(program)}
                 continue
             calls = [_call(race, inputs, name) for inputs in sets]
-            if program is not None:
-                calls = [functools.partial(program, *first_launch(call)[1]) for call in calls]
+            if program is None:
+                calls[0]()
+                ops.warm_up()
+            else:
+                calls = [alone(call, program) for call in calls]
             ours, *other = race.errors(calls[0](), *sets[0])
             if ours < race.most_error:
                 rows[name] = {

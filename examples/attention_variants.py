@@ -1,4 +1,4 @@
-"""Score and mask functions for `mlsysc.ops.attention`. Make each once: a new one is traced again."""
+"""Score and mask functions for `mlsysc.ops.attention`."""
 
 from mlsysc import lang
 
@@ -21,3 +21,8 @@ def alibi(heads):
         return s + slope * (key.to(lang.f32) - query.to(lang.f32))
 
     return score
+
+
+def same_document(documents):
+    """A mask: a query sees the keys of its own document. `documents` is an array with each token's number."""
+    return lambda batch, head, query, key: documents[query] == documents[key]

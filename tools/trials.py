@@ -10,8 +10,8 @@ import numpy as np
 
 import mlsysc
 from mlsysc.dialects.target import Target
-from mlsysc.ops.attention_calls import attention_job
-from mlsysc.ops.attention_kernel import Form
+from mlsysc.ops.attending.forms import Lengths, plain_form
+from mlsysc.ops.variants import variant_for
 from mlsysc.runtime import Program, timing
 from mlsysc.runtime.dtypes import DTYPES
 from mlsysc.runtime.workload import Workload
@@ -94,7 +94,9 @@ def run_trial(trial: Trial, target: str, device: str, seconds: float) -> Outcome
 def _compile(trial: Trial, target: str) -> Program:
     if trial.causal is None:
         return mlsysc.compile(_GEMM, target=target, schedule=trial.schedule, rung=trial.rung)
-    source, _ = attention_job(Form("bf16", WIDTH, causal=trial.causal), target, trial.schedule)
+    source, _ = variant_for(
+        plain_form("bf16", WIDTH, causal=trial.causal), Lengths(), target, trial.schedule
+    ).job()
     return mlsysc.compile(source.content, target=target, schedule=trial.schedule)
 
 

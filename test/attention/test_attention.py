@@ -1,41 +1,16 @@
 """`ops.attention` and `ops.paged_attention` against float64, under the simulator's checker and on a GPU."""
 
+import itertools
+
 import numpy as np
 import pytest
+from attentiontest import assert_close, draw, operands, reference
 from ml_dtypes import bfloat16
 
 import mlsysc
 from mlsysc import lang, ops
-from mlsysc.ops.attention_calls import Form, _program, program_for
-
-
-def draw(shape, dtype=np.float16, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
-
-
-def operands(batch, heads, kv_heads, queries, keys, width, dtype=np.float16):
-    shapes = [(batch, heads, queries, width), *[(batch, kv_heads, keys, width)] * 2]
-    return [draw(shape, dtype, seed) for seed, shape in enumerate(shapes)]
-
-
-def reference(q, k, v, causal=False, scale=None, score=None, mask=None):
-    q, k, v = (x.astype(np.float64) for x in (q, k, v))
-    k, v = (np.repeat(x, q.shape[1] // k.shape[1], axis=1) for x in (k, v))
-    s = q @ k.swapaxes(-1, -2) * (q.shape[-1] ** -0.5 if scale is None else scale)
-    _, head, query, key = np.ogrid[tuple(slice(n) for n in s.shape)]
-    query = query + (k.shape[2] - q.shape[2] if causal is True else 0)
-    s = s if score is None else score(s, head, query, key)
-    s = np.where((key <= query if causal else True) & (mask(query, key) if mask else True), s, -np.inf)
-    peak = np.maximum(s.max(-1, keepdims=True, initial=-np.inf), -1e300)
-    weights = np.exp(s - peak)
-    total = weights.sum(-1, keepdims=True)
-    with np.errstate(divide="ignore"):
-        return weights @ v / np.where(total == 0, 1, total), (peak + np.log(total))[..., 0]
-
-
-def assert_close(actual, expected):
-    tolerance = 2e-2 if actual.dtype == bfloat16 else 3e-3
-    np.testing.assert_allclose(actual.astype(np.float64), expected, rtol=tolerance, atol=tolerance)
+from mlsysc.ops.attending.forms import Lengths, plain_form
+from mlsysc.ops.variants import program_for
 
 
 @pytest.mark.parametrize(
@@ -110,7 +85,7 @@ def test_strided_inputs_run_in_place(device):
     out = np.zeros((2, 70, 2, 64), np.float16).swapaxes(1, 2)
     ops.attention(q, k, v, out=out, device=device)
     assert_close(out, reference(q, k, v)[0])
-    assert program_for(Form("f16", 64), "sm_90a", "").last_run.copied == ()
+    assert program_for(plain_form("f16", 64), Lengths(4, 70, 70), "sm_90a").last_run.copied == ()
 
 
 @pytest.mark.parametrize("kv_heads", [1, 4])
@@ -206,22 +181,28 @@ def test_lengths_may_change_between_replays_of_a_graph():
             )
 
 
+def test_a_few_programs_serve_all_sizes():
+    form, counts = plain_form("f16", 64, group=3), [1, 5, 16, 17, 64, 100, 511, 512, 5000, 10**6]
+    chosen = {form.choose(Lengths(*sizes), "sm_90a", "") for sizes in itertools.product(counts, repeat=3)}
+    assert chosen == set(form.variants("sm_90a", "")) and len(chosen) == 4
+
+
 def test_memory_is_linear_in_the_length():
-    values = program_for(Form("f16", 64, causal=True, with_lse=True), "sm_90a", "").manifest["values"]
+    values = program_for(plain_form("f16", 64, causal=True, with_lse=True), Lengths(), "sm_90a", "").manifest[
+        "values"
+    ]
     assert [value["kind"] for value in values if "shape" in value] == ["argument"] * 3 + ["result"] * 2
-
-
-def test_a_new_length_compiles_nothing():
-    ops.attention(*operands(1, 1, 1, 3, 4, 64), device="sim")
-    compiled = _program.cache_info().misses
-    ops.attention(*operands(2, 3, 3, 9, 130, 64), device="sim")
-    assert _program.cache_info().misses == compiled
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"q": draw((1, 4, 8, 80))}, r"q has a head dimension of 80.\s+note: it can be 64, 96, 128, 256"),
+        ({"q": draw((1, 4, 8, 84))}, r"q has a head dimension of 84.\s+note: .* multiple of 8 up to 256"),
+        ({"bias": np.ones((3, 8), bool)}, r"bias has the shape \[3, 8\].*\[1, 4, 8, 8\]"),
+        ({"dropout": 1.5}, "dropout is 1.5"),
+        ({"sinks": np.ones(2, np.float32)}, r"sinks has shape \(2,\), but it should have \(4,\)"),
+        ({"k_scale": np.ones(4, np.float32)}, r"k_scale has the shape \[4\].*\[1, 2\]"),
+        ({"score": lambda *_: None}, "score must return a number or a tile"),
         ({"q": draw((1, 3, 8, 64))}, "k has 2 heads.*must divide the 3 heads of q"),
         ({"q": draw((4, 8, 64))}, r"q has the shape \[4, 8, 64\].*\[batch, heads, length, dim\]"),
         ({"q": draw((2, 4, 8, 64))}, "k has a batch of 1"),

@@ -11,7 +11,8 @@ import pytest
 import mlsysc
 import mlsysc.passes
 from mlsysc.compiler.ptxas import locate
-from mlsysc.ops.attention_calls import Form, program_for
+from mlsysc.ops.attending.forms import Lengths, plain_form
+from mlsysc.ops.variants import program_for
 from mlsysc.testing import check
 
 
@@ -37,10 +38,11 @@ def hidden_exponentials(program, folder):
 @pytest.mark.ptxas
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize(
-    ("width", "queries", "scores"), [(64, 0, 64), (64, 8192, 64), (96, 0, 64), (128, 0, 64), (256, 0, 32)]
+    ("width", "queries", "scores"),
+    [(64, 256, 64), (64, 8192, 64), (96, 256, 64), (128, 256, 64), (256, 256, 32)],
 )
 def test_softmax_runs_under_an_mma_without_spills(tmp_path, width, queries, scores, causal):
-    program = program_for(Form("bf16", width, causal=causal), "sm_90a", "", queries)
+    program = program_for(plain_form("bf16", width, causal=causal), Lengths(queries=queries), "sm_90a")
     assert hidden_exponentials(program, tmp_path) >= scores * 7 // 8
     (kernel,) = program.manifest["ptxas"]["kernels"].values()
     assert program.manifest["ptxas"]["messages"] == []
@@ -50,7 +52,10 @@ def test_softmax_runs_under_an_mma_without_spills(tmp_path, width, queries, scor
 
 @pytest.mark.ptxas
 def test_the_overlap_can_be_switched_off(tmp_path):
-    assert hidden_exponentials(program_for(Form("bf16", 128), "sm_90a", "overlap=0"), tmp_path) == 0
+    assert (
+        hidden_exponentials(program_for(plain_form("bf16", 128), Lengths(), "sm_90a", "overlap=0"), tmp_path)
+        == 0
+    )
 
 
 @pytest.mark.ptxas

@@ -10,7 +10,7 @@ import types
 import numpy as np
 import pytest
 
-from mlsysc.ops.snapshots import take
+from mlsysc.ops.attending.snapshots import take
 
 LIMIT = 0
 

@@ -13,8 +13,9 @@ import pytest
 import mlsysc
 from mlsysc.compiler.check import random_arguments
 from mlsysc.dialects.target import TARGETS
-from mlsysc.ops.attention_calls import Form, program_for
-from mlsysc.ops.snapshots import take
+from mlsysc.ops.attending.forms import Lengths, plain_form
+from mlsysc.ops.attending.user_functions import capture
+from mlsysc.ops.variants import program_for
 from mlsysc.testing import check
 
 SOURCES = {
@@ -82,8 +83,8 @@ def test_an_example(name, target, examples):
 def test_an_attention_variant(name, target, width, examples):
     make = runpy.run_path(str(examples / "attention_variants.py"))[name]
     function = {"mask": make(100)} if name == "sliding_window" else {"score": make(2)}
-    function = {name: take(each, lambda _: False)[0] for name, each in function.items()}
-    program = program_for(Form("f16", width, causal=True, **function), target, "")
+    function = {name: capture(name, each, -1).function for name, each in function.items()}
+    program = program_for(plain_form("f16", width, causal=True, **function), Lengths(), target, "")
     random = np.random.default_rng(0)
     q, k, v = (random.standard_normal((1, 2, n, width)).astype(np.float16) for n in (136, 200, 200))
     check(program, inputs=[q, k, v, width**-0.5, 200])

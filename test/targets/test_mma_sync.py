@@ -7,7 +7,8 @@ import pytest
 import mlsysc
 from mlsysc import lang
 from mlsysc.dialects.target import TARGETS
-from mlsysc.ops.attention_calls import Form, program_for
+from mlsysc.ops.attending.forms import Lengths, plain_form
+from mlsysc.ops.variants import program_for
 from mlsysc.testing import check
 
 
@@ -43,7 +44,9 @@ def test_attention(target, attention):
 @pytest.mark.ptxas
 @pytest.mark.parametrize("target", ["sm_80", "sm_86", "sm_120"])
 def test_the_attention_op_does_not_spill(target):
-    kernels = program_for(Form("f16", 128, causal=True), target, "").manifest["ptxas"]["kernels"]
+    kernels = program_for(plain_form("f16", 128, causal=True), Lengths(), target, "").manifest["ptxas"][
+        "kernels"
+    ]
     assert {kernel["spill_bytes"] for kernel in kernels.values()} == {0}
 
 

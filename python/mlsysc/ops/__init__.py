@@ -10,7 +10,9 @@ from mlsysc.ops.pytorch import visible_to_pytorch
 from mlsysc.ops.quantized.weight import QuantizedWeight
 
 attention = visible_to_pytorch(attending.attention)
+attention_backward = visible_to_pytorch(attending.attention_backward)
 grouped_matmul = visible_to_pytorch(gemm.grouped_matmul)
+latent_attention = visible_to_pytorch(attending.latent_attention)
 matmul = visible_to_pytorch(gemm.matmul)
 paged_attention = visible_to_pytorch(attending.paged_attention)
 quantized_matmul = visible_to_pytorch(quantized.quantized_matmul)
@@ -19,7 +21,9 @@ scaled_matmul = visible_to_pytorch(gemm.scaled_matmul)
 __all__ = [
     "QuantizedWeight",
     "attention",
+    "attention_backward",
     "grouped_matmul",
+    "latent_attention",
     "matmul",
     "paged_attention",
     "quantized_matmul",

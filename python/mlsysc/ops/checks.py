@@ -69,3 +69,9 @@ def result_type(dtype: Any, out: Any, factor: str, is_exact: bool) -> str:
 def check_activation(activation: Any) -> None:
     if activation is not None and activation not in ACTIVATIONS:
         raise mistake(f"there is no activation {activation!r}", f"they are {', '.join(ACTIVATIONS)}")
+
+
+def empty_result(like: Any, shape: tuple[int, ...], dtype: str) -> Any:
+    """A new array of the library of `like`, on its device."""
+    library = library_of(like)
+    return library.present(library.empty(shape, DTYPES[dtype]))

@@ -1,32 +1,30 @@
 """The functions of `mlsysc.ops` as custom ops, which is how `torch.compile` and autograd see them."""
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from mlsysc._api import schedule_text
 from mlsysc.errors import LaunchError
-from mlsysc.ops import attending, gemm, quantized
+from mlsysc.ops import gemm, quantized
 from mlsysc.ops.quantized.weight import QuantizedWeight
 from mlsysc.runtime.dtypes import DTYPES
 from mlsysc.torch import library, quantized_ops
+from mlsysc.torch.attention_ops import attention, attention_backward, latent_attention, paged_attention
+from mlsysc.torch.library import ACTIVATIONS, delivered, epilogue, needs_gradient, place_of
 
-_ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
-    None: lambda x: x,
-    "relu": functional.relu,
-    "gelu": functional.gelu,
-    "gelu_tanh": functools.partial(functional.gelu, approximate="tanh"),
-    "silu": functional.silu,
-}
+__all__ = [
+    "attention",
+    "attention_backward",
+    "grouped_matmul",
+    "latent_attention",
+    "matmul",
+    "paged_attention",
+    "quantized_matmul",
+    "scaled_matmul",
+]
+
 _TYPES = {name: getattr(torch, each.torch) for each in DTYPES.values() for name in (each.name, each.torch)}
-
-
-def _needs_gradient(*operands: Any) -> bool:
-    return torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in operands)
 
 
 def _result_type(dtype: Any, out: Tensor | None, a: Tensor, *extras: Any) -> torch.dtype:
@@ -44,25 +42,8 @@ def _result_type(dtype: Any, out: Tensor | None, a: Tensor, *extras: Any) -> tor
     return torch.bfloat16 if a.element_size() == 1 else a.dtype
 
 
-def _place(target: str | None = None, schedule: Any = None, device: str | None = None) -> tuple[Any, ...]:
-    return target, schedule_text(schedule) or None, device
-
-
-def _delivered(result: Tensor, out: Tensor | None) -> Tensor:
-    if out is not None and out.shape != result.shape:
-        raise LaunchError(f"out has shape {tuple(out.shape)}, but the result has shape {tuple(result.shape)}")
-    return result if out is None else out.copy_(result)
-
-
 def _as_tensor(scale: Any, a: Tensor) -> Any:
     return a.new_full((), scale, dtype=torch.float32) if isinstance(scale, int | float) else scale
-
-
-def _epilogue(sums: Tensor, activation: str | None, gated: Tensor | None, residual: Tensor | None) -> Tensor:
-    """In steps of PyTorch's, since the gradient needs the values before the activation."""
-    activate = _ACTIVATIONS[activation]
-    result = activate(sums) if gated is None else sums * activate(gated)
-    return result if residual is None else (result + residual).to(sums.dtype)
 
 
 def matmul(
@@ -79,9 +60,9 @@ def matmul(
     **place: Any,
 ) -> Tensor:
     dtype = _result_type(dtype, out, a, bias, activation, gate, residual)
-    settings = dtype, bool(tf32), False, *_place(**place)
+    settings = dtype, bool(tf32), False, *place_of(**place)
     is_nonlinear = gate is not None or activation is not None
-    in_steps = is_nonlinear and activation in _ACTIVATIONS and _needs_gradient(a, b, bias, gate, residual)
+    in_steps = is_nonlinear and activation in ACTIVATIONS and needs_gradient(a, b, bias, gate, residual)
 
     def product(arrays: dict[str, Any]) -> Tensor:
         a, b, gate, residual = (arrays[name] for name in ("a", "b", "gate", "residual"))
@@ -89,9 +70,9 @@ def matmul(
             return library.matmul(a, b, None, None, bias, activation, gate, residual, *settings)
         result = library.matmul(a, b, None, None, bias, None, None, None, *settings)
         gated = None if gate is None else library.matmul(a, gate, *[None] * 6, *settings)
-        return _epilogue(result, activation, gated, residual)
+        return epilogue(result, activation, gated, residual)
 
-    return _delivered(gemm.on_matrices(product, {"a": a, "b": b, "gate": gate, "residual": residual}), out)
+    return delivered(gemm.on_matrices(product, {"a": a, "b": b, "gate": gate, "residual": residual}), out)
 
 
 def scaled_matmul(
@@ -112,9 +93,9 @@ def scaled_matmul(
         _result_type(dtype, out, a, a_scale, b_scale),
     )
     result = library.matmul(
-        a, b, *scales, bias, activation, None, residual, dtype, False, False, *_place(**place)
+        a, b, *scales, bias, activation, None, residual, dtype, False, False, *place_of(**place)
     )
-    return _delivered(result, out)
+    return delivered(result, out)
 
 
 def grouped_matmul(
@@ -134,8 +115,8 @@ def grouped_matmul(
 ) -> Tensor:
     extras = _as_tensor(a_scale, a), _as_tensor(b_scale, a), bias, activation, gate
     dtype = _result_type(dtype, out, a, *extras)
-    return _delivered(
-        library.grouped_matmul(a, b, offsets, *extras, dtype, bool(tf32), *_place(**place)), out
+    return delivered(
+        library.grouped_matmul(a, b, offsets, *extras, dtype, bool(tf32), *place_of(**place)), out
     )
 
 
@@ -153,51 +134,15 @@ def quantized_matmul(
     **place: Any,
 ) -> Tensor:
     quantized.check_weights({"weight": weight} if gate is None else {"weight": weight, "gate": gate})
-    settings = _result_type(dtype, out, x), *_place(**place)
+    settings = _result_type(dtype, out, x), *place_of(**place)
 
-    def product(each: QuantizedWeight, bias: Tensor | None, epilogue: tuple[Any, ...] = (None,) * 5) -> Any:
+    def product(each: QuantizedWeight, bias: Tensor | None, rest: tuple[Any, ...] = (None,) * 5) -> Any:
         parts = quantized_ops.flattened(each)
-        return quantized_ops.quantized_matmul(x, *parts, offsets, bias, *epilogue, *settings)
+        return quantized_ops.quantized_matmul(x, *parts, offsets, bias, *rest, *settings)
 
     is_nonlinear = gate is not None or activation is not None
-    if is_nonlinear and activation in _ACTIVATIONS and _needs_gradient(x, bias, residual):
+    if is_nonlinear and activation in ACTIVATIONS and needs_gradient(x, bias, residual):
         gated = None if gate is None else product(gate, None)
-        return _delivered(_epilogue(product(weight, bias), activation, gated, residual), out)
+        return delivered(epilogue(product(weight, bias), activation, gated, residual), out)
     gate_arrays = (None,) * 3 if gate is None else quantized_ops.flattened(gate)[:3]
-    return _delivered(product(weight, bias, (activation, *gate_arrays, residual)), out)
-
-
-_eager_attention = torch.compiler.disable(attending.attention)
-
-
-def attention(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    causal: Any = False,
-    scale: Any = None,
-    *,
-    out: Any = None,
-    **settings: Any,
-) -> Any:
-    """A custom op cannot hold a function, so the variants of attention break the graph."""
-    place = {name: settings[name] for name in ("target", "schedule", "device") if name in settings}
-    if any(value is not None and value is not False for name, value in settings.items() if name not in place):
-        return _eager_attention(q, k, v, causal, scale, out=out, **settings)
-    aligned = "bottom_right" if causal is True else causal or None
-    return _delivered(library.attention(q, k, v, aligned, scale, False, *_place(**place)), out)
-
-
-def paged_attention(
-    q: Tensor,
-    k_cache: Tensor,
-    v_cache: Tensor,
-    block_table: Tensor,
-    seq_lens: Tensor,
-    scale: float | None = None,
-    *,
-    out: Tensor | None = None,
-    **place: Any,
-) -> Tensor:
-    result = library.paged_attention(q, k_cache, v_cache, block_table, seq_lens, scale, *_place(**place))
-    return _delivered(result, out)
+    return delivered(product(weight, bias, (activation, *gate_arrays, residual)), out)

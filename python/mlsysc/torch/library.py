@@ -1,20 +1,31 @@
 """The custom ops in `torch.ops.mlsysc`: what each runs, the shape that it gives, and matmul's gradients."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from mlsysc._api import schedule_text
 from mlsysc.errors import LaunchError
 from mlsysc.ops import attending, gemm
 
+ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
+    None: lambda x: x,
+    "relu": functional.relu,
+    "gelu": functional.gelu,
+    "gelu_tanh": functools.partial(functional.gelu, approximate="tanh"),
+    "silu": functional.silu,
+}
 # Every op ends with these, as every function of mlsysc.ops does.
 _PLACE = "str? target=None, str? schedule=None, str? device=None"
 
 
-def define(name: str, parameters: str, results: str = "Tensor") -> Any:
+def define(name: str, parameters: str, results: str = "Tensor", mutates: tuple[str, ...] = ()) -> Any:
     return torch.library.custom_op(
-        f"mlsysc::{name}", mutates_args=(), schema=f"({parameters}, {_PLACE}) -> {results}"
+        f"mlsysc::{name}", mutates_args=mutates, schema=f"({parameters}, {_PLACE}) -> {results}"
     )
 
 
@@ -22,6 +33,27 @@ def placed(
     target: str | None = None, schedule: str | None = None, device: str | None = None
 ) -> dict[str, Any]:
     return {"target": target, "schedule": schedule, "device": device}
+
+
+def place_of(target: str | None = None, schedule: Any = None, device: str | None = None) -> tuple[Any, ...]:
+    return target, schedule_text(schedule) or None, device
+
+
+def needs_gradient(*operands: Any) -> bool:
+    return torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in operands)
+
+
+def epilogue(sums: Tensor, activation: str | None, gated: Tensor | None, residual: Tensor | None) -> Tensor:
+    """In steps of PyTorch's, since the gradient needs the values before the activation."""
+    activate = ACTIVATIONS[activation]
+    result = activate(sums) if gated is None else sums * activate(gated)
+    return result if residual is None else (result + residual).to(sums.dtype)
+
+
+def delivered(result: Tensor, out: Tensor | None) -> Tensor:
+    if out is not None and out.shape != result.shape:
+        raise LaunchError(f"out has shape {tuple(out.shape)}, but the result has shape {tuple(result.shape)}")
+    return result if out is None else out.copy_(result)
 
 
 @define(
@@ -122,11 +154,11 @@ def _(a: Tensor, b: Tensor, offsets: Tensor, *rest: Any) -> Tensor:
     return a.new_empty((a.shape[0], b.shape[-1]), dtype=rest[5])
 
 
-def _attention_result(q: Tensor, heads_inside: bool) -> Tensor:
+def _attention_result(q: Tensor, v: Tensor, heads_inside: bool) -> Tensor:
+    _, heads, length, width = shape = *q.shape[:-1], v.shape[-1]
     if not heads_inside:
-        return q.new_empty(q.shape)
-    _, heads, length, width = q.shape
-    return q.new_empty_strided(q.shape, (length * heads * width, width, heads * width, 1))
+        return q.new_empty(shape)
+    return q.new_empty_strided(shape, (length * heads * width, width, heads * width, 1))
 
 
 @define("attention", "Tensor q, Tensor k, Tensor v, str? causal, float? scale, bool heads_inside")
@@ -134,13 +166,13 @@ def attention(
     q: Tensor, k: Tensor, v: Tensor, causal: str | None, scale: float | None, heads_inside: bool, *place: Any
 ) -> Tensor:
     """With `heads_inside`, the result lies in memory as [batch, length, heads, dim]."""
-    out = _attention_result(q, heads_inside)
+    out = _attention_result(q, v, heads_inside)
     return attending.attention(q, k, v, causal or False, scale, out=out, **placed(*place))
 
 
 @attention.register_fake
 def _(q: Tensor, k: Tensor, v: Tensor, causal: Any, scale: Any, heads_inside: bool, *place: Any) -> Tensor:
-    return _attention_result(q, heads_inside)
+    return _attention_result(q, v, heads_inside)
 
 
 @define(
@@ -152,5 +184,5 @@ def paged_attention(*arguments: Any) -> Tensor:
 
 
 @paged_attention.register_fake
-def _(q: Tensor, *rest: Any) -> Tensor:
-    return q.new_empty(q.shape)
+def _(q: Tensor, k_cache: Tensor, v_cache: Tensor, *rest: Any) -> Tensor:
+    return q.new_empty((*q.shape[:-1], v_cache.shape[-1]))

@@ -58,7 +58,7 @@ def _constant(item: Any, key: Hashable) -> Snapshot:
     return Snapshot((type(item), key), lambda: item)
 
 
-def _is_library(module: str | None) -> bool:
+def is_library(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _LIBRARIES
 
 
@@ -71,14 +71,14 @@ def _is_filled(cell: CellType) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _names_in(code: CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
+def names_in(code: CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
     """The globals that some code reads, and all that it may use as the name of an attribute."""
     read = [each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"]
     names = {*code.co_names, *(each for each in code.co_consts if isinstance(each, str))}
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            read += _names_in(inner)[0]
-            names |= _names_in(inner)[1]
+            read += names_in(inner)[0]
+            names |= names_in(inner)[1]
     return tuple(dict.fromkeys(read)), frozenset(names)
 
 
@@ -109,11 +109,9 @@ class _Walk:
     def _compound(self, item: Any) -> Snapshot:
         kind = type(item)
         if isinstance(item, FunctionType):
-            return (
-                _constant(item, item) if _is_library(item.__globals__.get("__name__")) else self._code(item)
-            )
+            return _constant(item, item) if is_library(item.__globals__.get("__name__")) else self._code(item)
         if isinstance(item, ModuleType | type):
-            is_fixed = _is_library(item.__module__ if isinstance(item, type) else item.__name__)
+            is_fixed = is_library(item.__module__ if isinstance(item, type) else item.__name__)
             return _constant(item, item) if is_fixed or isinstance(item, type(Enum)) else self._object(item)
         if hasattr(kind, "__dlpack__"):
             return self._array(item)
@@ -135,7 +133,7 @@ class _Walk:
         if (
             has_state
             and not hasattr(item, "cache_info")
-            and not kind.__module__.startswith(("mlsysc", "numpy"))
+            and not str(kind.__module__).startswith(("mlsysc", "numpy"))
         ):
             return self._object(item)
         return _constant(item, item) if isinstance(item, Hashable) else _constant(copy.copy(item), repr(item))
@@ -150,7 +148,7 @@ class _Walk:
 
     def _code(self, function: FunctionType) -> Snapshot:
         code, scope = function.__code__, function.__globals__
-        read, names = _names_in(code)
+        read, names = names_in(code)
         self._names |= names
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         parts = (

@@ -1,0 +1,88 @@
+"""What the gradients of attention are compiled for, and their tiles."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from mlsysc.ops.attending.forms import (
+    SMALL_CARD_BYTES,
+    AttentionForm,
+    AttentionTiling,
+    padded,
+    requested_tile,
+)
+from mlsysc.ops.variants import Argument, types_of
+
+if TYPE_CHECKING:
+    from mlsysc.dialects.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class BackwardTiling:
+    by_key: AttentionTiling
+    """Its rows are keys, and its steps queries."""
+    by_query: AttentionTiling
+    rare: "Schedule"
+    """Of the grids that few calls need."""
+    adds_dq: bool
+    """Whether the tiles of keys add their shares of dQ in memory, in any order."""
+    dv_apart: bool
+    """Whether dK and dV are too wide to be held together."""
+
+
+@dataclass(frozen=True)
+class BackwardForm:
+    forward: AttentionForm
+    deterministic: bool = False
+    with_d_lse: bool = False
+    wanted: tuple[str, ...] = ()
+    """The arguments beyond q, k and v that get a gradient."""
+
+    @property
+    def arguments(self) -> tuple[Argument, ...]:
+        form = self.forward
+        rows = (None,) * (2 if form.ragged else 3)
+        sums = [(name, "f32", rows) for name in ("lse", "d_lse")[: 1 + self.with_d_lse]]
+        return (
+            *form.arguments,
+            form.array("d_out", form.value_width),
+            form.array("out", form.value_width),
+            *sums,
+        )
+
+    def variants(self, target: str, request: str) -> list[BackwardTiling]:
+        return [self.choose(None, target, request)]
+
+    def choose(self, sizes: None, target: str, request: str) -> BackwardTiling:
+        """The key `tile` is keys x queries x head dimension, for the pass that holds the keys."""
+        from mlsysc.dialects.schedule import Schedule
+        from mlsysc.dialects.target import find_target
+
+        form, asked, card = self.forward, Schedule.parse(request), find_target(target)
+        width = max(padded(form.width), padded(form.value_width))
+        is_narrow = width <= 64 and not form.is_busy
+        if card.wgmma:
+            rows, step = 128, 64 if width <= 128 else 32
+            by_query = 128, 128 if is_narrow else step
+        else:
+            rows = 32 if width > 128 and card.shared_bytes < SMALL_CARD_BYTES else 64
+            by_query = rows, step = rows, 64 if is_narrow else 32 if width <= 128 else 16
+        if asked.tile:
+            rows, step = requested_tile(asked, form.width, "keys x queries")
+
+        def schedule(rows: int, step: int, **keys: Any) -> Schedule:
+            keys |= {} if card.wgmma else {"mma": "sync"}
+            open_keys = {key: value for key, value in keys.items() if key not in asked}
+            return Schedule(tile=(rows, step, padded(form.width)), **open_keys)
+
+        return BackwardTiling(
+            AttentionTiling(rows, step, schedule(rows, step)),
+            AttentionTiling(*by_query, schedule(*by_query)),
+            rare=schedule(64 if width <= 128 else 32, 32, stages=1, warp_specialize=False, epilogue="direct"),
+            adds_dq=card.wgmma and width <= 128 and not self.deterministic,
+            dv_apart=width > 128,
+        )
+
+    def kernel(self, tiling: BackwardTiling, target: str, request: str) -> Any:
+        from mlsysc.ops.attending.backward import attention_backward
+
+        return attention_backward.specialize(*types_of(self.arguments), form=self, tiling=tiling)

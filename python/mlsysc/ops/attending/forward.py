@@ -1,0 +1,134 @@
+"""Attention as a tile program. It says what is computed; the general passes decide how."""
+
+import math
+from typing import Any
+
+from mlsysc import lang
+from mlsysc.lang import Array, Value
+from mlsysc.ops.attending import softmax_state as softmax
+from mlsysc.ops.attending.blocks import AllBlocks
+from mlsysc.ops.attending.derivatives import times
+from mlsysc.ops.attending.forms import LEAST_SCALE, AttentionForm, AttentionTiling, padded
+from mlsysc.ops.attending.results import Results, count_splits, with_sinks
+from mlsysc.ops.attending.scores import Queries
+from mlsysc.ops.attending.sequences import Index, batched, by_head
+from mlsysc.ops.attending.walks import QueryWalk
+from mlsysc.ops.variants import HELPER, by_name
+
+LEAST_KEYS = 128
+"""Fewer keys than this are not worth a work item of their own."""
+FP8_BOOST = 8
+"""Weights are 2^8 times larger when they are rounded to fp8, whose least value is only 2^-9."""
+_TRANSPOSED_KEYS = 128
+
+
+def scale_at(given: dict[str, Any], name: str, batch: Index, head: Index) -> Any:
+    """A number, or an array that broadcasts to [batch, heads]; 1 if there is none."""
+    scale = given.get(name, 1)
+    if not isinstance(scale, Array):
+        return scale
+    places = (batch, head)[2 - len(scale.shape) :]
+    return scale.load([lang.minimum(at, size - 1) for at, size in zip(places, scale.shape, strict=True)])
+
+
+@lang.function
+def _keys_last(v: Array) -> Array:
+    """wgmma reads fp8 only along the axis that it sums. This copy is linear in the keys."""
+    (batch, heads, keys, width), step = v.shape, _TRANSPOSED_KEYS
+    copy = lang.empty((batch, heads, width, lang.cdiv(keys, step) * step), v.dtype)
+    softmax.require_filled(copy)
+    for b, h, i in lang.grid(batch, heads, lang.cdiv(keys, step), schedule=HELPER):
+        copy.store((b, h, 0, i * step), v.load((b, h, i * step, 0), (step, padded(width))).T)
+    return copy
+
+
+@lang.function
+def _attend(
+    walk: QueryWalk,
+    tiling: AttentionTiling,
+    queries: Queries,
+    blocks: AllBlocks,
+    q: Value,
+    k: Array,
+    v: Array,
+    head: Value,
+) -> tuple[Value, Value]:
+    """The results and log-sums of a tile of queries, against one head of the keys."""
+    form, given, step, keys = walk.form, walk.given, walk.step, queries.at.keys
+    width, boost = padded(form.value_width), FP8_BOOST * tiling.fp8_weights
+    scale = given["scale"]
+    if "q_scale" in given or "k_scale" in given:
+        scale = math.prod(
+            (scale_at(given, name, queries.at.batch, head) for name in ("q_scale", "k_scale")), start=scale
+        )
+        if not form.is_prescaled:
+            scale = lang.where(scale < 0, math.nan, lang.maximum(scale, LEAST_SCALE))
+    exponent = softmax.LOG2_E if form.is_prescaled else scale * softmax.LOG2_E
+    state, cursor = softmax.start(q.shape[0], width), blocks.cursor
+    for number in range(blocks.low, blocks.high):
+        block, cursor = blocks.take(number, cursor)
+        tile = walk.scores(queries, block.first)
+        scores = q @ k.load(keys.corner(head, block.first), (step, q.shape[1])).to(q.dtype).T
+        if form.is_prescaled:
+            scores = tile.biased(tile.scored(scores * scale)[0])
+        (scores,) = tile.hidden([scores], -math.inf, block.is_whole, block.end)
+        weights, (peak, weight, total) = softmax.weigh(
+            state, scores, exponent, tiling.lazy and not boost, boost
+        )
+        if "seed" in given:
+            weights = lang.where(tile.kept(), weights, 0.0)
+        if tiling.fp8_weights:
+            total += weights.to(lang.f8e4m3) @ v.load((keys.entry, head, 0, block.first), (width, step)).T
+        else:
+            values = keys.load(v, head, block.first, (step, width), block.end).to(form.wide_dtype)
+            if form.hides and not tiling.surveys:
+                # No list keeps the loop away from padding, where a weight of zero would let NaN through.
+                is_seen = tile.visible(query_end=queries.at.queries.length).broadcast_to(tile.shape).any(0)
+                values = lang.where(is_seen[:, None], values, 0)
+            total += weights.to(values.dtype) @ values
+        state = peak, weight, total
+    factor = times(scale_at(given, "v_scale", queries.at.batch, head), given.get("kept_scale", 1))
+    sums = softmax.log_sum(state, exponent)
+    return times(softmax.average(state), factor), sums - boost * math.log(2) if boost else sums
+
+
+@lang.kernel
+def attention(*arguments: Any, form: AttentionForm, tiling: AttentionTiling) -> Any:
+    """The heads of a group share a tile, and so their keys, where the group divides its rows."""
+    given, rows, packed = by_name(form.arguments, arguments), tiling.rows, tiling.packed
+    out = lang.empty((*given["q"].shape[:-1], form.value_width), form.result)
+    lse = lang.empty(out.shape[:-1], lang.f32) if form.with_lse else None
+    softmax.require_filled(given["q"], given["k"], given["v"])
+    lang.require(
+        out.shape[1] == given["k"].shape[1] * form.group, f"q needs {form.group} heads for each of k"
+    )
+    members = packed if packed > 1 else None
+    q = by_head(batched(given["q"], form.ragged), form.ragged, members)
+    k, v = (by_head(batched(given[name], form.ragged), form.ragged) for name in "kv")
+    if tiling.fp8_weights:
+        v = _keys_last(v)
+    walk, splits = QueryWalk(form, given, q, rows, tiling.step, packed, tiling.surveys), None
+    if tiling.items:
+        splits = count_splits(tiling.items, math.prod(walk.extents), given["keys"], LEAST_KEYS)
+    results = Results(
+        batched(out, form.ragged), lse and batched(lse, form.ragged), splits, form.ragged, members
+    )
+    shape = (rows // packed, packed) if packed > 1 else (rows,)
+    for *split, b, h, i in lang.grid(
+        *[splits] * bool(tiling.items), *walk.extents, schedule=str(tiling.schedule)
+    ):
+        queries, part = walk.queries(b, h, i), split[0] if split else 0
+        own, blocks = queries.at.queries, walk.blocks((b, h, i), queries, part, splits)
+        corner = own.corner(h, queries.first, len(q.shape))
+        q_tile = q.load(corner, (*shape, padded(form.width))).reshape(rows, padded(form.width))
+        q_tile = q_tile if tiling.fp8_scores else q_tile.to(form.wide_dtype)
+        values, sums = _attend(walk, tiling, queries, blocks, q_tile, k, v, h // (form.group // packed))
+        if "sinks" in given:
+            values, sums = with_sinks(
+                values, sums, lang.where(part == 0, given["sinks"][queries.heads].to(lang.f32), -math.inf)
+            )
+        values = (values.to(out.dtype) if splits is None else values).reshape(*shape, values.shape[1])
+        places = queries.heads, own.first + queries.positions, queries.positions < own.length
+        results.store(part, corner, values, own.bounds(None, len(q.shape)), places, sums)
+    results.merge()
+    return (out, lse) if form.with_lse else out

@@ -1,0 +1,47 @@
+"""The online softmax of `passes/kit/softmax.py`, on the values of `mlsysc.lang`."""
+
+from typing import Any
+
+from mlsysc import lang
+from mlsysc.lang import Value
+from mlsysc.lang.tracing import here
+from mlsysc.passes.kit import V
+from mlsysc.passes.kit.softmax import LOG2_E, NO_PEAK, RunningSoftmax
+
+__all__ = ["LOG2_E", "NO_PEAK", "State", "average", "log_sum", "require_filled", "start", "weigh"]
+
+State = tuple[Value, ...]
+
+
+def require_filled(*arrays: lang.Array) -> None:
+    """The callers deal with empty arrays, which spares the kernels a variant without TMA."""
+    for array in arrays:
+        for size in array.shape:
+            lang.require(size > 0, "the arrays of an attention kernel cannot be empty")
+
+
+def _built(value: Value | float) -> Any:
+    return V(value.spread(value.shape)) if isinstance(value, Value) else value
+
+
+def start(rows: int, width: int) -> State:
+    with here():
+        return tuple(map(Value, RunningSoftmax.start(rows, width)))
+
+
+def weigh(
+    state: State, scores: Value, scale: Value | float, lazy: bool = False, boost: int = 0
+) -> tuple[Value, State]:
+    with here():
+        weights, new = RunningSoftmax(*map(_built, state)).weigh(_built(scores), _built(scale), lazy, boost)
+    return Value(weights), tuple(map(Value, new))
+
+
+def average(state: State) -> Value:
+    with here():
+        return Value(RunningSoftmax(*map(_built, state)).average())
+
+
+def log_sum(state: State, scale: Value | float) -> Value:
+    with here():
+        return Value(RunningSoftmax(*map(_built, state)).log_sum(_built(scale)))

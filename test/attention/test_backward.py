@@ -1,0 +1,111 @@
+"""`ops.attention_backward` against float64."""
+
+import numpy as np
+import pytest
+from attentiontest import assert_close, draw, operands, reference, reference_gradients
+
+import mlsysc
+from mlsysc import lang, ops
+
+
+def backward(d_out, q, k, v, forward, **keywords):
+    """From the reference's own results, so that no forward kernel is compiled."""
+    return ops.attention_backward(
+        d_out, q, k, v, forward[0].astype(q.dtype), forward[1].astype(np.float32), **keywords
+    )
+
+
+def assert_all_close(actual, expected):
+    for one, other in zip(actual, expected, strict=False):
+        assert_close(one, other, times=3)
+
+
+def test_grouped_heads_and_rows_that_see_no_key(device):
+    (q, k, v), d_out = operands(1, 2, 1, 200, 140, 72, value_width=128), draw((1, 2, 200, 128))
+    gradients = backward(d_out, q, k, v, reference(q, k, v, True), causal=True, device=device)
+    assert_all_close(gradients, reference_gradients(d_out, q, k, v, True))
+    assert not gradients[0][:, :, :60].any()
+
+
+def test_sequences_keep_nan_to_themselves(device):
+    query_starts, key_starts = np.int32([0, 70, 75, 80]), np.int32([0, 140, 150, 150])
+    q, k, v, d_out = draw((90, 1, 32)), *draw((2, 160, 1, 32)), draw((90, 1, 32), seed=1)
+    own = [x.swapaxes(0, 1)[None] for x in (d_out[:70], q[:70], k[:140], v[:140])]
+    out, lse = np.full(q.shape, np.nan), np.full((90, 1), np.nan)
+    out[:70], lse[:70] = (x[0].swapaxes(0, 1) for x in reference(*own[1:], mask=lambda i, j: j > i - 9))
+    out[75:], lse[75:] = 0, -np.inf
+    q[70:] = d_out[70:] = k[140:] = v[140:] = np.nan
+    dq, dk, dv = backward(
+        *(d_out, q, k, v, (out, lse)),
+        mask=lambda b, h, i, j: j > i - 9,
+        query_starts=query_starts,
+        key_starts=key_starts,
+        deterministic=True,
+        device=device,
+    )
+    expected = reference_gradients(*own, mask=lambda i, j: j > i - 9)
+    assert_all_close((dq[:70], dk[:140], dv[:140]), [x[0].swapaxes(0, 1) for x in expected])
+    assert not (dq[75:].any() or dk[150:].any() or dv[150:].any())
+
+
+def test_a_learned_score_a_bias_and_sinks(device):
+    """One row has the lowest finite bias throughout, and the last keys are hidden."""
+
+    def score(s, batch, head, query, key):
+        return lang.tanh(s * heats[head]) * 2
+
+    (q, k, v), d_out = operands(2, 2, 2, 20, 40, 32), draw((2, 2, 20, 32), seed=5)
+    heats, sinks, bias = np.float32([0.5, 1.5]), np.float32([-np.inf, 1]), draw((20, 40), np.float32)
+    bias[3], bias[:, 35:] = np.finfo(np.float32).min, -np.inf
+    plain = {"score": lambda s, head, *_: np.tanh(s * heats[head]) * 2, "bias": bias, "sinks": sinks}
+    forward, (*expected, d_scores) = reference(q, k, v, **plain), reference_gradients(d_out, q, k, v, **plain)
+    s = q.astype(float) @ k.swapaxes(-1, -2).astype(float) * 32**-0.5
+    expected += [
+        d_scores.sum((0, 1)),
+        -(np.exp(sinks[:, None] - forward[1]) * (forward[0] * d_out).sum(-1)).sum((0, 2)),
+    ]
+    expected += [(d_scores * 2 * s / np.cosh(s * heats[:, None, None]) ** 2).sum((0, 2, 3))]
+    k[:, :, 35:] = v[:, :, 35:] = np.nan
+    keywords = {"score": score, "bias": bias, "sinks": sinks, "wrt": [bias, sinks, heats]}
+    gradients = backward(d_out, q, k, v, forward, **keywords, device=device)
+    assert len(gradients) == 6
+    assert_all_close(gradients, expected)
+
+
+def test_dropout_is_the_same_both_ways(device):
+    """With the identity for values, the result is the weights themselves."""
+    (q, k, _), d_out = operands(2, 2, 1, 8, 64, 64), draw((2, 2, 8, 64), seed=3)
+    q, v = q / 4, np.broadcast_to(np.eye(64, dtype=np.float16), k.shape)
+    (out, lse), (other, _) = (
+        ops.attention(q, k, v, dropout=0.25, seed=seed, return_lse=True, device=device)
+        for seed in (7, 7 + 2**40)
+    )
+    kept = (out != 0) / 0.75
+    assert 0.22 < (out == 0).mean() < 0.28 and 0.33 < ((out == 0) != (other == 0)).mean() < 0.42
+    assert len(np.unique(kept.reshape(32, 64), axis=0)) == 32
+    assert_close(out, reference(q, k, v, kept=kept)[0])
+    gradients = ops.attention_backward(
+        d_out, q, k, v, out, lse, dropout=0.25, seed=np.int64([7]), device=device
+    )
+    assert_all_close(gradients, reference_gradients(d_out, q, k, v, kept=kept))
+
+
+def test_no_keys_give_zeros():
+    q, k, v = operands(1, 1, 1, 3, 0, 64)
+    dq, dk, _ = backward(q, q, k, v, reference(q, k, v))
+    assert not dq.any() and dk.shape == k.shape
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"dropout": 0.5}, "without a seed"),
+        ({"wrt": [np.ones(3)]}, "wrt lists an array"),
+        ({"d_lse": np.ones(3, np.float32)}, "d_lse has shape"),
+        ({"v_scale": 2.0}, "has no gradient"),
+    ],
+)
+def test_mistakes_are_named(keywords, message):
+    q, k, v = operands(1, 1, 1, 3, 3, 64)
+    with pytest.raises(mlsysc.LaunchError, match=message):
+        backward(q, q, k, v, reference(q, k, v), **keywords)
