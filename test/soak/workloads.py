@@ -107,6 +107,17 @@ def attention_variants(s):
     return attention(s, 64, mask=variants["sliding_window"](200), score=variants["soft_cap"](30))
 
 
+def padded_attention(s, queries=None):
+    q, k, v = _heads(s, 64)
+    return s.call(ops.attention, q[:, :, :queries], k, v, bias=s.place(np.arange(s.size) < s.size - 37))
+
+
+def attention_backward(s):
+    arrays = _heads(s, 128)
+    results = ops.attention(*arrays, causal=True, return_lse=True)
+    return s.call(ops.attention_backward, arrays[0], *arrays, *results, causal=True, deterministic=True)
+
+
 def _pages(s, page_size):
     """A block table and the lengths of its sequences."""
     batch, pages = max(1, s.size // 64), s.size // page_size
@@ -118,6 +129,27 @@ def paged_attention(s):
     table, lengths = _pages(s, 16)
     caches = s.normal(2, math.prod(table.shape), 16, 2, 128)
     return s.call(ops.paged_attention, s.normal(len(table), 16, 128), *caches, table, lengths)
+
+
+def latent_attention(s):
+    table, lengths = _pages(s, 64)
+    cache = s.normal(math.prod(table.shape), 64, 576)
+    return s.call(ops.latent_attention, s.normal(len(table), 2, 32, 576), cache, table, lengths)
+
+
+def conv2d(s):
+    return s.call(ops.conv2d, s.normal(max(1, s.size // 128), 64, 14, 14), s.normal(64, 64, 3, 3), padding=1)
+
+
+def gated_delta_rule(s):
+    q, k, v = s.normal(3, max(1, s.size // 256), s.size, 4, 64)
+    gates = s.place(np.full(q.shape[:3], -0.1, np.float32))
+    return s.call(ops.gated_delta_rule, q, k, v, gates, -gates / 8)
+
+
+def linear_cross_entropy(s):
+    arrays = s.normal(s.size, 128), s.normal(2 * s.size, 128), s.indices(np.arange(s.size))
+    return s.call(ops.linear_cross_entropy, *arrays, return_gradients=True)
 
 
 def block_scaled(s, kernel, quantize):
@@ -148,5 +180,12 @@ WORKLOADS = {
     "ops.attention:64": partial(attention, dim=64, return_lse=True),
     "ops.attention:128 causal": partial(attention, dim=128, causal=True),
     "ops.attention:256": partial(attention, dim=256),
+    "ops.attention:padded": padded_attention,
+    "ops.attention:one query": partial(padded_attention, queries=1),
+    "ops.attention_backward": attention_backward,
     "ops.paged_attention": paged_attention,
+    "ops.latent_attention": latent_attention,
+    "ops.conv2d": conv2d,
+    "ops.gated_delta_rule": gated_delta_rule,
+    "ops.linear_cross_entropy": linear_cross_entropy,
 }

@@ -11,13 +11,18 @@ from mlsysc.ops.quantized.weight import QuantizedWeight
 from mlsysc.runtime.dtypes import DTYPES
 from mlsysc.torch import library, quantized_ops
 from mlsysc.torch.attention_ops import attention, attention_backward, latent_attention, paged_attention
+from mlsysc.torch.dense_ops import conv2d, gated_delta_rule
 from mlsysc.torch.library import ACTIVATIONS, delivered, epilogue, needs_gradient, place_of
+from mlsysc.torch.loss_ops import linear_cross_entropy
 
 __all__ = [
     "attention",
     "attention_backward",
+    "conv2d",
+    "gated_delta_rule",
     "grouped_matmul",
     "latent_attention",
+    "linear_cross_entropy",
     "matmul",
     "paged_attention",
     "quantized_matmul",
