@@ -47,6 +47,16 @@ def compiler_digest() -> str:
     return hashed.hexdigest()
 
 
+def needs_plugins(source: Source) -> bool:
+    """Whether a source may hold the op of a plugin. Bytecode keeps an op's name apart from its dialect's."""
+    return "tile.custom" in source.content if isinstance(source.content, str) else b"custom" in source.content
+
+
+def may_hold(source: Source, options: Options) -> bool:
+    """A plugin may import, read or print anything, so no key could say that its result still holds."""
+    return options.cache and not options.runs_plugins and not needs_plugins(source)
+
+
 def key(source: Source, options: Options) -> str:
     """A digest of all that the program depends on. The name is in it because the line information has it."""
     assembler = ptxas.locate()

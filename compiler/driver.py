@@ -53,8 +53,7 @@ def collector_paused() -> Iterator[None]:
 
 
 def _build(source: Source, options: Options, observe: "Observer | None") -> "Program":
-    # A plugin may import, read or print anything, so no key could say that its result still holds.
-    key = cache.key(source, options) if options.cache and not options.runs_plugins else None
+    key = cache.key(source, options) if cache.may_hold(source, options) else None
     if key and observe is None and (cached := cache.fetch(key)):
         return cached
     with collector_paused():

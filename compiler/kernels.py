@@ -27,7 +27,9 @@ def is_kernel(source: Any) -> TypeGuard[Kernel]:
 
 def read(file: str, name: str | None) -> Kernel:
     """Run a Python file, and give the kernel of this name in it, or its only one."""
-    module = scripts.run(file, scripts.read(file, "kernel file"), f"the kernel file {file}")
+    from mlsysc.compiler.plugins import load_file  # It imports MLIR, which a hit in the cache is spared.
+
+    module = load_file(file, "kernel file")
     found = {key: value for key, value in vars(module).items() if is_kernel(value)}
     own = {key: each for key, each in found.items() if each.function.__globals__ is vars(module)} or found
     if name in found:

@@ -57,7 +57,7 @@ class Compilers:
 
 
 def cached(source: Source, options: Options) -> Program | None:
-    if not options.cache or options.runs_plugins:
+    if not cache.may_hold(source, options):
         return None
     return cache.fetch(cache.key(source, records.applied(source, options)[0]))
 

@@ -35,6 +35,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
     ),
     "pipe": _grouped(
         tile=[
+            Step("expand-custom"),
             Step("check-tile"),
             Step("normalize-loops"),
             Step("narrow-loads", optional=True),

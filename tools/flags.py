@@ -67,7 +67,11 @@ def add_request_flags(group: Any) -> None:
         "--rung", type=int, choices=RUNGS, metavar="1..9", help="a step of the ladder from naive to tuned"
     )
     group.add_argument(
-        "--load", action="append", default=[], metavar="FILE.py", help="register the passes of a Python file"
+        "--load",
+        action="append",
+        default=[],
+        metavar="FILE.py",
+        help="run a plugin, which registers passes or ops",
     )
 
 
@@ -247,10 +251,16 @@ def program_from(args: argparse.Namespace) -> "Program":
     program = load(args.file)
     if options.target and options.target.lower().removesuffix("a") != program.target.removesuffix("a"):
         raise refusal(f"this cubin is for {program.target}, not {options.target}", at=args.file)
-    if args.set or options != Options(target=options.target, cache=options.cache, tuned=options.tuned):
+    if args.set or options != Options(
+        target=options.target, cache=options.cache, tuned=options.tuned, load=options.load
+    ):
         raise UsageError(
             f"{args.file}: error: a cubin is compiled already, so it takes no flags for compiling"
         )
+    if options.load:  # For the simulator's instructions, and the meanings of ops.
+        from mlsysc.compiler import plugins
+
+        plugins.load(options.load)
     return program
 
 

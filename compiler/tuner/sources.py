@@ -151,6 +151,8 @@ def tune_source(
         undecided = (name for name in constants if given.defaults[name] is inspect.Parameter.empty)
         given = kernels.with_constants(given, {name: constants[name][0] for name in undecided})
     source = Source.of(given)
+    # Other processes compile the candidates, and must load the ops too. That changes no record's name.
+    options = replace(options, load=(*options.load, *plugins.files_with_ops(source)))
 
     @functools.cache
     def variant(**texts: str) -> Source:

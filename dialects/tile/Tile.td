@@ -476,6 +476,23 @@ def Tile_AssertOp : Tile_Op<"assert", [MemoryEffects<[MemWrite]>]> {
   let assemblyFormat = "$condition `:` type($condition) `,` $text `` (`(` $values^ `:` type($values) `)`)? attr-dict";
 }
 
+def Tile_CustomOp : Op<Tile_Dialect, "custom", [Pure]> {
+  let summary = "An op that a plugin defines";
+  let description = [{
+    `kind` is the name that the plugin gave to `kit.register_op`, and `options` are the fields of its
+    class. The plugin verifies the op, gives its meaning and lowers it. It touches no memory.
+
+    ```mlir
+    %mixed = tile.custom "demo.mix"(%column, %x) options {rounds = 2} : (tensor<128xf32>, f32) -> tensor<128xf32>
+    ```
+  }];
+  let arguments = (ins StrAttr:$kind, Variadic<Tile_Value>:$inputs, OptionalAttr<DictionaryAttr>:$options);
+  let results = (outs Variadic<Tile_Value>:$outputs);
+  let assemblyFormat = [{
+    $kind `(` $inputs `)` (`options` $options^)? attr-dict `:` functional-type($inputs, $outputs)
+  }];
+}
+
 def Tile_ConvertLayoutOp : Tile_Op<"convert_layout", [Pure]> {
   let summary = "The same tile in another layout (internal)";
   let description = [{

@@ -4,6 +4,7 @@ from mlsysc.dialects.library import is_pure
 from mlsysc.dialects.schedule import Schedule, register_key, request_of, schedule_of
 from mlsysc.dialects.target import Target, target_of
 from mlsysc.passes.kit.control import carry_more, each, for_loop, grid, if_else, trip_count, when
+from mlsysc.passes.kit.custom import custom_op, instruction, register_op
 from mlsysc.passes.kit.edit import (
     ValueMap,
     after,
@@ -37,6 +38,7 @@ from mlsysc.passes.kit.find import (
     users,
     walk,
 )
+from mlsysc.passes.kit.orders import reorder_work
 from mlsysc.passes.kit.values import (
     V,
     as_value,
@@ -76,6 +78,7 @@ __all__ = [
     "constant",
     "constant_value",
     "convert",
+    "custom_op",
     "defined_in",
     "each",
     "element_bytes",
@@ -89,6 +92,7 @@ __all__ = [
     "if_else",
     "index_type",
     "inputs",
+    "instruction",
     "int_type",
     "is_elementwise",
     "is_pure",
@@ -101,7 +105,9 @@ __all__ = [
     "previous",
     "producer",
     "register_key",
+    "register_op",
     "register_pass",
+    "reorder_work",
     "replace",
     "request_of",
     "run_upstream",

@@ -48,7 +48,7 @@ def previous(op: ir.OpView) -> Op:
 
 def is_elementwise(op: ir.OpView) -> bool:
     """Whether `op` is arithmetic that treats each element of a tile alone."""
-    return op.operation.name.startswith(("arith.", "math.")) and len(op.operands) > 0
+    return op.operation.name.startswith(("arith.", "math.", "tile.custom")) and len(op.operands) > 0
 
 
 def parent(op: ir.OpView) -> Op:

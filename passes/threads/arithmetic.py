@@ -24,9 +24,11 @@ from mlsysc.passes.kit import (
     int_type,
     producer,
     select,
+    target_of,
     users,
     walk,
 )
+from mlsysc.passes.kit.custom import Custom
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.conversions import E8M0, conversion_of, narrow, widen
 from mlsysc.passes.threads.integers import ON_INTEGERS
@@ -173,7 +175,7 @@ def is_supported(op: Op) -> bool:
     name = op.operation.name
     if name.startswith("math."):
         return name in _FUNCTIONS or name in ON_INTEGERS or name.removeprefix("math.") in _INTRINSICS
-    return name.startswith("arith.") and name not in _UNSUPPORTED
+    return name.startswith(("arith.", "tile.custom")) and name not in _UNSUPPORTED
 
 
 def check_precision(op: Op) -> None:
@@ -210,6 +212,9 @@ def lowering_of(op: Op) -> Lowering:
     if not is_supported(op):
         raise error(op, f"{name} is not supported inside a kernel")
     check_precision(op)
+    if name == "tile.custom":
+        custom, target = Custom(op), target_of(op)
+        return lambda x: custom.checked("lower", custom.call("lower", target, *x), [scalar_type(result)])
     if conversion := conversion_of(name, source, result):
         return lambda x: [conversion(x[0])]
     if name == "arith.bitcast":

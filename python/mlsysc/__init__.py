@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from mlsysc._api import compile, estimate, tune
     from mlsysc.passes.registry import register_pass
     from mlsysc.runtime import Program, load
+    from mlsysc.runtime.instructions import register_instruction
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "compile",
     "estimate",
     "load",
+    "register_instruction",
     "register_pass",
     "tune",
 ]
@@ -30,6 +32,7 @@ _HOMES = {
     "estimate": "_api",
     "tune": "_api",
     "register_pass": "passes.registry",
+    "register_instruction": "runtime.instructions",
     "Program": "runtime",
     "load": "runtime",
 }

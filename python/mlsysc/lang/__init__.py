@@ -7,6 +7,7 @@ from mlsysc.lang.values import Value  # First: it and the modules behind its met
 
 # isort: split
 from mlsysc.lang.arrays import Array, empty
+from mlsysc.lang.custom import apply
 from mlsysc.lang.debugging import print, require
 from mlsysc.lang.functions import (
     arange,
@@ -87,6 +88,7 @@ __all__ = [
     "DType",
     "Kernel",
     "Value",
+    "apply",
     "arange",
     "argsort",
     "array",

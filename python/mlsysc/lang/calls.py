@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mlsysc._api import schedule_text
-from mlsysc.compiler import driver, ptxas
+from mlsysc.compiler import cache, driver, ptxas
 from mlsysc.compiler.cards import default_target, target_for
 from mlsysc.compiler.kernels import source_of
 from mlsysc.compiler.messages import refusal
@@ -188,7 +188,10 @@ class Calls:
             constants = {name: value for name, value in keywords.items() if name not in options}
             kernel = self._kernel.specialize(*argument_types, **constants)
             request, generation = Options(target, schedule_text(options.get("schedule"))), records.generation
-            program = _build(source_of(kernel, request), request, generation)
+            source = source_of(kernel, request)
+            program = (_build if cache.may_hold(source, request) else _build.__wrapped__)(
+                source, request, generation
+            )
             # After the trace, so that what a kernel's Python itself changes does not count.
             entry = _Entry(keywords, self._snapshot(kernel), programs | {(argument_types, target): program})
             if options.get("device") in ("auto", "gpu", None) and options.get("timeout") is None:
