@@ -16,13 +16,12 @@ from mlsysc.tools.fuzz.trial import judge
 
 PLANTED = str(Path(__file__).parent / "Inputs" / "planted.py")
 PLAIN = {"target": "sm_90a", "schedule": [], "skip": []}
-SHORT = 1200
 
 
-def cases_with(pattern, style):
+def cases_with(pattern, style, count):
     """Short drawn cases whose source has the construct that a fault damages."""
-    cases = (draw_case(seed, Request(styles=(style,), options=PLAIN)) for seed in range(400))
-    return (case for case in cases if len(case.source) < SHORT and re.search(pattern, case.source))
+    request = Request(styles=(style,), options=PLAIN, containing=rf"\A(?!(?s:.){{1000}})(?s:.*){pattern}")
+    return (draw_case(seed, request) for seed in range(count))
 
 
 @pytest.mark.parametrize(
@@ -38,14 +37,12 @@ def cases_with(pattern, style):
 )
 def test_a_planted_fault_is_found_in_a_few_programs(fault, kind, style, pattern):
     options = PLAIN | {"load": [PLANTED], "insert_after": [fault]}
-    cases = (
-        replace(case, options=options) for _, case in zip(range(6), cases_with(pattern, style), strict=False)
-    )
+    cases = (replace(case, options=options) for case in cases_with(pattern, style, 8))
     assert kind in (judge(case, "sim").kind for case in cases)
 
 
 def test_shrinking_keeps_only_what_the_failure_needs():
-    case = next(cases_with(r"(?s)for t0.*\.gather.*lang\.where", "streams"))
+    case = next(cases_with(r"(?s:for t0.*\.gather.*lang\.where)", "streams", 1))
     case = replace(case, options=PLAIN | {"schedule": ["stages=2", "ctas=1"]})
 
     def fails(smaller):
@@ -92,9 +89,10 @@ def test_a_case_survives_its_file(style, cli):
         ("--skip=pipelin", "did you mean pipeline"),
         ("--schedule=stage=2", "did you mean stages"),
         ("--target=sm_91", "unknown target"),
+        ("--containing=(", "not a regular expression"),
         (PLANTED, "not a case"),
     ],
 )
 def test_a_mistake_is_reported_once(flag, message, cli):
     done = cli("fuzz", flag, "--jobs=1")
-    assert done.status == 1 and done.err.count(message) == 1
+    assert done.status and done.err.count(message) == 1

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import math
 import os
+import re
 import sys
 import time
 from dataclasses import replace
@@ -32,6 +33,13 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _pattern(text: str) -> str:
+    try:
+        return re.compile(text).pattern
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a regular expression: {error}") from None
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", nargs="*", metavar="FILE.py", help="cases to try again, in place of drawn ones")
@@ -46,6 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--failures", type=Path, default=Path("failures"), metavar="FOLDER", help="where failing cases go")
     add("--style", action="append", choices=STYLES, help="draw only programs of this kind")
+    add("--containing", type=_pattern, default="", metavar="REGEX", help="draw only sources that match")
     add("--show", action="store_true", help="print the first seed's case, and run nothing")
     group = parser.add_argument_group("compiling", "A target or a schedule that is not given is drawn.")
     group.add_argument("--target", help="the one target to compile for")
@@ -81,7 +90,7 @@ def _report(campaign: Campaign) -> None:
 
 def main(args: argparse.Namespace) -> int:
     _check(options := _options(args))
-    request = Request(args.device, tuple(args.style or STYLES), options)
+    request = Request(args.device, tuple(args.style or STYLES), options, args.containing)
     if args.show:
         print(draw_case(args.seed, request).text(f"The program of seed {args.seed}."), end="")
         return 0

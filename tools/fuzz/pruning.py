@@ -29,7 +29,9 @@ def _delete_dead(function: ast.FunctionDef) -> None:
     """Delete the statements, results and arguments that no write depends on."""
     statements = [statement for block in blocks(function) for statement in block]
     simple = [node for node in statements if not hasattr(node, "body") and node is not function.body[-1]]
-    live: set[ast.AST] = {node for node in simple if written(node)}
+    live: set[ast.AST] = {
+        node for node in simple if written(node) or isinstance(node, ast.Break | ast.Continue)
+    }
     results: Any = function.body[-1]
     arrays = {
         name for node in simple if "lang.empty" in ast.unparse(node) for name in _names(node, ast.Store)

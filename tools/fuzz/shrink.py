@@ -31,7 +31,7 @@ def _simpler_statements(statement: Any, values: dict[str, Value]) -> Iterator[li
         yield from (ast.parse(f"return ({result},)").body for result in results if result)
         return
     yield []
-    if isinstance(statement, ast.If):
+    if isinstance(statement, ast.If | ast.While):
         yield from (statement.body, statement.orelse)
     elif isinstance(statement, ast.For) and "grid" not in ast.unparse(statement.iter):
         yield [*ast.parse(f"{ast.unparse(statement.target)} = 0").body, *statement.body]

@@ -2,16 +2,18 @@
 
 import contextlib
 import random
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from mlsysc.compiler.messages import refusal
 from mlsysc.dialects.target import Target, find_target
 from mlsysc.runtime.cuda.driver import gpu_numbered
 from mlsysc.tools.fuzz.case import Case
-from mlsysc.tools.fuzz.draw import kernels, tensors
+from mlsysc.tools.fuzz.draw import kernels, layers
 from mlsysc.tools.fuzz.draw.draft import Draft
 from mlsysc.tools.fuzz.draw.options import TARGETS, draw_options
 from mlsysc.tools.fuzz.reference import Invalid, evaluate
@@ -20,9 +22,10 @@ STYLES: dict[str, tuple[Callable[[random.Random, Target], Draft], float]] = {
     "dots": (kernels.dots, 6),
     "streams": (kernels.streams, 1.5),
     "odd": (kernels.odd, 1.5),
-    "linalg": (tensors.layers, 2),
+    "linalg": (layers.chain, 2),
 }
 """What draws each kind of program, and how often."""
+MAX_DRAFTS = 20_000
 MAX_SLACK = 0.05
 """How wide a result's intervals may be on average, as a share of its values."""
 
@@ -33,6 +36,8 @@ class Request:
     styles: tuple[str, ...] = tuple(STYLES)
     options: Mapping[str, Any] = field(default_factory=dict)
     """Keywords of `mlsysc.compile` that replace the drawn ones."""
+    containing: str = ""
+    """A regular expression that the source must match somewhere."""
 
 
 def _target(chance: random.Random, request: Request) -> Target:
@@ -61,9 +66,13 @@ def draw_case(seed: int, request: Request) -> Case:
     target = _target(chance, request)
     # The options have a generator of their own, so that a change to the pipeline leaves the program alone.
     options = {**draw_options(random.Random(f"options {seed}"), target), **request.options}
-    draw = chance.choices(*zip(*(STYLES[style] for style in request.styles), strict=True))[0]
-    while True:
+    styles, weights = zip(*(STYLES[style] for style in request.styles), strict=True)
+    draw = chance.choices(styles, weights)[0]
+    for _ in range(MAX_DRAFTS):
         with contextlib.suppress(Invalid):
             case = draw(chance, target).case(options)
-            _check_telling(case)
-            return case
+            if re.search(request.containing, case.source):
+                _check_telling(case)
+                return case
+            draw = chance.choices(styles, weights)[0]
+    raise refusal(f"none of {MAX_DRAFTS} programs contains {request.containing!r}", "--show prints one")

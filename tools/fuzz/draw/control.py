@@ -4,11 +4,14 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
-from mlsysc.tools.fuzz.draw import places
+from mlsysc.tools.fuzz.draw import loads, places
 from mlsysc.tools.fuzz.draw.conversions import converted
 from mlsysc.tools.fuzz.draw.draft import CALLS, Draft, Position, Scope, Shape, Size, Tile
 from mlsysc.tools.fuzz.draw.writes import write
 from mlsysc.tools.fuzz.reference.numbers import Invalid
+
+MAX_TRIPS = 9
+LARGEST_INDEX = 2**31 - 1
 
 
 def _lengths(d: Draft, first: int, step: int, empty: float) -> list[int]:
@@ -27,6 +30,7 @@ def _range(d: Draft, name: str, trips: int, step: int) -> tuple[str, Position]:
     """The bounds of a loop of at most `trips` iterations, and its position."""
     outer = d.pick(d.positions)
     ways = {"walk": 5, "count": 1, "argument": d.weight("dynamic"), "prefix": d.weight("dynamic", 2)}
+    ways |= dict.fromkeys(["down", "moved", "any step"], d.weight("odd bounds", 3))
     ways |= dict.fromkeys(["loaded", "from outer", "to outer"], d.weight("ragged loops"))
     match d.weighted(ways):
         case "count":
@@ -39,7 +43,17 @@ def _range(d: Draft, name: str, trips: int, step: int) -> tuple[str, Position]:
             bounds = f"0, {d.scalar('index', _lengths(d, step * trips, step, empty=0.4))}, {step}"
         case "loaded":
             size = step * trips
-            bounds = f"0, {places.load(d, (), 'i32', contents=(0, step * trips + 1))}, {step}"
+            bounds = f"0, {loads.load(d, (), 'i32', contents=(0, step * trips + 1))}, {step}"
+        case "moved":  # Looking ahead from the last counter may overflow.
+            start = d.pick([-step, 8, LARGEST_INDEX - step * trips])
+            bounds = f"{start}, {start} + {(size := walked(d, step, trips, empty=0.3))}, {step}"
+            name = f"({name} - {start})"
+        case "any step":
+            size = walked(d, step, trips, empty=0.3)
+            bounds = f"0, {size}, {d.scalar('index', [step * d.pick([1, 1, 2]) for _ in range(CALLS)])}"
+        case "down":
+            size = walked(d, step, trips, empty=0.3)
+            bounds = f"(lang.cdiv({size}, {step}) - 1) * {step}, -1, -{step}"
         case "to outer":
             trips = outer.most + (extra := d.pick([0, 1, 1]))
             size = step * trips
@@ -50,20 +64,34 @@ def _range(d: Draft, name: str, trips: int, step: int) -> tuple[str, Position]:
     return bounds, Position(f"{name} // {step}", trips, step=step, offset=name, size=size)
 
 
+def _jump(d: Draft, jumps: list[str]) -> None:
+    if jumps and d.maybe(0.3, "jumps"):
+        with d.block(f"if not {condition(d)}:", Scope()):
+            d.emit(d.pick(jumps))
+
+
 @contextlib.contextmanager
 def loop(d: Draft) -> Iterator[Position]:
     """Inside, loads move with the loop: by its counter, a carried offset or a table."""
-    name, trips = d.name("t"), d.pick([1, 2, 2, 3] if d.loops else [1, 2, 3, 3, 4, 5, 5, 7, 9])
+    name, trips = d.name("t"), d.pick([1, 2, 2, 3] if d.loops else [1, 2, 3, 3, 4, 5, 5, 7, MAX_TRIPS])
     step = d.extents[-1] if d.maybe(0.7) else d.pick(d.extents)
+    ending, jumps = [], []
     if d.maybe(0.07):
         trips = min(trips, 2)
         head, position = f"for {name} in lang.unrolled({trips}):", Position(name, trips)
+    elif d.maybe(0.4, "jumps"):
+        size = walked(d, step, trips, empty=0.3)
+        d.emit(f"{name} = lang.zeros((), index)")
+        head, ending, jumps = f"while {name} < {size}:", [f"{name} += {step}"], ["break"]
+        position = Position(f"{name} // {step}", trips, step=step, offset=name, size=size)
     else:
+        jumps = ["break", "continue"]
         bounds, position = _range(d, name, trips, step)
         head = f"for {name} in range({bounds}):"
     carried = d.name("c") if d.maybe(0.5, "carried offsets") else None
     if carried:
         d.emit(f"{carried} = 0")
+        ending.append(f"{carried} += {step}")
     scope = Scope(position.most, is_loop=True, positions=[position])
     with d.block(head, scope):
         walk = Position("", position.most, step=step, size=position.most * step)
@@ -74,15 +102,16 @@ def loop(d: Draft) -> Iterator[Position]:
             entry = d.name("p")
             d.emit(f"{entry} = {table.name}[{position.count}]")
             scope.positions.append(replace(walk, count=entry, offset=f"{entry} * {step}"))
+        _jump(d, jumps)
         yield position
-        if carried:
-            d.emit(f"{carried} += {step}")
+        _jump(d, jumps)
+        scope.lines += ending
 
 
 def condition(d: Draft) -> str:
     if d.maybe(0.6):
         return f"{d.pick(d.positions).count} {d.pick(['% 2 == 0', '!= 1', '> 0', '== 0', '< 2'])}"
-    return f"{places.load(d, (), 'i32')} {d.pick(['> 0', '>= 0', '!= 1'])}"
+    return f"{loads.load(d, (), 'i32')} {d.pick(['> 0', '>= 0', '!= 1'])}"
 
 
 def branched(d: Draft, x: Tile, depth: int) -> Tile:
@@ -120,7 +149,7 @@ def grid(d: Draft, shape: Shape) -> Iterator[None]:
         scope.trips *= position.most
     if scope.trips > 12:
         raise Invalid("a grid is too large")
-    d.spent["shared memory"] = d.spent["registers"] = 0
+    d.free_memory()
     with d.block(f"for {', '.join(p.count for p in positions)} in lang.grid({', '.join(extents)}):", scope):
         yield
     d.readable += d.written

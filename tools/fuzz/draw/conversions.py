@@ -1,9 +1,10 @@
 """Changes a tile's type, and keeps its numbers small enough for sums of them to be exact."""
 
+import math
 from dataclasses import replace
 
 from mlsysc.tools.fuzz.draw.draft import Draft, Tile
-from mlsysc.tools.fuzz.reference.numbers import FLOATS, FP8, Invalid
+from mlsysc.tools.fuzz.reference.numbers import FLOATS, FP8, UNSIGNED, Invalid
 
 LARGEST = {"f8e4m3": 8, "f8e5m2": 8, "f16": 4000, "bf16": 4000, "i8": 16, "i16": 4000}
 """How large a float may be before it is converted to one of these types."""
@@ -35,9 +36,9 @@ def converted(d: Draft, tile: Tile, dtype: str, limit: float | None = None) -> T
         tile = tamed(d, tile, min(limit or LARGEST_WIDE, largest(dtype)))
     if tile.dtype == dtype:
         return tile
-    return d.let(
-        replace(tile, text=f"{tile}.to({dtype})", dtype=dtype, size=1 if dtype == "i1" else tile.size)
-    )
+    text = f"{tile}.to(i32)" if tile.is_float and dtype in UNSIGNED else tile
+    size = 1 if dtype == "i1" else math.inf if dtype in UNSIGNED else tile.size
+    return d.let(replace(tile, text=f"{text}.to({dtype})", dtype=dtype, size=size))
 
 
 def computable(d: Draft, tile: Tile) -> Tile:

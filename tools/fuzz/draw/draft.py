@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from mlsysc.tools.fuzz.case import Case
-from mlsysc.tools.fuzz.reference.numbers import FLOATS, FP8, Invalid, size_of
+from mlsysc.tools.fuzz.reference.numbers import FLOATS, FP8, UNSIGNED, Invalid, size_of
 
 Shape = tuple[int, ...]
 Size = int | str
@@ -41,6 +41,10 @@ class Tile:
         return self.text
 
     @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def is_float(self) -> bool:
         return self.dtype in FLOATS
 
@@ -69,6 +73,8 @@ class Scope:
     positions: list[Position] = field(default_factory=list)
     stored: list[Tile] = field(default_factory=list)
     """Expressions that load what this block has stored."""
+    scratch: dict[Shape, tuple["Buffer", list[str]]] = field(default_factory=dict)
+    """The arrays that its loops both read and write, by the shape of their tiles."""
 
 
 @dataclass
@@ -207,17 +213,21 @@ class Draft(ABC):
         if self.spent[what] > limit:
             raise Invalid(f"the program needs too much {what}")
 
-    def spend(self, shape: Shape) -> None:
+    def spend(self, shape: Shape, times: int = 1) -> None:
         """Account for an op on a tile."""
         is_even = math.prod(shape) % THREADS == 0
         if per_thread(shape) > (256 if is_even else 32):
             raise Invalid("a tile is too large")
-        self.use("code", per_thread(shape), MAX_CODE)
+        self.use("code", per_thread(shape) * times, MAX_CODE)
         self.use("work", math.prod(shape) * math.prod(scope.trips for scope in self.scopes), MAX_WORK)
 
     def share(self, tile: Tile) -> None:
         """Account for a tile that may have to be whole in shared memory."""
-        self.use("shared memory", math.prod(tile.shape) * size_of(tile.dtype), self.room)
+        self.use("shared memory", tile.count * size_of(tile.dtype), self.room)
+
+    def free_memory(self) -> None:
+        """What has been drawn so far is over, and its registers and shared memory are free."""
+        self.spent["shared memory"] = self.spent["registers"] = 0
 
     # Arguments
 
@@ -234,6 +244,8 @@ class Draft(ABC):
     def argument(self, dtype: str, sizes: Sequence[Size], contents: tuple[int, int] | None = None) -> Buffer:
         buffer = Buffer(self.name("a"), dtype, tuple(sizes))
         self.parameters[buffer.name] = f"array({', '.join([dtype, *map(repr, sizes)])})"
+        if dtype in UNSIGNED:  # A negative number wraps.
+            buffer.size = math.inf
         if contents:
             self.ranges[buffer.name] = contents
             buffer.size = max(map(abs, contents))

@@ -7,7 +7,7 @@ for the compiler's fast paths, where most of its faults are.
 import random
 
 from mlsysc.dialects.target import Target
-from mlsysc.tools.fuzz.draw import control, loops, products, sources, steps
+from mlsysc.tools.fuzz.draw import control, loops, products, shaping, sources, steps
 from mlsysc.tools.fuzz.draw.draft import Draft, Shape, Source, Step, Tile
 from mlsysc.tools.fuzz.draw.writes import write
 from mlsysc.tools.fuzz.reference.numbers import FP8, TYPES
@@ -35,9 +35,15 @@ FEATURES = {
     "tables": 0.15,
     "reloads": 0.15,
     "rearranging": 0.15,
+    "slices": 0.15,
+    "scans": 0.1,
+    "sorting": 0.06,
+    "jumps": 0.1,
+    "odd bounds": 0.12,
+    "views": 0.1,
     "unpacking": 0.12,
     "previous values": 0.12,
-    "recurrences": 0.12,
+    "recurrences": 0.16,
     "shifts": 0.12,
     "bounds": 0.12,
     "atomics": 0.12,
@@ -75,6 +81,9 @@ class KernelDraft(Draft):
             sources.invariant: 0.7 * bool(self.loops),
             sources.reduced: weight("reductions", 4) * is_deep * (len(shape) < 2 + ("odd" in self.features)),
             sources.rearranged: weight("rearranging", 1.5) * is_deep * bool(shape),
+            shaping.sliced: weight("slices", 2) * is_deep * bool(shape),
+            shaping.joined: weight("slices", 2) * is_deep * bool(shape),
+            shaping.located: weight("sorting", 3) * is_deep * (len(shape) < 2 + ("odd" in self.features)),
             steps.stepped: 4 * is_deep,
             products.product: weight("dots", 3) * is_deep * (len(shape) == 2),
             loops.looped: weight("nested loops", 2) * is_deep * (self.loops < 2),
@@ -93,6 +102,9 @@ class KernelDraft(Draft):
             steps.smooth: weight("smooth", 2),
             steps.with_transpose: weight("rearranging") * (len(x.shape) == 2 and x.shape[0] == x.shape[1]),
             steps.through_memory: weight("reloads"),
+            shaping.moved: weight("slices", 3) * is_tile,
+            shaping.scanned: weight("scans", 4) * is_tile,
+            shaping.ordered: weight("sorting", 4) * is_tile * (x.count <= shaping.MAX_SORTED),
             control.branched: weight("branches", 1.5) * (depth > 0),
         }
 
@@ -103,13 +115,15 @@ def _grids(d: Draft, shape: Shape) -> Draft:
     roots: dict[Source, float] = {
         loops.looped: 6,
         loops.softmax_loop: d.weight("smooth", 4) * is_dot,
-        products.product: is_dot,
+        products.product: 0.5 * is_dot,
+        products.series: 0.5 * is_dot,
         Draft.tile: 1 + d.weight("odd", 5),
     }
     for _ in range(1 + ("grids" in d.features)):
         with control.grid(d, shape):
-            for _ in range(1 + d.maybe(0.12)):
+            for _ in range(1 + (d.maybe(0.1) or d.maybe(0.3, "recurrences"))):
                 write(d, d.weighted(roots)(d, shape, d.pick([0, 1, 1, 2])), 4 if "odd" in d.features else 2)
+                d.free_memory()
         shape = shape if d.maybe(0.6) else shape[::-1]
     return d
 
@@ -118,7 +132,7 @@ def dots(chance: random.Random, target: Target) -> Draft:
     """Loops of dots on the tensor cores."""
     first = chance.choices(["f16", "bf16", "i8", *FP8], [10, 6, 1.5, 1, 0.5])[0]
     rows = chance.choices([16, 32, 48, 64, 128, 192, 256], [3, 2, 0.4, 10, 8, 0.5, 1])
-    columns = chance.choices([8, 16, 24, 32, 48, 64, 96, 128, 256], [0.5, 3, 0.3, 5, 0.5, 9, 0.6, 5, 1.2])
+    columns = chance.choices([8, 16, 24, 32, 48, 64, 96, 128, 256, 512], [1, 6, 1, 10, 1, 18, 1, 10, 3, 1])
     depth = chance.choices([16, 32, 48, 64, 128], [2, 5, 0.3, 9, 2])
     d = KernelDraft(chance, target, rows + columns + depth, first, 1)
     d.features.add("dots")

@@ -1,13 +1,15 @@
 """Draws loops, with the tiles that they carry."""
 
 import contextlib
+import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from mlsysc.tools.fuzz.draw import places, products, steps
-from mlsysc.tools.fuzz.draw.control import condition, loop
+from mlsysc.tools.fuzz.draw import loads, places, products, steps
+from mlsysc.tools.fuzz.draw.control import MAX_TRIPS, condition, loop
 from mlsysc.tools.fuzz.draw.conversions import converted
-from mlsysc.tools.fuzz.draw.draft import Draft, Position, Scope, Shape, Tile, listed
+from mlsysc.tools.fuzz.draw.draft import Buffer, Draft, Position, Scope, Shape, Tile, listed
 from mlsysc.tools.fuzz.draw.writes import write
 from mlsysc.tools.fuzz.reference.numbers import FLOATS
 
@@ -20,7 +22,7 @@ def _initial(d: Draft, shape: Shape) -> Tile:
     dtype = "i32" if (d.types[0] == "i8" if is_dot else d.types[0] not in FLOATS) else "f32"
     text = f"lang.zeros({listed(shape)}, {dtype})"
     if d.maybe(0.15):
-        text = str(converted(d, places.load(d, shape, d.pick(d.types)), dtype))
+        text = str(converted(d, loads.load(d, shape, d.pick(d.types)), dtype))
     d.use("registers", max(shape, default=1) * min(shape, default=1) if len(shape) > 1 else 0, 48 * 1024)
     return d.let(Tile(text, shape, dtype, ACCUMULATED, "smooth" not in d.features or dtype == "i32"), "s")
 
@@ -72,23 +74,43 @@ def _some_shape(d: Draft, like: Shape) -> Shape:
     return d.pick([like, like, like[:1], tuple(d.pick(d.extents) for _ in like)])
 
 
+def _scratch(d: Draft, shape: Shape) -> tuple[Buffer, list[str]]:
+    """An array of the work item's own that loops walk along, and the offsets before the walked one."""
+    grid = d.scopes[1]
+    if shape not in grid.scratch:
+        items = [position for position in grid.positions if position.is_item]
+        sizes = [*(item.most for item in items), *shape[:-1], MAX_TRIPS * math.prod(shape[-1:])]
+        offsets = [item.count for item in items] + ["0"] * len(shape[:-1])
+        grid.scratch[shape] = d.argument(d.types[0], sizes), offsets
+    return grid.scratch[shape]
+
+
 @contextlib.contextmanager
 def _recurrence(d: Draft, position: Position, shape: Shape) -> Iterator[None]:
-    """A tile that an iteration stores, and that the same, a later or an earlier one loads."""
-    dtype, place = d.types[0], places.window(d, shape, private=True)
-    place = places.Window((position.count, *place.offsets), (position.most, *place.sizes))
-    array = d.argument(dtype, place.sizes)
-    source = listed(
-        [
-            f"{position.count} {d.pick(['- 1', '- 1', '- 2', '+ 0', '+ 1'])}",
-            *places.shifted(d, place, shape)[1:],
-        ]
-    )
-    loaded = d.let(Tile(f"{array.name}.load({source}, {listed(shape)})", shape, dtype))
-    d.scopes[-1].tiles += [loaded] * 4
-    yield
-    tile = steps.combine(d, converted(d, loaded, "i32"), converted(d, d.tile(shape, 0), "i32"))
-    places.store(d, converted(d, tile, dtype, 2), dtype, place, array)
+    """Loads that overlap what this iteration stores, or an earlier or a later one, or another loop."""
+    (array, leading), extent = _scratch(d, shape), math.prod(shape[-1:])
+    at = position.offset if position.step == extent else f"{position.count} * {extent}"
+
+    def load() -> Tile:
+        apart = int(extent * d.pick([-1, -1, -2, -0.5, 0, 0, 0.5, 1, 2]))
+        text = f"{array.name}.load({listed([*leading, f'{at} + {apart}'])}, {listed(shape)})"
+        tile = d.let(Tile(text, shape, array.dtype))
+        d.scopes[-1].tiles += [tile] * 4
+        return tile
+
+    def store(tile: Tile) -> None:
+        tile = steps.combine(d, converted(d, tile, "i32"), converted(d, d.tile(shape, 0), "i32"))
+        d.emit(f"{array.name}.store({listed([*leading, at])}, {converted(d, tile, array.dtype, 2)})")
+
+    if d.maybe(0.3):
+        store(d.tile(shape, 0))
+        load()
+        yield
+    else:
+        loaded = load()
+        yield
+        if d.maybe(0.8):
+            store(loaded)
 
 
 def looped(d: Draft, shape: Shape, depth: int) -> Tile:
@@ -96,25 +118,27 @@ def looped(d: Draft, shape: Shape, depth: int) -> Tile:
     totals = [_initial(d, shape)]
     while len(totals) < 3 and d.maybe(0.5, "several sums"):
         totals.append(_initial(d, _some_shape(d, shape)))
-    previous = d.let(replace(totals[0]), "s") if d.maybe(0.5, "previous values") else None
+    history = [totals[0]]
+    while len(history) < 3 and d.maybe(0.5, "previous values"):
+        history.append(d.let(totals[0], "s"))
     ahead = None
     if len(shape) == 2 and d.maybe(0.4, "carried tiles"):  # As in a loop that is pipelined by hand.
-        ahead = d.let(places.load(d, (shape[0], d.extents[-1]), d.types[0]), "s")
+        ahead = d.let(loads.load(d, (shape[0], d.extents[-1]), d.types[0]), "s")
     with loop(d) as position, contextlib.ExitStack() as ending:
         d.scopes[-1].tiles += [ahead] * 4 if ahead else []
-        if d.maybe(0.5, "recurrences"):
+        if d.maybe(0.7, "recurrences"):
             ending.enter_context(_recurrence(d, position, (*shape[:1], d.extents[-1])[: len(shape)]))
-        if previous:
-            d.emit(f"{previous} = {totals[0]}")
+        for newer, older in reversed(list(itertools.pairwise(history))):
+            d.emit(f"{older} = {newer}")
         for total in d.chance.sample(totals, len(totals)):
             _update(d, total, depth)
             if d.maybe(0.6, "stores in loops"):
                 write(d, d.pick([total, d.pick(d.tiles), *d.scopes[-1].tiles[-1:]]), depth=1)
         if ahead:
-            d.emit(f"{ahead} = {converted(d, places.load(d, ahead.shape, ahead.dtype), ahead.dtype, 2)}")
+            d.emit(f"{ahead} = {converted(d, loads.load(d, ahead.shape, ahead.dtype), ahead.dtype, 2)}")
     for total in totals[1:]:
         write(d, total)
-    return steps.combine(d, totals[0], previous) if previous else totals[0]
+    return steps.combine(d, totals[0], history[-1]) if history[1:] else totals[0]
 
 
 def softmax_loop(d: Draft, shape: Shape, depth: int) -> Tile:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from mlsysc.tools.fuzz.draw import places, sources
+from mlsysc.tools.fuzz.draw import loads, places, sources
 from mlsysc.tools.fuzz.draw.conversions import converted
 from mlsysc.tools.fuzz.draw.draft import Draft, Position, Shape, Tile, per_thread
 from mlsysc.tools.fuzz.reference.numbers import FP8, Invalid, size_of
@@ -16,11 +16,15 @@ EXACT_SUM = 2**19
 def _unpacked(d: Draft, shape: Shape, dtype: str) -> Tile:
     """Four-bit codes from words, along either axis."""
     (rows, columns), shifts = shape, "(lang.arange(8).to(i32) * 4)"
+    if dtype != "i8" and d.maybe(0.3):
+        word, kind = d.pick(["i32", "u32", "u8"]), d.pick(["u4", "i4", "f4e2m1"])
+        words = loads.load(d, (rows, columns // 2 // size_of(word)), word, contents=(0, 256 ** size_of(word)))
+        return d.let(Tile(f"lang.unpack({words}, lang.{kind}, {dtype})", shape, dtype, 15))
     if d.maybe(0.5):
-        words = places.load(d, (rows // 8, columns), "i32", contents=(-(2**31), 2**31))
+        words = loads.load(d, (rows // 8, columns), "i32", contents=(-(2**31), 2**31))
         codes = f"{words}[:, None, :] >> {shifts}[None, :, None]"
     else:
-        words = places.load(d, (rows, columns // 8), "i32", contents=(-(2**31), 2**31))
+        words = loads.load(d, (rows, columns // 8), "i32", contents=(-(2**31), 2**31))
         codes = f"{words}[:, :, None] >> {shifts}[None, None, :]"
     tile = converted(
         d, d.let(Tile(f"(({codes}) & 15).reshape({rows}, {columns}) - 8", shape, "i32", 8)), dtype
@@ -28,7 +32,7 @@ def _unpacked(d: Draft, shape: Shape, dtype: str) -> Tile:
     if dtype in (*FP8, "i8") or d.maybe(0.3):
         return tile
     axis = d.pick([0, 1])
-    scales = places.spread(str(places.load(d, (shape[axis],), dtype)), axis, 2)
+    scales = places.spread(str(loads.load(d, (shape[axis],), dtype)), axis, 2)
     return d.let(replace(tile, text=f"{tile} * {scales}", size=16))
 
 
@@ -46,18 +50,18 @@ def _operand(d: Draft, shape: Shape, dtype: str, along: places.Along, depth: int
     }
     match d.weighted(ways):
         case "loaded":
-            tile = places.load(d, shape, dtype, along)
+            tile = loads.load(d, shape, dtype, along)
         case "known":
             tile = d.pick([tile for tile in known if tile.dtype == dtype] * 3 + known)
         case "before":
             with d.before_loop():
                 return _operand(d, shape, dtype, along, depth, limit)
         case "gathered":
-            tile = places.gather(d, shape, dtype, along)
+            tile = loads.gather(d, shape, dtype, along)
         case "unpacked":
             tile = _unpacked(d, shape, dtype)
         case "adjusted":
-            tile = d.step(places.load(d, shape, d.pick([dtype, dtype, *d.types]), along), 0)
+            tile = d.step(loads.load(d, shape, d.pick([dtype, dtype, *d.types]), along), 0)
         case "any":
             tile = d.tile(shape, depth + 1)
         case _:
@@ -97,3 +101,14 @@ def factors(d: Draft, shape: Shape, depth: int, along: places.Along = (), left: 
 
 def product(d: Draft, shape: Shape, depth: int, along: places.Along = ()) -> Tile:
     return d.let(factors(d, shape, depth, along))
+
+
+def series(d: Draft, shape: Shape, depth: int) -> Tile:
+    """The sum of dots that run one after another. Together they may need more shared memory than there is."""
+    total = product(d, shape, depth)
+    for _ in range(d.pick([1, 2, 4, 7])):
+        d.free_memory()
+        if (term := factors(d, shape, -1)).dtype == total.dtype:
+            size, is_exact = total.size + term.size, total.is_exact and term.is_exact
+            total = d.let(Tile(f"{total} + {term}", shape, total.dtype, size, is_exact))
+    return total

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from mlsysc.tools.fuzz.draw import places, steps
+from mlsysc.tools.fuzz.draw import loads, places, steps
 from mlsysc.tools.fuzz.draw.draft import CALLS, Draft, Shape, Tile, listed
 
 
@@ -23,7 +23,7 @@ def loaded(d: Draft, shape: Shape, depth: int) -> Tile:
     if not shape and d.maybe(0.3):
         dtype = d.pick(["f32", "i32", "i8"])
         return Tile(d.scalar(dtype, [d.pick([-2, 1, 2]) for _ in range(CALLS)]), (), dtype)
-    return places.load(d, shape, d.pick(d.types))
+    return loads.load(d, shape, d.pick(d.types))
 
 
 def reloaded(d: Draft, shape: Shape, depth: int) -> Tile:
@@ -31,7 +31,7 @@ def reloaded(d: Draft, shape: Shape, depth: int) -> Tile:
 
 
 def gathered(d: Draft, shape: Shape, depth: int) -> Tile:
-    return places.gather(d, shape, d.pick(d.types))
+    return loads.gather(d, shape, d.pick(d.types))
 
 
 def counted(d: Draft, shape: Shape, depth: int) -> Tile:

@@ -3,9 +3,10 @@
 import math
 from dataclasses import replace
 
-from mlsysc.tools.fuzz.draw import places
+from mlsysc.tools.fuzz.draw import places, stores
 from mlsysc.tools.fuzz.draw.conversions import computable, converted, tamed
 from mlsysc.tools.fuzz.draw.draft import CALLS, Draft, Shape, Tile
+from mlsysc.tools.fuzz.reference.numbers import UNSIGNED, size_of, summed_type
 
 
 def stepped(d: Draft, shape: Shape, depth: int) -> Tile:
@@ -37,7 +38,7 @@ def reduced(d: Draft, x: Tile, axis: int) -> Tile:
     if kind != "sum":
         return d.let(replace(x, text=f"{x}.{kind}({axis})", shape=shape))
     x = tamed(d, x, 2**20 / x.shape[axis]) if x.is_float else x
-    dtype = x.dtype if x.dtype in ("f64", "i64") else "f32" if x.is_float else "i32"
+    dtype = summed_type(x.dtype)
     return d.let(Tile(f"{x}.sum({axis})", shape, dtype, x.size * x.shape[axis] ** 0.75, x.is_exact))
 
 
@@ -75,7 +76,7 @@ def masked(d: Draft, x: Tile, depth: int) -> Tile:
     condition = d.pick(forms).format(indices[0], indices[-1], edge)
     if d.maybe(0.25) and (other := d.tile(x.shape, 0)).is_exact:
         condition = f"{computable(d, other)} > 0"
-    return d.let(replace(x, text=f"lang.where({condition}, {x}, {d.pick([0, 0, -1])})"))
+    return d.let(replace(x, text=f"lang.where({condition}, {x}, {d.pick([0, 0, 1])})"))
 
 
 def centred(d: Draft, x: Tile, depth: int) -> Tile:
@@ -85,9 +86,9 @@ def centred(d: Draft, x: Tile, depth: int) -> Tile:
 
 
 def wrapped(d: Draft, x: Tile, depth: int) -> Tile:
-    dtype = d.pick(["i8", "i16", "i32", "i32", "i64"])
+    dtype = d.pick(["i8", "i16", "i32", "i32", "i64", *[d.pick(list(UNSIGNED))] * 3 * (d.form == "lang")])
     x = converted(d, x, dtype)
-    large = {"i8": 77, "i16": 25173, "i32": 1103515245, "i64": 6364136223846793005}[dtype]
+    large = {1: 77, 2: 25173, 4: 1103515245, 8: 6364136223846793005}[size_of(dtype)]
     forms = [
         "{0} // {2}",
         "{0} % {2}",
@@ -116,5 +117,5 @@ def with_transpose(d: Draft, x: Tile, depth: int) -> Tile:
 
 
 def through_memory(d: Draft, x: Tile, depth: int) -> Tile:
-    places.store(d, x, x.dtype)
+    stores.store(d, x, x.dtype)
     return d.let(d.scopes[-1].stored[-1])

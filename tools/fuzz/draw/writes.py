@@ -1,9 +1,11 @@
 """Makes a tile part of a kernel's results."""
 
-from mlsysc.tools.fuzz.draw import places, products, steps
-from mlsysc.tools.fuzz.draw.conversions import converted, largest, tamed
+from mlsysc.tools.fuzz.draw import products, steps, stores
+from mlsysc.tools.fuzz.draw.conversions import converted, largest
 from mlsysc.tools.fuzz.draw.draft import Draft, Tile
 from mlsysc.tools.fuzz.reference.numbers import FLOATS
+
+SIGNED = ("i8", "i16", "i32", "i64")
 
 
 def write(d: Draft, tile: Tile, depth: int = 0) -> None:
@@ -17,12 +19,14 @@ def write(d: Draft, tile: Tile, depth: int = 0) -> None:
                 tile = steps.reduced(d, tile, d.pick(range(len(tile.shape))))
             case _:
                 tile = d.let(products.factors(d, (tile.shape[0], d.pick(d.extents)), -1, left=tile))
-    fitting = [t for t in d.types if tile.size <= largest(t) and t != "i1" and (tile.is_exact or t in FLOATS)]
+    fitting = [
+        t for t in d.types if tile.size <= largest(t) and (t in FLOATS or (tile.is_exact and t in SIGNED))
+    ]
     dtype = d.pick([tile.dtype, *fitting[:1]])
     if tile.is_exact and d.maybe(0.4, "atomics"):
-        if old := places.atomic(d, converted(d, tamed(d, tile, 2000), "i32")):
-            places.store(d, old, old.dtype)
+        if old := stores.atomic(d, converted(d, tile, "i32")):
+            stores.store(d, old, old.dtype)
     elif d.maybe(0.3, "scatters"):
-        places.scatter(d, tile, dtype)
+        stores.scatter(d, tile, dtype)
     else:
-        places.store(d, tile, dtype)
+        stores.store(d, tile, dtype)

@@ -1,8 +1,8 @@
 """The text of a `func.func`, an op at a time."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -64,8 +64,8 @@ class Function:
     form: str
     lines: list[str] = field(default_factory=list)
 
-    def emit(self, text: str) -> str:
-        self.lines.append(f"%v{len(self.lines)} = {text}")
+    def emit(self, text: str, results: int = 1) -> str:
+        self.lines.append(f"%v{len(self.lines)}{f':{results}' * (results > 1)} = {text}")
         return f"%v{len(self.lines) - 1}"
 
     def result(self, text: str, shape: Sequence[Size], dtype: str) -> Operand:
@@ -102,22 +102,42 @@ class Function:
         return Operand(self.emit(text), out.shape, x.dtype)
 
     def generic(
-        self, inputs: Sequence[Operand], out: Operand, maps: Sequence[Sequence[Any]], body: str
+        self,
+        inputs: Sequence[Operand],
+        out: Operand,
+        maps: Sequence[Sequence[Any]],
+        body: str,
+        beside: Operand | None = None,
     ) -> Operand:
-        """`maps` has a loop's number or "0" for each axis of an operand. `body` sets %r from %a0, ..."""
+        """`maps` has a loop's number or "0" for each axis of an operand. `body` sets %r from %a0, ...
+
+        `beside` is another output, before `out`, for which it sets %r0.
+        """
         loops = range(1 + max((loop for axes in maps for loop in axes if loop != "0"), default=-1))
-        head = joined([f"d{loop}" for loop in loops])
+        head, outs = joined([f"d{loop}" for loop in loops]), [beside, out] if beside else [out]
         texts = [
             f"affine_map<({head}) -> ({joined([n if n == '0' else f'd{n}' for n in axes])})>" for axes in maps
         ]
         kinds = ['"parallel"' if loop in maps[-1] else '"reduction"' for loop in loops]
-        arguments = [f"%a{at}: {element(x.dtype)}" for at, x in enumerate([*inputs, out])]
+        arguments = [f"%a{at}: {element(x.dtype)}" for at, x in enumerate([*inputs, *outs])]
+        yielded = f"{'%r0, ' * bool(beside)}%r : {joined([element(x.dtype) for x in outs])}"
         text = (
             f"linalg.generic {{indexing_maps = [{joined(texts)}], iterator_types = [{joined(kinds)}]}}\n"
-            f"      {f'ins({typed(*inputs)}) ' if inputs else ''}outs({typed(out)}) {{\n"
-            f"  ^bb0({joined(arguments)}):\n    {body}\n    linalg.yield %r : {element(out.dtype)}\n  }} ->"
+            f"      {f'ins({typed(*inputs)}) ' if inputs else ''}outs({typed(*outs)}) {{\n"
+            f"  ^bb0({joined(arguments)}):\n    {body}\n    linalg.yield {yielded}\n"
+            f"  }} -> ({joined([x.type for x in outs])})"
         )
-        return self.result(text, out.shape, out.dtype)
+        return replace(out, name=self.emit(text, len(outs)) + "#1" * bool(beside))
+
+    def loop(self, stop: Size, step: int, start: Operand, body: Callable[[str, Operand], Operand]) -> Operand:
+        """An `scf.for` that carries one tensor."""
+        low, high, by = (n if isinstance(n, str) else self.constant(n, "index") for n in (0, stop, step))
+        at, carried = f"%at{len(self.lines)}", f"%carried{len(self.lines)}"
+        head = f"scf.for {at} = {low} to {high} step {by} iter_args({carried} = {start.name})"
+        result = self.emit(f"{head} -> {start.type} {{")
+        yielded = body(at, replace(start, name=carried))
+        self.lines += [f"scf.yield {typed(yielded)}", "}"]
+        return replace(start, name=result)
 
     def broadcast(self, x: Operand, shape: Sequence[Size]) -> Operand:
         added = len(shape) - len(x.shape)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from mlsysc.tools.fuzz.linalg.function import Function, Operand, Size, element, joined, typed, unit_groups
-from mlsysc.tools.fuzz.reference.numbers import FLOATS, size_of
+from mlsysc.tools.fuzz.reference.numbers import FLOATS, size_of, summed_type
 
 
 def apply(op: str, *items: Any, dtype: str | None = None) -> Tensor:
@@ -21,6 +22,12 @@ def binary(on_integers: str, on_floats: str = "") -> tuple[Any, Any]:
         return apply(f"arith.{on_floats if x.dtype in FLOATS else on_integers} {{}}, {{}} : {{last}}", *items)
 
     return (lambda x, other: method(x, x, other)), (lambda x, other: method(x, other, x))
+
+
+def adding(dtype: str) -> str:
+    """The body of an op of `tm_tensor` that adds."""
+    total = f"%r = arith.add{'f' if dtype in FLOATS else 'i'} %a0, %a1 : {dtype}"
+    return f"{{ ^bb0(%a0: {dtype}, %a1: {dtype}): {total} tm_tensor.yield %r : {dtype} }}"
 
 
 def _comparison(on_integers: str, on_floats: str) -> Any:
@@ -71,14 +78,17 @@ class Tensor:
             shape = [1 if item is None else next(sizes) for item in key]
             groups = unit_groups([item is None for item in key])
             return self.view("expand_shape", f" {groups} output_shape [{joined(shape)}]", "into", shape)
-        box: list[tuple[Size, ...]] = []
+        text, extents = self.box(key)
+        return self.view("extract_slice", text, "to", extents)
+
+    def box(self, key: tuple[slice, ...]) -> tuple[str, tuple[Size, ...]]:
+        """The offsets, sizes and strides of a slice, and its shape."""
+        axes: list[tuple[Size, ...]] = []
         for item, size in zip(key, self.shape, strict=True):
             taken = range(size)[item] if isinstance(size, int) else None
-            box.append((0, size, 1) if taken is None else (taken.start, len(taken), taken.step))
-        starts, counts, steps = zip(*box, strict=True)
-        return self.view(
-            "extract_slice", f"[{joined(starts)}] [{joined(counts)}] [{joined(steps)}]", "to", counts
-        )
+            axes.append((0, size, 1) if taken is None else (taken.start, len(taken), taken.step))
+        starts, counts, steps = zip(*axes, strict=True)
+        return f"[{joined(starts)}] [{joined(counts)}] [{joined(steps)}]", counts
 
     def _rows(self, indices: Tensor) -> Tensor:
         """The rows of a matrix that a vector names, as an embedding reads them."""
@@ -127,8 +137,30 @@ class Tensor:
         return self.like(Operand(self.function.emit(text), out.shape, out.dtype))
 
     def sum(self, axis: int) -> Tensor:
-        wide = self if size_of(self.dtype) >= 4 else self.to("f32" if self.dtype in FLOATS else "i32")
-        return wide._reduced(axis, "addi", "addf", 0)
+        return self.to(summed_type(self.dtype))._reduced(axis, "addi", "addf", 0)
+
+    def cumsum(self, axis: int) -> Tensor:
+        x = self.to(summed_type(self.dtype)).operand
+        outs = [
+            self.function.full(shape, 0, x.dtype) for shape in (x.shape, x.shape[:axis] + x.shape[axis + 1 :])
+        ]
+        head = f"tm_tensor.scan dimension({axis}) inclusive(true) ins({typed(x)}) outs({typed(*outs)})"
+        both = self.function.emit(f"{head} {adding(x.dtype)} -> {x.type}, {outs[1].type}", results=2)
+        return self.like(replace(x, name=f"{both}#0"))
+
+    def argmax(self, axis: int) -> Tensor:
+        """Of f32, as torch-mlir has it: beside the maximum."""
+        axes = range(len(self.shape))
+        kept = [at for at in axes if at != axis]
+        shape = [self.shape[at] for at in kept]
+        outs = [self.function.full(shape, -math.inf, "f32"), self.function.full(shape, 0, "i64")]
+        lines = [f"%i = linalg.index {axis} : index", "%at = arith.index_cast %i : index to i64"]
+        lines += ["%r0 = arith.maximumf %a0, %a1 : f32", "%wins = arith.cmpf ogt, %a0, %a1 : f32"]
+        lines += ["%r = arith.select %wins, %at, %a2 : i64"]
+        maps = [axes, kept, kept]
+        return self.like(
+            self.function.generic([self.operand], outs[1], maps, "\n    ".join(lines), beside=outs[0])
+        )
 
     def max(self, axis: int) -> Tensor:
         return self._reduced(axis, "maxsi", "maximumf", -math.inf)

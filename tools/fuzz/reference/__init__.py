@@ -5,6 +5,7 @@ the generator and the shrinker try things that may not be.
 """
 
 import math
+import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -13,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from mlsysc.tools.fuzz.case import Case
+from mlsysc.tools.fuzz.reference.arrays import Array
 from mlsysc.tools.fuzz.reference.language import Language, loop
-from mlsysc.tools.fuzz.reference.memory import Array
-from mlsysc.tools.fuzz.reference.numbers import TYPES, Invalid, Numbers, rounded
+from mlsysc.tools.fuzz.reference.numbers import FLOATS, TYPES, Invalid, Numbers, rounded
 from mlsysc.tools.fuzz.reference.tensors import TensorLanguage
 from mlsysc.tools.fuzz.reference.values import Value, as_value
 
@@ -55,10 +56,11 @@ class Evaluation:
 
 
 def _expected(array: Array | Value) -> Expected:
+    elements = array.memory if isinstance(array, Array) else array
     low, high = (
-        rounded(end, array.dtype) if end.dtype == np.float64 else end for end in (array.low, array.high)
+        rounded(end, array.dtype) if array.dtype in FLOATS else end for end in (elements.low, elements.high)
     )
-    written = array.written if isinstance(array, Array) else np.full(array.shape, True)
+    written = array.memory.written if isinstance(array, Array) else np.full(array.shape, True)
     return Expected(*(part.reshape(array.shape) for part in (low, high, written)))
 
 
@@ -74,6 +76,7 @@ def _contents(case: Case, name: str, dtype: str, shape: list[int]) -> Numbers:
 def _run(case: Case, call: Mapping[str, Any]) -> tuple[list[Any], list[Any], Any]:
     """The arguments in NumPy, the same as the program has left them, and what it returned."""
     language = Language() if case.form == "lang" else TensorLanguage()
+    case = replace(case, source=re.sub(r"while (.*):", r"while lang.going(\1):", case.source))
     program, arguments = case.program(language, TYPES, range=loop), []
     values: list[Any] = []
     for name, type in program.__annotations__.items():

@@ -2,13 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from mlsysc.tools.fuzz.reference.memory import Array, Progress
+from mlsysc.tools.fuzz.reference.arrays import Array
+from mlsysc.tools.fuzz.reference.memory import Memory, Progress
 from mlsysc.tools.fuzz.reference.numbers import Invalid, Numbers
+from mlsysc.tools.fuzz.reference.shaping import Shaping
 from mlsysc.tools.fuzz.reference.values import Value, as_value, dot, unified
 
 MAX_TRIPS = 300
@@ -47,14 +49,25 @@ def _choosing(function: Callable[[Numbers, Numbers], Numbers]) -> Any:
     return staticmethod(apply)
 
 
-class Language:
+class Language(Shaping):
     """One run of a program."""
 
     def __init__(self) -> None:
-        self.progress = Progress()
+        self.progress, self._conditions = Progress(), 0
 
     def argument(self, dtype: str, contents: Numbers) -> Array | Value:
-        return Array(self.progress, dtype, contents)
+        return self._array(dtype, contents, is_written=True)
+
+    def _array(self, dtype: str, contents: Numbers, is_written: bool) -> Array:
+        memory = Memory(self.progress, dtype, contents, is_written)
+        return Array(memory, np.arange(contents.size).reshape(contents.shape))
+
+    def going(self, condition: Any) -> Any:
+        """Stands around the condition of a `while`, which an edit may have made endless."""
+        self._conditions += 1
+        if self._conditions > 10 * MAX_TRIPS:
+            raise Invalid("a loop is too long")
+        return condition
 
     def grid(self, *extents: Any) -> Iterator[Any]:
         self.progress.grid += 1
@@ -62,7 +75,7 @@ class Language:
             yield item if len(item) > 1 else item[0]
 
     def empty(self, shape: Any, dtype: str, clear: bool = False) -> Array:
-        return Array(self.progress, dtype, np.zeros([int(size) for size in shape]), is_written=clear)
+        return self._array(dtype, np.zeros([int(size) for size in shape]), is_written=clear)
 
     def full(self, shape: Any, value: Any, dtype: str | None = None) -> Value:
         return as_value(value, dtype).broadcast_to(shape)
@@ -94,12 +107,6 @@ class Language:
 
     def dot(self, a: Value, b: Value, acc: Value | None = None) -> Value:
         return dot(a, b, acc)
-
-    def concatenate(self, parts: Sequence[Value], axis: int) -> Value:
-        (dtype,) = {part.dtype for part in parts}
-        return Value(
-            dtype, np.concatenate([x.low for x in parts], axis), np.concatenate([x.high for x in parts], axis)
-        )
 
     unrolled = range
     maximum, minimum = _choosing(np.maximum), _choosing(np.minimum)

@@ -26,7 +26,8 @@ INTEGERS: dict[str, Any] = {
     "i64": np.int64,
     "index": np.int32,
 }
-TYPES = FLOATS | INTEGERS
+UNSIGNED: dict[str, Any] = {"u8": np.uint8, "u16": np.uint16, "u32": np.uint32, "u64": np.uint64}
+TYPES = FLOATS | INTEGERS | UNSIGNED
 FP8 = ("f8e4m3", "f8e5m2")
 
 SUM_BITS = 22
@@ -41,6 +42,13 @@ class Invalid(Error):
 
 def size_of(dtype: str) -> int:
     return int(np.dtype(TYPES[dtype]).itemsize)
+
+
+def summed_type(dtype: str) -> str:
+    """Sums have at least 32 bits."""
+    return (
+        dtype if size_of(dtype) >= 4 else "f32" if dtype in FLOATS else "u32" if dtype in UNSIGNED else "i32"
+    )
 
 
 def rounded(numbers: Numbers, dtype: str) -> Numbers:

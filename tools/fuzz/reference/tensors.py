@@ -39,6 +39,18 @@ class TensorLanguage(Language):
     def pad(self, x: Value, widths: Sequence[tuple[int, int]], fill: float) -> Value:
         return x.mapped(lambda end: np.pad(end, widths, constant_values=fill))
 
+    def updated(self, x: Value, key: tuple[slice, ...], part: Value) -> Value:
+        low, high = x.low.copy(), x.high.copy()
+        low[key], high[key] = part.low, part.high
+        return Value(x.dtype, low, high)
+
+    def add_rows(self, x: Value, indices: Value, rows: Value) -> Any:
+        chosen = Value(rows.dtype, np.arange(x.shape[0])[:, None] == indices.low)
+        return dot(chosen, rows, x)
+
+    def dot_in_tiles(self, a: Value, b: Value, rows: int, depth: int) -> Value:
+        return dot(a, b)
+
     def conv2d(self, x: Value, w: Value, stride: int, dilation: int) -> Value:
         patches = _windows(x, w.shape[2], stride, dilation).transpose(0, 2, 3, 1, 4, 5)
         return dot(patches.reshape(*patches.shape[:3], -1), w.reshape(w.shape[0], -1).T).transpose(0, 3, 1, 2)

@@ -23,8 +23,8 @@ from mlsysc.tools.fuzz.reference.numbers import (
     Numbers,
     granule,
     rounded,
-    size_of,
     sum_error,
+    summed_type,
 )
 
 DIVISION_ERROR = 2.0**-21
@@ -96,7 +96,7 @@ class Value:
 
     def exactly(self) -> Numbers:
         if not self.is_exact:
-            raise Invalid("an integer depends on rounding")
+            raise Invalid("a choice depends on rounding")
         return self.low
 
     def mapped(self, function: Callable[[Numbers], Numbers], dtype: str | None = None) -> Value:
@@ -139,7 +139,7 @@ class Value:
         return self.mapped(lambda end: np.broadcast_to(end, shape))
 
     def _summed(self, add: Callable[[Numbers], Numbers], terms: int) -> Value:
-        wide = self if size_of(self.dtype) >= 4 else self.to("f32" if self.is_float else "i32")
+        wide = self.to(summed_type(self.dtype))
         if not wide.is_float:
             return wide.mapped(add)
         error = sum_error(add(wide.magnitude()), terms, wide.unit())
@@ -148,6 +148,15 @@ class Value:
     def sum(self, axis: int | None = None, keepdims: bool = False) -> Value:
         terms = self.low.size if axis is None else self.shape[axis]
         return self._summed(lambda end: end.sum(axis, keepdims=keepdims), terms)
+
+    def cumsum(self, axis: int) -> Value:
+        return self._summed(lambda end: end.cumsum(axis), self.shape[axis])
+
+    def argmax(self, axis: int) -> Value:
+        return Value("index", self.exactly().argmax(axis))
+
+    def argmin(self, axis: int) -> Value:
+        return Value("index", self.exactly().argmin(axis))
 
     def max(self, axis: int | None = None, keepdims: bool = False) -> Value:
         return unified(self)[0].mapped(lambda end: end.max(axis, keepdims=keepdims))
