@@ -38,6 +38,35 @@ class Failure:
             self.path(folder).with_suffix(".mlir").write_text(linalg_text(self.case))
 
 
+def _judge(worker: Worker, case: Case, device: str | None, timeout: float) -> Verdict:
+    try:
+        verdict = worker.call(judge, case, device, timeout=timeout)
+    except WorkerLost as lost:
+        return Verdict("hung" if "did not finish" in str(lost) else "crashed", str(lost))
+    if device == "gpu" and verdict.kind in ("crashed", "hung"):
+        worker.stop()  # A fault spoils its CUDA context.
+    return verdict
+
+
+def _shrink(failure: Failure, folder: Path, device: str, timeout: float, seconds: float) -> None:
+    """Rewrite a failure's file with ever smaller cases. It runs in a worker, and has one of its own."""
+    worker, deadline = Worker(), time.monotonic() + seconds
+
+    def still_fails(case: Case) -> bool:
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        verdict = _judge(worker, case, None if failure.verdict.kind == "refused" else device, timeout)
+        if verdict.cause == failure.verdict.cause:
+            failure.verdict = verdict
+        return verdict is failure.verdict
+
+    with contextlib.suppress(TimeoutError):
+        for smaller in shrunk(failure.case, still_fails):
+            failure.case = smaller
+            failure.write(folder)
+    worker.stop()
+
+
 @dataclass
 class Campaign:
     device: str
@@ -78,21 +107,12 @@ class Campaign:
                 self.failures.append(failure)
                 failure.write(self.folder)
 
-    def _judge(self, worker: Worker, case: Case, device: str | None) -> Verdict:
-        try:
-            verdict = worker.call(judge, case, device, timeout=self.timeout)
-        except WorkerLost as lost:
-            return Verdict("hung" if "did not finish" in str(lost) else "crashed", str(lost))
-        if device == "gpu" and verdict.kind in ("crashed", "hung") and "GPU" in verdict.message:
-            worker.stop()  # Its CUDA context is of no more use.
-        return verdict
-
     def draw(self, request: Request, seeds: range, seconds: float) -> None:
         """Try the case of each seed."""
 
         def attempt(worker: Worker, seed: int) -> None:
             case = worker.call(draw_case, seed, request)
-            self._record(Failure(str(seed), case, self._judge(worker, case, self.device)))
+            self._record(Failure(str(seed), case, _judge(worker, case, self.device, self.timeout)))
 
         self._each(attempt, seeds, seconds)
 
@@ -100,7 +120,7 @@ class Campaign:
         """Try cases that were kept, by name."""
 
         def attempt(worker: Worker, name: str) -> None:
-            self._record(Failure(name, cases[name], self._judge(worker, cases[name], self.device)))
+            self._record(Failure(name, cases[name], _judge(worker, cases[name], self.device, self.timeout)))
 
         self._each(attempt, cases, seconds)
 
@@ -113,24 +133,14 @@ class Campaign:
 
     def shrink(self, seconds: float) -> None:
         """Shrink one failure of each cause, then a second, and so on."""
+
+        def attempt(worker: Worker, failure: Failure) -> None:
+            worker.call(
+                _shrink, failure, self.folder, self.device, self.timeout, self._deadline - time.monotonic()
+            )
+
         rounds: Iterator[tuple[Failure | None, ...]] = itertools.zip_longest(*self.by_cause().values())
-        self._each(self._shrink, filter(None, itertools.chain(*rounds)), seconds)
-
-    def _shrink(self, worker: Worker, failure: Failure) -> None:
-        device = None if failure.verdict.kind == "refused" else self.device
-
-        def still_fails(case: Case) -> bool:
-            if time.monotonic() > self._deadline:
-                raise TimeoutError
-            verdict = self._judge(worker, case, device)
-            if verdict.cause == failure.verdict.cause:
-                failure.verdict = verdict
-            return verdict is failure.verdict
-
-        with contextlib.suppress(TimeoutError):
-            for smaller in shrunk(failure.case, still_fails):
-                failure.case = smaller
-                failure.write(self.folder)
+        self._each(attempt, filter(None, itertools.chain(*rounds)), seconds)
 
     def close(self) -> None:
         for worker in self._workers:
