@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from mlsysc.compiler.reference import arrays, custom, loops, scalars, structured, tiles, tm_tensor  # noqa: F401
+from mlsysc.compiler.reference import arrays, custom, loops, scalars, scales, structured, tiles, tm_tensor  # noqa: F401
 from mlsysc.compiler.reference.interpreter import Interpreter, failure
 from mlsysc.compiler.reference.numbers import element_of, held_as, rounded, unsigned
 from mlsysc.compiler.reference.tolerance import TF32_NOISE, Comparison, Expected

@@ -48,7 +48,7 @@ def sources_of(tensor: Tensor) -> list[Tensor]:
 
 
 @dataclass
-class Cost:
+class TensorCost:
     """What is known of one tensor before any is fused."""
 
     inputs: dict[Tensor, int]
@@ -63,7 +63,7 @@ class Cost:
     """Whether all uses of that fold meet here, and nothing between is smaller."""
 
 
-class Costs(dict[Tensor, Cost]):
+class TensorCosts(dict[Tensor, TensorCost]):
     """The cost of each tensor that `outputs` need."""
 
     def __init__(self, tensors: Sequence[Tensor], outputs: Collection[Tensor]) -> None:
@@ -83,19 +83,19 @@ class Costs(dict[Tensor, Cost]):
         """Whether `tensor` is stored however the others are fused."""
         return tensor.element is None or tensor in self.outputs
 
-    def _cheapest(self, tensor: Tensor) -> Cost:
+    def _cheapest(self, tensor: Tensor) -> TensorCost:
         if tensor.source is not None:
-            return Cost(self[tensor.source].inputs, self[tensor.source].chain)
+            return TensorCost(self[tensor.source].inputs, self[tensor.source].chain)
         if self.is_in_memory(tensor):
-            return Cost({tensor: bytes_of(tensor)})
-        stored = Cost({tensor: 2 * bytes_of(tensor)})  # It is written as well as read.
+            return TensorCost({tensor: bytes_of(tensor)})
+        stored = TensorCost({tensor: 2 * bytes_of(tensor)})  # It is written as well as read.
         if folds_in(tensor.element):
             return stored
         costs = [self[source] for source in sources_of(tensor)]
         inputs = {source: price for cost in costs for source, price in cost.inputs.items()}
         chain = frozenset([tensor]).union(*(cost.chain for cost in costs))
         is_cheaper = sum(inputs.values()) < stored.inputs[tensor] and len(chain) <= MAX_CHAIN
-        return Cost(inputs, chain) if is_cheaper else stored
+        return TensorCost(inputs, chain) if is_cheaper else stored
 
     def _follow(self, tensor: Tensor, reads: Sequence[Expr]) -> None:
         ways = [

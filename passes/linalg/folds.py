@@ -11,10 +11,10 @@ from mlsysc.passes.kit.softmax import LOG2_E, RunningSoftmax, reduced
 from mlsysc.passes.linalg.expressions import Expr, axes_of, compare, make, number
 from mlsysc.passes.linalg.masks import visible_range
 from mlsysc.passes.linalg.reductions import identity_of
-from mlsysc.passes.linalg.tiles import Axes, Tile, Tiles, start_of
+from mlsysc.passes.linalg.tiles import Axes, TileBuilder, TileValue, start_of
 
 
-def build_folds(tiles: Tiles, folds: list[Expr]) -> None:
+def build_folds(tiles: TileBuilder, folds: list[Expr]) -> None:
     """Build folds of one kind over the same axes, in one loop."""
     tiles.build([needed for fold in folds for needed in tiles.needs(fold)])
     results = {"reduce": _reduce, "dot": _dot, "softmax_dot": _softmax_dot, "recurrence": _recurrence}[
@@ -23,7 +23,7 @@ def build_folds(tiles: Tiles, folds: list[Expr]) -> None:
     tiles.known.update(zip(folds, results, strict=True))
 
 
-def _reduce(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
+def _reduce(tiles: TileBuilder, folds: list[Expr]) -> list[TileValue]:
     """Combine whole tiles along the loop, and fold across a tile only once, at the end."""
     over = folds[0].bound
     shapes = [tiles.tiled([*fold.axes, over[-1]]) for fold in folds]
@@ -45,14 +45,14 @@ def _reduce(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
     else:
         totals = tiles.loop(over, list(map(tiles.value, identities, shapes)), step)
     if over[-1] not in tiles.tiling.tiles:
-        return list(map(Tile, totals, shapes))
+        return list(map(TileValue, totals, shapes))
     return [
-        Tile(reduced(total, shape.index(over[-1]), fold.data), tiles.tiled(fold.axes))
+        TileValue(reduced(total, shape.index(over[-1]), fold.data), tiles.tiled(fold.axes))
         for fold, total, shape in zip(folds, totals, shapes, strict=True)
     ]
 
 
-def _dot(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
+def _dot(tiles: TileBuilder, folds: list[Expr]) -> list[TileValue]:
     over, shape = folds[0].bound, tiles.tiled(folds[0].axes)
     row, column = shape
     pairs = [sorted(fold.operands[:2], key=lambda operand: row not in operand.axes) for fold in folds]
@@ -71,10 +71,10 @@ def _dot(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
         ]
 
     zeros = [constant(0, tiles.type_of(shape, fold.type)) for fold in folds]
-    return [Tile(total, shape) for total in tiles.loop(over, zeros, step)]
+    return [TileValue(total, shape) for total in tiles.loop(over, zeros, step)]
 
 
-def _softmax_dot(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
+def _softmax_dot(tiles: TileBuilder, folds: list[Expr]) -> list[TileValue]:
     (fold,) = folds
     (scores, values, along), (row, column) = fold.operands, tiles.tiled(fold.axes)
     start, stop = visible_range(tiles, scores, along)
@@ -87,35 +87,37 @@ def _softmax_dot(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
         return state._replace(total=V(tile.dot(state.total.type, *operands, state.total)))
 
     initial = RunningSoftmax.start(*(tiles.tiling.tiles[axis] for axis in (row, column, along)))
-    return [Tile(RunningSoftmax(*tiles.loop([along], initial, step, start, stop)).average(), (row, column))]
+    return [
+        TileValue(RunningSoftmax(*tiles.loop([along], initial, step, start, stop)).average(), (row, column))
+    ]
 
 
-def _recurrence(tiles: Tiles, folds: list[Expr]) -> list[Tile]:
+def _recurrence(tiles: TileBuilder, folds: list[Expr]) -> list[TileValue]:
     """One position at a time, for a whole tile of results."""
     results: dict[tuple[Expr, ...], Sequence[V]] = {}
     for updates, initial, *over in dict.fromkeys(fold.operands for fold in folds):
         results[updates, initial, *over] = _in_order(tiles, updates.operands, initial.operands, over)
-    return [Tile(results[fold.operands][fold.data], tiles.tiled(fold.axes)) for fold in folds]
+    return [TileValue(results[fold.operands][fold.data], tiles.tiled(fold.axes)) for fold in folds]
 
 
-def _in_order(tiles: Tiles, updates: Axes, initial: Axes, over: Sequence[Expr]) -> Sequence[V]:
+def _in_order(tiles: TileBuilder, updates: Axes, initial: Axes, over: Sequence[Expr]) -> Sequence[V]:
     shape = tiles.tiled(axes_of([*updates, *initial]))
 
     def step(carried: Sequence[V]) -> Sequence[V]:
         for place, (value, first) in enumerate(zip(carried, initial, strict=True)):
-            tiles.known[make("carried", over, first.type, place)] = Tile(value, shape)
+            tiles.known[make("carried", over, first.type, place)] = TileValue(value, shape)
         return [tiles.value(update, shape) for update in updates]
 
     return tiles.loop(over, [tiles.value(first, shape) for first in initial], step)
 
 
-def scan_along(tiles: Tiles, scan: Expr, finish: Callable[[], object]) -> None:
+def scan_along(tiles: TileBuilder, scan: Expr, finish: Callable[[], object]) -> None:
     """Build the loop along the axis of `scan`, calling `finish` at each tile once the scan is known there."""
     value, along = scan.operands
     shape, rows = tiles.tiled([*scan.axes]), tiles.tiled(scan.axes - {along})
     axis, type = shape.index(along), tiles.type_of(shape, scan.type)
 
-    def combined(earlier: Tile, later: Tile) -> V:
+    def combined(earlier: TileValue, later: TileValue) -> V:
         outside = tiles.known
         tiles.known = outside | {
             make("carried", (), scan.type, at): x for at, x in enumerate((earlier, later))
@@ -128,12 +130,12 @@ def scan_along(tiles: Tiles, scan: Expr, finish: Callable[[], object]) -> None:
         op = tile.ScanOp([type], [tiles.value(value, shape)], axis)
         block = op.regions[0].blocks.append(scan.type, scan.type)
         with ir.InsertionPoint(block):
-            tile.YieldOp([combined(*(Tile(V(argument)) for argument in block.arguments))])
+            tile.YieldOp([combined(*(TileValue(V(argument)) for argument in block.arguments))])
         running = V(op.results[0])
         for before in carried:
             is_first = tiles.value(compare("eq", start_of(along), number(0)), shape)
-            running = select(is_first, running, combined(Tile(before, rows), Tile(running, shape)))
-        tiles.known[scan] = Tile(running, shape)
+            running = select(is_first, running, combined(TileValue(before, rows), TileValue(running, shape)))
+        tiles.known[scan] = TileValue(running, shape)
         finish()
         if not carried:
             return []

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from mlsysc.passes.linalg.costs import Costs
+from mlsysc.passes.linalg.costs import TensorCosts
 from mlsysc.passes.linalg.expressions import Expr, folds_in
 from mlsysc.passes.linalg.growing import Growing
 from mlsysc.passes.linalg.kernels import Kernel
@@ -37,7 +37,7 @@ def fuse(tensors: Sequence[Tensor], outputs: Collection[Tensor]) -> list[Kernel]
 
 class _Fusion:
     def __init__(self, tensors: Sequence[Tensor], outputs: Collection[Tensor]) -> None:
-        self.costs = Costs(tensors, outputs)
+        self.costs = TensorCosts(tensors, outputs)
         self.kernels: list[Growing] = []
         self.uses: defaultdict[Tensor, Uses] = defaultdict(lambda: defaultdict(dict))
         self.deadlines = dict.fromkeys(outputs, len(tensors))

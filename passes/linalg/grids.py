@@ -10,15 +10,15 @@ from mlsysc.passes.kit import V, grid, when
 from mlsysc.passes.linalg.expressions import all_of, apply, choose, compare, number, substitute
 from mlsysc.passes.linalg.folds import build_folds, scan_along
 from mlsysc.passes.linalg.grouping import Launch
-from mlsysc.passes.linalg.host import Host
+from mlsysc.passes.linalg.host import HostCode
 from mlsysc.passes.linalg.kernels import Kernel
 from mlsysc.passes.linalg.supported import REQUEST
 from mlsysc.passes.linalg.tensors import Store
-from mlsysc.passes.linalg.tiles import Tile, Tiles, by_tiles, start_of
-from mlsysc.passes.linalg.tiling import Tiling
+from mlsysc.passes.linalg.tiles import TileBuilder, TileValue, by_tiles, start_of
+from mlsysc.passes.linalg.tiling import GridPlan
 
 
-def build_grid(host: Host, launch: Launch, tilings: Sequence[Tiling]) -> None:
+def build_grid(host: HostCode, launch: Launch, tilings: Sequence[GridPlan]) -> None:
     """Append the grid of `launch` to the function."""
     for kernel in launch:
         for axis in (*kernel.axes, *(axis for fold in kernel.folds for axis in fold.bound)):
@@ -45,7 +45,7 @@ def build_grid(host: Host, launch: Launch, tilings: Sequence[Tiling]) -> None:
 
 
 def _build_side_by_side(
-    host: Host, launch: Launch, tilings: Sequence[Tiling], counts: Sequence[Sequence[int]], item: V
+    host: HostCode, launch: Launch, tilings: Sequence[GridPlan], counts: Sequence[Sequence[int]], item: V
 ) -> None:
     for kernel, tiling, extents in zip(launch, tilings, counts, strict=True):
         with kernel.location, when(item.below(math.prod(extents))):
@@ -54,11 +54,11 @@ def _build_side_by_side(
         item -= math.prod(extents)
 
 
-def _build_kernel(host: Host, kernel: Kernel, tiling: Tiling, item: Sequence[V]) -> None:
+def _build_kernel(host: HostCode, kernel: Kernel, tiling: GridPlan, item: Sequence[V]) -> None:
     kernel = kernel.rewritten(lambda expr: by_tiles(expr, tiling))
-    tiles = Tiles(host, tiling, build_folds)
+    tiles = TileBuilder(host, tiling, build_folds)
     for axis, coordinate in zip(tiling.grid, item, strict=False):
-        tiles.known[start_of(axis)] = Tile(coordinate * tiling.tiles.get(axis, 1))
+        tiles.known[start_of(axis)] = TileValue(coordinate * tiling.tiles.get(axis, 1))
     inner = [store for store in kernel.stores if set(tiling.loops) <= set(store.axes)]
 
     def store_all(stores: Sequence[Store]) -> Sequence[V]:
@@ -80,7 +80,7 @@ def _build_kernel(host: Host, kernel: Kernel, tiling: Tiling, item: Sequence[V])
     store_all([store for store in kernel.stores if store not in inner])
 
 
-def _store(tiles: Tiles, store: Store) -> None:
+def _store(tiles: TileBuilder, store: Store) -> None:
     axes, target = tiles.tiled(store.axes), store.target
     ragged = [axis for axis in axes if not tiles.is_even(axis)]
     window = tiles.window(store.index) if store.combine is None else None

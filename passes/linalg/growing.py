@@ -9,7 +9,7 @@ A kernel ends up as one of:
 
 from dataclasses import dataclass, field, replace
 
-from mlsysc.passes.linalg.costs import MAX_ROW, Costs, count, is_short_sum
+from mlsysc.passes.linalg.costs import MAX_ROW, TensorCosts, count, is_short_sum
 from mlsysc.passes.linalg.expressions import (
     Expr,
     all_of,
@@ -45,7 +45,7 @@ class Growing:
     kernel: Kernel
     turn: int
     """Kernels are launched in the order of their turns."""
-    costs: Costs
+    costs: TensorCosts
     inlined: dict[Expr, Expr] = field(default_factory=dict)
     """What each inlined read became."""
     factors: set[Expr] = field(default_factory=set)

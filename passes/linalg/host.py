@@ -12,7 +12,7 @@ from mlsysc.passes.analysis.host import base_of
 from mlsysc.passes.kit import V, constant, int_type
 from mlsysc.passes.linalg.expressions import APPROXIMATE, Expr, compare, number, postorder
 from mlsysc.passes.linalg.indices import Groups
-from mlsysc.passes.linalg.memory import Placement
+from mlsysc.passes.linalg.memory import MemoryPlan
 from mlsysc.passes.linalg.supported import MAX_EXTENT
 from mlsysc.passes.linalg.tensors import Function, Output, Tensor
 
@@ -42,10 +42,10 @@ def _static_shape(tensor: Tensor) -> list[int]:
     return [ir.ShapedType.get_dynamic_size() if size.number is None else size.number for size in tensor.shape]
 
 
-class Host:
+class HostCode:
     """Builds each host value once, at `point`, whichever kernel is being built meanwhile."""
 
-    def __init__(self, block: ir.Block, function: Function, plan: Placement) -> None:
+    def __init__(self, block: ir.Block, function: Function, plan: MemoryPlan) -> None:
         self.arguments, self.plan = list(block.arguments), plan
         self.point = ir.InsertionPoint(block)
         self.values: dict[Expr, V] = {}
@@ -95,7 +95,7 @@ class Host:
     def allocate(self, tensor: Tensor, type: ir.MemRefType) -> Any:
         return memref.AllocOp(type, self.dynamic_sizes(tensor, type), []).result
 
-    def destination(self, output: Output, plan: Placement) -> ir.Value:
+    def destination(self, output: Output, plan: MemoryPlan) -> ir.Value:
         if output.argument is not None:
             return self.buffer(output.argument)
         assert output.result is not None

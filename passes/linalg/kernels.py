@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from mlir import ir
 
 from mlsysc.passes.linalg.expressions import FOLDED_OPERANDS, Expr, postorder, rewrite
-from mlsysc.passes.linalg.tensors import Request, Store
+from mlsysc.passes.linalg.tensors import OpSchedule, Store
 
 
 @dataclass(eq=False)
@@ -17,7 +17,7 @@ class Kernel:
 
     axes: tuple[Expr, ...]
     stores: list[Store]
-    requests: list[Request] = field(default_factory=list)
+    requests: list[OpSchedule] = field(default_factory=list)
     tiles: dict[Expr, int] = field(default_factory=dict)
     """The steps in which the source's own loops take some of the axes."""
     is_one_row: bool = False

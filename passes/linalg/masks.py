@@ -5,7 +5,7 @@ import math
 from mlsysc.passes.kit import V
 from mlsysc.passes.linalg.expressions import Expr, apply, number, predicate_of
 from mlsysc.passes.linalg.indices import sum_of, terms_of
-from mlsysc.passes.linalg.tiles import Tiles, start_of
+from mlsysc.passes.linalg.tiles import TileBuilder, start_of
 
 
 def _conditions(scores: Expr) -> list[Expr]:
@@ -17,7 +17,7 @@ def _conditions(scores: Expr) -> list[Expr]:
     return conditions
 
 
-def visible_range(tiles: Tiles, scores: Expr, along: Expr) -> tuple[V | None, V | None]:
+def visible_range(tiles: TileBuilder, scores: Expr, along: Expr) -> tuple[V | None, V | None]:
     """Where the loop starts and stops, if masks hide the rest from all of this tile's rows."""
     start, stop = number(0), along.extent
     for condition in _conditions(scores):
@@ -34,7 +34,7 @@ def visible_range(tiles: Tiles, scores: Expr, along: Expr) -> tuple[V | None, V 
     return first, None if stop is along.extent else tiles.value(stop)
 
 
-def _extreme(tiles: Tiles, bound: Expr, along: Expr, highest: bool) -> Expr | None:
+def _extreme(tiles: TileBuilder, bound: Expr, along: Expr, highest: bool) -> Expr | None:
     """The highest or lowest value that `bound` has within the current tile, if it is linear there."""
     terms = {}
     for term, slope in terms_of(bound).items():

@@ -18,7 +18,7 @@ MIN_PADDED_ROW = 32
 
 
 @dataclass
-class Placement:
+class MemoryPlan:
     """Launches in order, and a place for what each of them stores."""
 
     launches: list[Launch]
@@ -55,9 +55,9 @@ def stored_outputs(function: Function) -> dict[Tensor, Output]:
     return outputs
 
 
-def plan_memory(launches: list[Launch], outputs: dict[Tensor, Output], homes: Homes) -> Placement:
+def plan_memory(launches: list[Launch], outputs: dict[Tensor, Output], homes: Homes) -> MemoryPlan:
     """Place what `launches` store."""
-    plan = Placement(list(launches), dict(outputs), homes)
+    plan = MemoryPlan(list(launches), dict(outputs), homes)
     first_write: dict[Tensor, tuple[int, Store]] = {}
     last_read: dict[Tensor, int] = {}
     last_use: dict[Tensor, int] = {}
@@ -129,7 +129,7 @@ def _pitches(launches: Sequence[Launch], temporaries: Collection[Tensor]) -> dic
 
 
 def _share(
-    plan: Placement, first_write: dict[Tensor, int], last_use: dict[Tensor, int]
+    plan: MemoryPlan, first_write: dict[Tensor, int], last_use: dict[Tensor, int]
 ) -> list[list[Tensor]]:
     """Give each temporary the nearest in size of the allocations whose last reader has finished."""
     groups: list[list[Tensor]] = []

@@ -11,7 +11,7 @@ from mlsysc.passes.linalg.expressions import Expr, find, product
 from mlsysc.passes.linalg.indices import contiguous_axes
 from mlsysc.passes.linalg.kernels import Kernel
 from mlsysc.passes.linalg.online_softmax import MAX_WIDTH
-from mlsysc.passes.linalg.tiling import Tiling, covering, is_whole
+from mlsysc.passes.linalg.tiling import GridPlan, covering, is_whole
 
 SOFTMAX_ROWS = 128
 SOFTMAX_STEP_BYTES = 32768
@@ -21,7 +21,7 @@ JOINED_SHARE = 0.8
 """Joined products must be this much faster in the model, which does not count what narrow MMAs lose."""
 
 
-def tile_products(kernel: Kernel, target: Target, request: Schedule) -> Tiling:
+def tile_products(kernel: Kernel, target: Target, request: Schedule) -> GridPlan:
     """How to tile a kernel that has dots."""
     folds = kernel.folds
     batch, row, column = _axes(kernel)
@@ -38,7 +38,7 @@ def tile_products(kernel: Kernel, target: Target, request: Schedule) -> Tiling:
     if "tile" not in request and FULL_DEPTH <= even < k and even * element_bytes(problem.element) >= 32:
         schedule = ranked_schedules(problem, target, request | {"tile": (m, n, even)})[0]
     m, n, k = schedule.tile
-    return Tiling([*batch, row, column], {row: m, depth: k, column: n}, schedule=schedule)
+    return GridPlan([*batch, row, column], {row: m, depth: k, column: n}, schedule=schedule)
 
 
 def _gathers(kernel: Kernel) -> bool:
@@ -104,7 +104,7 @@ def _unconverted(value: Expr) -> Expr:
     return _unconverted(value.operands[0]) if value.op in ("arith.truncf", "arith.trunci") else value
 
 
-def _softmax(folds: list[Expr], batch: list[Expr], row: Expr, column: Expr, request: Schedule) -> Tiling:
+def _softmax(folds: list[Expr], batch: list[Expr], row: Expr, column: Expr, request: Schedule) -> GridPlan:
     """The scores' dot and the values' width each take one tile, so that no score is computed twice."""
     inner, along = folds[0].bound[-1], folds[-1].bound[-1]
     depth, width = (covering(axis, MAX_WIDTH, 2 * FULL_DEPTH) for axis in (inner, column))
@@ -113,6 +113,6 @@ def _softmax(folds: list[Expr], batch: list[Expr], row: Expr, column: Expr, requ
     height = covering(row, SOFTMAX_ROWS if size <= 2 else SOFTMAX_ROWS // 2, SOFTMAX_ROWS // 2)
     height, step, _ = request.tile or (height, step, None)
     tiles = {row: height, inner: depth, along: step, column: width}
-    return Tiling(
+    return GridPlan(
         [*batch, row], tiles, [column], [axis for axis in (inner, column) if is_whole(axis, tiles[axis])]
     )

@@ -20,7 +20,7 @@ from mlsysc.passes.linalg.scalars import affine_value, scalar_result
 from mlsysc.passes.linalg.sizes import as_index, described, not_negative
 from mlsysc.passes.linalg.structured import read_structured
 from mlsysc.passes.linalg.supported import MAX_EXTENT, check_type, unsupported
-from mlsysc.passes.linalg.tensors import Check, Function, Output, Request, Tensor, new_axes
+from mlsysc.passes.linalg.tensors import Check, Function, OpSchedule, Output, Tensor, new_axes
 
 
 def read_function(function: Op) -> Function:
@@ -102,7 +102,7 @@ class Reader:
             if not ir.ShapedType.is_dynamic_size(stated):
                 self.require_equal(op, size, number(stated))
         if ATTRIBUTE in op.attributes:
-            request = self.function.requests.setdefault(op, Request(recorded_on(op), op))
+            request = self.function.requests.setdefault(op, OpSchedule(recorded_on(op), op))
             tensor.request, tensor.is_pinned = request, True
             return tensor
         if (permutation := tensor.permutation) is not None and permutation[1] == sorted(permutation[1]):

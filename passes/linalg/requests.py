@@ -14,7 +14,7 @@ from mlsysc.passes.linalg.kernels import Kernel
 from mlsysc.passes.linalg.product_tiles import SOFTMAX_ROWS, tile_products
 from mlsysc.passes.linalg.single_rows import DOT_KEYS
 from mlsysc.passes.linalg.tensors import Function
-from mlsysc.passes.linalg.tiling import Tiling, is_whole, tile_for_memory
+from mlsysc.passes.linalg.tiling import GridPlan, is_whole, tile_for_memory
 
 MAX_SUMS = 128 * 256
 """The most accumulators that fit in the registers of a work item."""
@@ -37,7 +37,7 @@ def check_requests(function: Function, kernels: Sequence[Kernel]) -> None:
             )
 
 
-def choose_tiling(kernel: Kernel, target: Target, schedule: Schedule) -> Tiling:
+def choose_tiling(kernel: Kernel, target: Target, schedule: Schedule) -> GridPlan:
     """How to tile `kernel`, in a function for which `schedule` was asked."""
     has_dots = bool(kernel.find("dot", "softmax_dot"))
     own = kernel.requests[0].schedule if kernel.requests else Schedule()
@@ -65,7 +65,7 @@ def choose_tiling(kernel: Kernel, target: Target, schedule: Schedule) -> Tiling:
     return replace(tiling, schedule=tiling.schedule | own)
 
 
-def _dots_in_steps(kernel: Kernel, tiling: Tiling, steps: dict[Expr, int], target: Target) -> Tiling:
+def _dots_in_steps(kernel: Kernel, tiling: GridPlan, steps: dict[Expr, int], target: Target) -> GridPlan:
     folds, row = kernel.folds, next(iter(tiling.tiles))
     if folds[-1].op == "softmax_dot":
         is_open = steps.get(row) in (SOFTMAX_ROWS, SOFTMAX_ROWS // 2)
@@ -81,7 +81,7 @@ def _dots_in_steps(kernel: Kernel, tiling: Tiling, steps: dict[Expr, int], targe
     return replace(tiling, tiles=tiles, schedule=Schedule(tile=(m, n, k)))
 
 
-def _in_steps(kernel: Kernel, tiling: Tiling, steps: dict[Expr, int], target: Target) -> Tiling:
+def _in_steps(kernel: Kernel, tiling: GridPlan, steps: dict[Expr, int], target: Target) -> GridPlan:
     usable = {axis: step for axis, step in steps.items() if step.bit_count() == 1}
     tiles = {axis: usable.get(axis, size) for axis, size in tiling.tiles.items()}
     for axis in tiles.keys() - usable.keys():

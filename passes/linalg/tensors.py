@@ -40,7 +40,7 @@ class Store:
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
+class OpSchedule:
     """The schedule that the source gives to `op`."""
 
     schedule: Schedule
@@ -68,7 +68,7 @@ class Tensor:
     """Whether readers must name this tensor, even if it is only a view of another."""
     is_local: bool = False
     """Whether it belongs to one iteration of a loop, and so is only a formula that no kernel can store."""
-    request: Request | None = None
+    request: OpSchedule | None = None
     tiles: dict[Expr, int] = field(default_factory=dict)
     """The steps in which the source's own loops take its axes, or those that it folds."""
     views: dict[Groups, Tensor] = field(default_factory=dict)
@@ -201,7 +201,7 @@ class Function:
     checks: list[Check] = field(default_factory=list)
     outputs: list[Output] = field(default_factory=list)
     returned: list[Output | int] = field(default_factory=list)
-    requests: dict[Op, Request] = field(default_factory=dict)
+    requests: dict[Op, OpSchedule] = field(default_factory=dict)
     loops: int = 0
     """While it is being read, how many loops with an axis for their iteration are open."""
     steps: dict[Expr | int, int] = field(default_factory=dict)

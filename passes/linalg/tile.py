@@ -37,9 +37,9 @@ from mlsysc.passes.linalg.expressions import new_expressions
 from mlsysc.passes.linalg.fusion import fuse
 from mlsysc.passes.linalg.grids import build_grid
 from mlsysc.passes.linalg.grouping import group_kernels
-from mlsysc.passes.linalg.host import Host
+from mlsysc.passes.linalg.host import HostCode
 from mlsysc.passes.linalg.kernels import Kernel
-from mlsysc.passes.linalg.memory import Placement, plan_memory, stored_outputs
+from mlsysc.passes.linalg.memory import MemoryPlan, plan_memory, stored_outputs
 from mlsysc.passes.linalg.merging import merge_axes
 from mlsysc.passes.linalg.online_softmax import fold_softmaxes
 from mlsysc.passes.linalg.product_tiles import is_faster_joined
@@ -70,7 +70,7 @@ class TileLinalg:
             erase_dead_ops(tiled)
 
 
-def _plan(function: Function, target: Target, schedule: Schedule) -> Placement:
+def _plan(function: Function, target: Target, schedule: Schedule) -> MemoryPlan:
     if schedule.online_softmax:
         fold_softmaxes(function)
     mark_single_rows(function, schedule)
@@ -93,7 +93,7 @@ def _tile(source: Op) -> Op:
     tilings = [[choose_tiling(kernel, target, schedule) for kernel in launch] for launch in plan.launches]
 
     tiled = _on_memrefs(source)
-    host = Host(tiled.entry_block, function, plan)
+    host = HostCode(tiled.entry_block, function, plan)
     for launch, each in zip(plan.launches, tilings, strict=True):
         with launch[0].location:
             build_grid(host, launch, each)

@@ -1,7 +1,9 @@
 """Builds the tiles that expressions stand for, at the current tile along each axis."""
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 from mlir import ir
@@ -10,16 +12,16 @@ from mlir.dialects import tensor
 from mlsysc.dialects import tile
 from mlsysc.passes.kit import V, constant, constant_value, element_type, for_loop, index_type
 from mlsysc.passes.linalg.expressions import Expr, choose, compare, make, narrowest, number, postorder
-from mlsysc.passes.linalg.host import Host, build_op
-from mlsysc.passes.linalg.indices import add_terms, spelled_out, sum_of, terms_of
+from mlsysc.passes.linalg.host import HostCode, build_op
+from mlsysc.passes.linalg.indices import Terms, add_terms, spelled_out, sum_of, terms_of
 from mlsysc.passes.linalg.sizes import divisor_of
-from mlsysc.passes.linalg.tiling import Tiling
+from mlsysc.passes.linalg.tiling import GridPlan
 
 Axes = tuple[Expr, ...]
 
 
 @dataclass(frozen=True)
-class Tile:
+class TileValue:
     """A value with a dimension for each of `axes`: a scalar if there is none."""
 
     value: V
@@ -27,7 +29,7 @@ class Tile:
 
 
 @dataclass(frozen=True)
-class Window:
+class LoadedBox:
     """A box of memory. With the dimensions in `order`, the last ones run along `axes`."""
 
     order: tuple[int, ...]
@@ -40,7 +42,12 @@ def start_of(axis: Expr) -> Expr:
     return make("start", (axis,), index_type())
 
 
-def by_tiles(expr: Expr, tiling: Tiling) -> Expr:
+def _counts(term: Expr) -> bool:
+    """Whether `term` goes up by one from each element of a tile to the next."""
+    return term.op in ("axis", "within")
+
+
+def by_tiles(expr: Expr, tiling: GridPlan) -> Expr:
     """Shows that a division by a multiple of the tile gives one quotient for a whole tile."""
     if expr.op not in ("arith.divui", "arith.remui") or expr.operands[0] not in tiling.tiles:
         return expr
@@ -52,14 +59,14 @@ def by_tiles(expr: Expr, tiling: Tiling) -> Expr:
     return start_of(axis) % divisor + make("within", (axis,), axis.type)
 
 
-class Tiles:
+class TileBuilder:
     """`known` has what has been built in this scope. `build_folds` adds folds that share their axes."""
 
     def __init__(
-        self, host: Host, tiling: Tiling, build_folds: Callable[["Tiles", list[Expr]], None]
+        self, host: HostCode, tiling: GridPlan, build_folds: Callable[["TileBuilder", list[Expr]], None]
     ) -> None:
         self.host, self.tiling, self.build_folds = host, tiling, build_folds
-        self.known: dict[Expr, Tile] = {start_of(axis): Tile(constant(0)) for axis in tiling.whole}
+        self.known: dict[Expr, TileValue] = {start_of(axis): TileValue(constant(0)) for axis in tiling.whole}
 
     def tiled(self, axes: Iterable[Expr]) -> Axes:
         """Those of `axes` that have tiles, in the kernel's order."""
@@ -78,7 +85,7 @@ class Tiles:
         self.build([expr])
         return self.spread(self.known[expr], axes)
 
-    def spread(self, source: Tile, axes: Axes) -> V:
+    def spread(self, source: TileValue, axes: Axes) -> V:
         """`source`, transposed or repeated so that it has `axes`."""
         if source.axes == axes:
             return source.value
@@ -137,39 +144,37 @@ class Tiles:
 
         return [expr for expr in postorder(roots, parts) if not expr.axes & changing]
 
-    def build_one(self, expr: Expr) -> Tile:
+    def build_one(self, expr: Expr) -> TileValue:
         if expr.op == "constant":
-            return Tile(constant(expr.data, expr.type))
+            return TileValue(constant(expr.data, expr.type))
         if expr.op in ("argument", "dim"):
-            return Tile(self.host.value(expr))
+            return TileValue(self.host.value(expr))
         if expr.op == "flat":
             return self.known[spelled_out(expr)]
         if expr.op == "read":
             return self.read(expr)
         if expr.op == "within":
-            return Tile(V(tile.iota(self.type_of(expr.operands, expr.type), 0)), expr.operands)
+            return TileValue(V(tile.iota(self.type_of(expr.operands, expr.type), 0)), expr.operands)
         if expr.op == "axis":
             start, axes = self.known[start_of(expr)], self.tiled([expr])
             if not axes:
                 return start
-            return Tile(V(tile.iota(self.type_of(axes, expr.type), 0)) + self.spread(start, axes), axes)
+            return TileValue(V(tile.iota(self.type_of(axes, expr.type), 0)) + self.spread(start, axes), axes)
         orders = [self.known[operand].axes for operand in expr.operands if operand in self.known]
         axes = self.tiled(axis for order in orders for axis in order)
         if axes not in orders and axes[::-1] in orders:
             axes = axes[::-1]  # All that are this large are transposed, so the result may be too.
         operands = [self.value(operand, axes) for operand in expr.operands]
-        return Tile(build_op(expr, operands, self.type_of(axes, expr.type)), axes)
+        return TileValue(build_op(expr, operands, self.type_of(axes, expr.type)), axes)
 
-    def window(self, index: Sequence[Expr]) -> Window | None:
+    def window(self, index: Sequence[Expr]) -> LoadedBox | None:
         """The box that a tile at `index` covers, or None if its elements are scattered."""
         spans: dict[int, Expr] = {}
         offsets = []
         for at, position in enumerate(index):
             terms = terms_of(position)
             moving = [term for term in terms if self.tiled(term.moving)]
-            if moving and (
-                len(moving) > 1 or moving[0].op not in ("axis", "within") or terms[moving[0]] != 1
-            ):
+            if moving and (len(moving) > 1 or not _counts(moving[0]) or terms[moving[0]] != 1):
                 return None
             for term in moving:
                 (spans[at],) = term.axes
@@ -178,18 +183,34 @@ class Tiles:
         if len(set(spans.values())) < len(spans):
             return None
         order = (*(at for at in range(len(index)) if at not in spans), *spans)
-        return Window(order, [offsets[at] for at in order], tuple(spans.values()))
+        return LoadedBox(order, [offsets[at] for at in order], tuple(spans.values()))
 
-    def read(self, expr: Expr) -> Tile:
+    def read(self, expr: Expr) -> TileValue:
         window = self.window(expr.operands)
         if window is not None:
             source, offsets = self.host.buffer(expr.data, window.order), map(self.value, window.offsets)
-            return Tile(
+            return TileValue(
                 V(tile.load(self.type_of(window.axes, expr.type), source, list(offsets), [])), window.axes
             )
         axes = self.tiled(expr.moving)
-        indices = [self.value(at, axes if self.tiled(at.moving) else ()) for at in expr.operands]
-        return Tile(V(tile.gather(self.type_of(axes, expr.type), self.host.buffer(expr.data), indices)), axes)
+        steps = [term.moving for term, by in terms_of(expr.operands[-1]).items() if by == 1 and _counts(term)]
+        if len(axes) == 2 and steps == [{axes[0]}]:
+            axes = axes[::-1]  # In the order of memory, its rows are contiguous.
+        indices = [self.index(at, axes) for at in expr.operands]
+        return TileValue(
+            V(tile.gather(self.type_of(axes, expr.type), self.host.buffer(expr.data), indices)), axes
+        )
+
+    def index(self, position: Expr, axes: Axes) -> V:
+        """An index of a gather, as a sum of parts that each change along fewer axes, or as a scalar."""
+        parts: dict[Axes, Terms] = {}
+        for term, by in terms_of(position).items():
+            parts.setdefault(self.tiled(term.moving), {})[term] = by
+        if len(parts.keys() - {()}) < 2:
+            return self.value(position, axes if self.tiled(position.moving) else ())
+        fixed, last = parts.pop((), {}), max(parts, key=lambda own: axes[-1] in own)
+        parts[last] = fixed | parts[last]
+        return reduce(operator.add, (self.value(sum_of(terms), axes) for terms in parts.values()))
 
     def is_even(self, axis: Expr) -> bool:
         """Whether no tile reaches past the end of `axis`."""
@@ -224,7 +245,7 @@ class Tiles:
 
         def step(position: V, carried: Sequence[V]) -> Sequence[V]:
             self.known = {expr: built for expr, built in outside.items() if axis not in expr.axes}
-            self.known[start_of(axis)] = Tile(position)
+            self.known[start_of(axis)] = TileValue(position)
             return self.loop(axes[1:], carried, body)
 
         end = self.host.value(axis.extent) if stop is None else stop

@@ -25,12 +25,13 @@ GATHER_COST = 4
 """A gathered tile is preferred to a loaded one only if it has this many times the rows."""
 STREAMED_ELEMENTS = 8192
 """Elements in a tile of a matrix that is multiplied by a vector, which each work item loads again."""
-MANY_ITEMS = 2048
-"""With more work items than this, that tile is twice as large."""
+MOST_STREAMED_ELEMENTS = 32768
+MANY_ITEMS = 1024
+"""That tile grows up to this size, as long as there remain this many work items."""
 
 
 @dataclass(frozen=True)
-class Tiling:
+class GridPlan:
     """A work item takes one tile along each axis of `grid`, and loops over the tiles along `loops`."""
 
     grid: Sequence[Expr]
@@ -52,7 +53,7 @@ def is_whole(axis: Expr, tile: int) -> bool:
     return axis.extent.number is not None and 0 < axis.extent.number <= tile
 
 
-def tile_for_memory(kernel: Kernel) -> Tiling:
+def tile_for_memory(kernel: Kernel) -> GridPlan:
     """How to tile a kernel that has no dot."""
     folds, scans = kernel.folds, kernel.find("scan")
     if scans:
@@ -85,17 +86,17 @@ def _takes_steps(kernel: Kernel) -> bool:
     )
 
 
-def _elementwise(kernel: Kernel) -> Tiling:
+def _elementwise(kernel: Kernel) -> GridPlan:
     outputs = kernel.axes
     if len(outputs) < 2:
-        return Tiling(outputs, {axis: covering(axis, TILE_ELEMENTS) for axis in outputs})
+        return GridPlan(outputs, {axis: covering(axis, TILE_ELEMENTS) for axis in outputs})
     column = outputs[-1]
     reads = [read for read in kernel.find("read") if column in read.axes]
     crossed = [axis for axis in contiguous_axes(*reads) if axis in outputs[:-1]]
     width = covering(column, CROSSED_WIDTH if crossed else _widest(column))
     row = crossed[0] if crossed else _best_row(kernel, outputs[:-1], [column], TILE_ELEMENTS // width)
     height = covering(row, TILE_ELEMENTS // width)
-    return Tiling(outputs, {row: height, column: covering(column, TILE_ELEMENTS // height)})
+    return GridPlan(outputs, {row: height, column: covering(column, TILE_ELEMENTS // height)})
 
 
 def _gathering(kernel: Kernel, columns: Sequence[Expr]) -> set[Expr]:
@@ -132,7 +133,7 @@ def _widest(axis: Expr) -> int:
     return width
 
 
-def _along_rows(kernel: Kernel, folded: Sequence[Expr], loops: Sequence[Expr], longest: int) -> Tiling:
+def _along_rows(kernel: Kernel, folded: Sequence[Expr], loops: Sequence[Expr], longest: int) -> GridPlan:
     """For reductions or a scan along the axes `folded`. One tile holds a row of up to `longest` elements."""
     rows = [axis for axis in kernel.axes if axis not in loops]
     contiguous = contiguous_axes(*kernel.roots)
@@ -149,7 +150,7 @@ def _along_rows(kernel: Kernel, folded: Sequence[Expr], loops: Sequence[Expr], l
             row = _best_row(kernel, rows, folded, height)
             if row not in _gathering(kernel, folded) or height > 2 * GATHER_COST:
                 tiles = {row: covering(row, height)} | tiles
-    return Tiling(rows, tiles, loops, [axis for axis in folded if is_whole(axis, tiles[axis])])
+    return GridPlan(rows, tiles, loops, [axis for axis in folded if is_whole(axis, tiles[axis])])
 
 
 def _elements_of_rows(kernel: Kernel, rows: Sequence[Expr]) -> int:
@@ -157,5 +158,7 @@ def _elements_of_rows(kernel: Kernel, rows: Sequence[Expr]) -> int:
     folds = [fold for fold in kernel.folds if fold.axes == set(kernel.axes)]
     if not any(read.axes and not set(rows) <= read.axes for fold in folds for read in find(fold, "read")):
         return TILE_ELEMENTS
-    elements = count(axis.extent for axis in (*rows, *folds[0].bound))
-    return STREAMED_ELEMENTS * (2 if elements >= MANY_ITEMS * STREAMED_ELEMENTS else 1)
+    total, elements = count(axis.extent for axis in (*rows, *folds[0].bound)), STREAMED_ELEMENTS
+    while 2 * elements * len(folds) <= MOST_STREAMED_ELEMENTS and total >= 2 * elements * MANY_ITEMS:
+        elements *= 2
+    return elements

@@ -39,6 +39,11 @@ _ATOMICS = {
     "arith.addi": AtomicKind.ADD,
     "arith.maxsi": AtomicKind.MAX,
     "arith.minsi": AtomicKind.MIN,
+    "arith.maximumf": AtomicKind.MAX,
+    "arith.minimumf": AtomicKind.MIN,
+    "arith.andi": AtomicKind.AND,
+    "arith.ori": AtomicKind.OR,
+    "arith.xori": AtomicKind.XOR,
 }
 
 

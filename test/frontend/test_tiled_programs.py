@@ -246,7 +246,7 @@ def test_an_elementwise_recurrence_is_a_loop_in_one_kernel(trips):
     assert kernel.count("scf.for") == 1
 
 
-def test_a_body_may_have_a_loop():
+def test_a_body_may_have_a_loop_and_a_branch():
     source = function(
         "(%x: [6x40xf32], %y: [6xf32]) -> [6xf32]",
         """%r = linalg.generic {indexing_maps = [<i|i>], iterator_types = ["parallel"]} outs(%y : [6xf32]) {
@@ -258,7 +258,7 @@ def test_a_body_may_have_a_loop():
             scf.yield %t : f32
           }
           %grew = arith.cmpf ogt, %sum, %old : f32
-          %u = arith.select %grew, %sum, %old : f32
+          %u = scf.if %grew -> f32 { scf.yield %sum : f32 } else { scf.yield %old : f32 }
           linalg.yield %u : f32
         } -> [6xf32]
         return %r : [6xf32]""",
