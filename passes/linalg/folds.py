@@ -7,10 +7,10 @@ from mlir import ir
 
 from mlsysc.dialects import tile
 from mlsysc.passes.kit import V, constant, convert, select
-from mlsysc.passes.kit.softmax import LOG2_E, RunningSoftmax, reduced
 from mlsysc.passes.linalg.expressions import Expr, axes_of, compare, make, number
 from mlsysc.passes.linalg.masks import visible_range
 from mlsysc.passes.linalg.reductions import identity_of
+from mlsysc.passes.linalg.running_softmax import LOG2_E, RunningSoftmax, reduced
 from mlsysc.passes.linalg.tiles import Axes, TileBuilder, TileValue, start_of
 
 

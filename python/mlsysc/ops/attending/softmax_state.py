@@ -1,4 +1,4 @@
-"""The online softmax of `passes/kit/softmax.py`, on the values of `mlsysc.lang`."""
+"""The online softmax of `passes/linalg/running_softmax.py`, on the values of `mlsysc.lang`."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from mlsysc import lang
 from mlsysc.lang import Value
 from mlsysc.lang.tracing import here
 from mlsysc.passes.kit import V
-from mlsysc.passes.kit.softmax import LOG2_E, NO_PEAK, RunningSoftmax
+from mlsysc.passes.linalg.running_softmax import LOG2_E, NO_PEAK, RunningSoftmax
 
 __all__ = ["LOG2_E", "NO_PEAK", "State", "average", "log_sum", "require_filled", "start", "weigh"]
 
