@@ -29,6 +29,8 @@ FITTED = (
     "launch_microseconds",
     "unhidden",
     "extra_instructions",
+    "crowding",
+    "line_cycles",
     "lone_cycles",
     "mma_queue",
     "tail",
@@ -92,7 +94,7 @@ def fit(pairs: Sequence[accuracy.Pair], programs: Path | None, card: Card, round
 
 def main() -> None:
     parser = accuracy.parser_for(__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=4)
     options = parser.parse_args()
     measured = json.loads(options.measured.read_text())
     calibration = accuracy.pairs_of(measured, [name for name, case in CASES.items() if case.calibrates])

@@ -44,9 +44,13 @@ class Card:
     """The share of a phase's dependent latency that its other instructions do not fill. Fitted."""
     extra_instructions: float = 0.1
     """What ptxas adds to the PTX's, as a share. Fitted."""
-    lone_cycles: float = 1.6
+    crowding: float = 0.2
+    """The share of the slower units' time in which a scheduler issues nothing else. Fitted."""
+    line_cycles: float = 1.5
+    """Of the path to L2, for each line that a thread's store touches. Fitted."""
+    lone_cycles: float = 1.8
     """Between two instructions of one warp. Fitted."""
-    mma_queue: float = 300
+    mma_queue: float = 200
     """The cycles of wgmma that a warp can start before it stalls. Fitted."""
     tail: float = 0.06
     """What each doubling of a request's lines adds to its latency, since the slowest counts. Fitted."""

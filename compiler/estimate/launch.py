@@ -16,7 +16,7 @@ from mlsysc.compiler.estimate.memory import UNSEEN, Call
 from mlsysc.compiler.estimate.replay import Member, Replay, Runner
 from mlsysc.compiler.estimate.results import KernelEstimate, Track, Wait
 from mlsysc.compiler.estimate.script import Detail, Script
-from mlsysc.compiler.estimate.tracing import Survey, Use
+from mlsysc.compiler.estimate.tracing import TRAFFIC, Survey, Use
 from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
 from mlsysc.runtime.manifest import Launch
 from mlsysc.runtime.plan import PlannedLaunch
@@ -102,9 +102,9 @@ class LaunchModel:
                 if isinstance(use, Use) and use.site is phase
             ]
             loads = [each.position for each in phase.accesses if each.kind in (Kind.LOAD, Kind.ATOMIC)]
-            traffic = [(use.what, use.array, size) for use, size in uses if use.what != "wavefronts" and size]
-            wavefronts = sum(count for use, count in uses if use.what == "wavefronts")
-            demands.append(u.Demand(phase, wavefronts, traffic, loads))
+            traffic = [(use.what, use.array, size) for use, size in uses if use.what in TRAFFIC and size]
+            wavefronts, lines = (sum(n for use, n in uses if use.what == x) for x in ("wavefronts", "lines"))
+            demands.append(u.Demand(phase, wavefronts, lines, traffic, loads))
         return demands
 
     @property
@@ -113,7 +113,7 @@ class LaunchModel:
         total, scale = Counter[tuple[int, bool]](), self.ctas * sum(self.sizes) / len(self.sizes)
         for member, survey in zip(self.members, self.surveys, strict=True):
             for use, size in survey.counts.items():
-                if isinstance(use, Use) and use.what != "wavefronts":
+                if isinstance(use, Use) and use.what in TRAFFIC:
                     total[use.array, use.what == "store"] += round(size * member.weight * scale)
         return +total
 

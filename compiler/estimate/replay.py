@@ -12,6 +12,8 @@ from mlsysc.compiler.estimate.tracing import Trace
 from mlsysc.compiler.estimate.units import SCHEDULERS, Demand, Units
 from mlsysc.dialects.target import WARP_SIZE
 
+_STORES = "its stores"
+
 
 @dataclass(frozen=True)
 class Member:
@@ -133,7 +135,7 @@ class Replay:
 
     def _exit(self, runner: Runner) -> None:
         cta, runner.is_finished = runner.cta, True
-        runner.spend(runner.open[BULK_STORES], "its stores")
+        runner.spend(max(runner.open[BULK_STORES], runner.open[_STORES]), _STORES)
         cta.live, cta.end = cta.live - runner.member.weight, max(cta.end, runner.time)
         if not cta.live and self.unstarted:
             self._start_cta(cta.end + self.card.cta_latency)
@@ -167,7 +169,7 @@ class Replay:
             elif what == "copy":
                 runner.open[COPIES] = max(runner.open[COPIES], done)
             else:
-                end = max(end, done - self.units.store_slack)
+                runner.open[_STORES], end = done, max(end, done - self.units.store_slack)
         runner.spend(end)
         runner.spend(runner.stalled_until, MMAS)
 

@@ -186,7 +186,8 @@ class Script:
             if each.kind is Kind.LOAD:  # L1 serves what the same block has just loaded.
                 sectors -= warp.cached
                 warp.cached |= sectors
-            warp.counts[wavefronts] += len(memory.units_touched(places, memory.LINE_BYTES))
+            lines = len(memory.units_touched(places, memory.LINE_BYTES))
+            warp.counts.update({wavefronts: lines, Use(phase, "lines"): lines * (what == "store")})
             warp.counts[Use(phase, what, memory.array_at(places.item(0)))] += (
                 len(sectors) * memory.SECTOR_BYTES
             )

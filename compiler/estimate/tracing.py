@@ -21,6 +21,7 @@ from mlsysc.runtime.sim.values import (
     first_lane,
 )
 
+TRAFFIC = ("load", "copy", "store")
 LEAST_JUMP = 3
 JUMP_ABOVE_STEPS = 1500
 """The rounds of an outer loop may differ, so it is followed to its end if that takes fewer steps."""
@@ -34,7 +35,7 @@ class Use(NamedTuple):
     site: Phase | int
     """A phase, or the position of a bulk copy."""
     what: str
-    """`wavefronts`, or the bytes that it will `load`, `copy` or `store`."""
+    """`wavefronts`, the `lines` that it stores to, or the bytes of one kind of `TRAFFIC`."""
     array: int = memory.UNSEEN
 
 

@@ -24,6 +24,7 @@ class Demand:
 
     phase: Phase
     wavefronts: float
+    stored_lines: float
     traffic: list[tuple[str, int, float]]
     """What it does, the array, and the bytes."""
     loads: list[int]
@@ -59,12 +60,13 @@ class Units:
         """How long a phase takes with nothing beside it, and how long it holds each unit of its scheduler."""
         rates, lanes = self.rates, WARP_SIZE * SCHEDULERS
         issue = phase.issue * (1 + self.card.extra_instructions)
-        held = [
-            (ISSUE, issue * lanes / rates.issue_lanes),
+        slower = [
             (INTEGER, phase.integer * lanes / rates.integer_lanes),
             (SPECIAL, phase.special * lanes / rates.special_lanes),
             (TENSOR, phase.sync_flops * SCHEDULERS / (rates.tensor_flops * rates.sync_share)),
         ]
+        crowded = self.card.crowding * sum(cycles for _, cycles in slower)
+        held = [(ISSUE, issue * lanes / rates.issue_lanes + crowded), *slower]
         longest = max(issue * self.card.lone_cycles, *(cycles for _, cycles in held))
         alone = max(longest, phase.path) + self.card.unhidden * min(longest, phase.path)
         return alone, [(unit, cycles) for unit, cycles in held if cycles]
@@ -74,6 +76,8 @@ class Units:
         end = time + alone
         for unit, cycles in held:
             end = max(end, self._take(unit, scheduler, cycles, time))
+        if demand.stored_lines:
+            self._take(PORT, True, demand.stored_lines * weight * self.card.line_cycles, time)
         if wavefronts := demand.wavefronts + demand.phase.shuffles:
             end = max(end, self._take(SHARED, 0, wavefronts * weight, time))
         return end
