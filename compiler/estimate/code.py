@@ -3,12 +3,13 @@
 Only those are executed. They never include arithmetic on the kernel's floats, which is taken to be unknown.
 """
 
+import bisect
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
-from mlsysc.compiler.estimate.instructions import ALONE, Instruction, Kind, Register, registers_in
+from mlsysc.compiler.estimate.instructions import ACCESSES, ALONE, Instruction, Kind, Register, registers_in
 from mlsysc.compiler.estimate.phases import Phase, phases_of
 from mlsysc.passes.kit.find import closure
 from mlsysc.runtime.sim import flow, syntax
@@ -34,9 +35,14 @@ class Code:
         self.ranks, self.loops = flow.ranks(self.successors), list(flow.loops(self.successors).values())
         self.blocks = self._blocks()
         """By first position. A branch, an exit and an event are each a block of their own."""
-        self.unknown = self._unknown()
-        """The registers whose values depend on data that the estimate does not have."""
+        self._starts = list(self.blocks)
+        self._before: dict[int, list[int]] = defaultdict(list)
+        for start, block in self.blocks.items():
+            for following in self.successors[block[-1].position]:
+                self._before[following].append(start)
         self._phases: dict[int, list[Phase]] = {}
+        self._sources: dict[Instruction, list[Instruction]] = {}
+        self._unknown = self._find_unknown()
 
     def target(self, branch: Instruction) -> int:
         label = branch.source.operands[0]
@@ -56,10 +62,49 @@ class Code:
     def _users(self, register: Register) -> list[Register]:
         return [result for reader in self.readers[register] for result in reader.writes]
 
-    def _unknown(self) -> set[Register]:
-        loaded = set(
-            closure((r for x in self.instructions if x.kind is Kind.LOAD for r in x.writes), self._users)
-        )
+    def _definitions(self, user: Instruction, registers: Iterable[Register]) -> list[Instruction]:
+        """The instructions whose results `user` may find in some registers. LLVM gives one several jobs."""
+        found = []
+        for register in registers:
+            writers = self.writers[register]
+            found += self._reaching(writers, user.position) if len(writers) > 1 else writers
+        return found
+
+    def _reaching(self, writers: list[Instruction], position: int) -> list[Instruction]:
+        found: list[Instruction] = []
+
+        def earlier(end: int) -> list[int]:
+            """Look from the start of a block up to `end`, and say where to look next."""
+            start = self._starts[bisect.bisect(self._starts, max(end - 1, 0)) - 1]
+            for writer in reversed(writers):
+                if start <= writer.position < end:
+                    found.append(writer)
+                    if not writer.guard:
+                        return []
+            return ends_before(start)
+
+        def ends_before(start: int) -> list[int]:
+            return [self.blocks[other][-1].position + 1 for other in self._before[start]]
+
+        closure(ends_before(position) if position in self.blocks else [position], earlier)
+        return found
+
+    def _sources_of(self, each: Instruction) -> list[Instruction]:
+        if each not in self._sources:
+            is_wait = each.kind is Kind.EVENT  # It passes, whatever its operands are.
+            self._sources[each] = [] if is_wait else self._definitions(each, [*each.reads, *each.guard])
+        return self._sources[each]
+
+    def _wanted(self, events: Iterable[Instruction], accesses: Iterable[Instruction]) -> list[Instruction]:
+        uses = [(each, each.guard) for each in self.instructions if each.kind in ALONE]
+        uses += [(each, event_registers(each)) for each in events]
+        uses += [(each, address_registers(each)) for each in accesses]
+        return [writer for use in uses for writer in self._definitions(*use)]
+
+    def _find_unknown(self) -> set[Instruction]:
+        """Of the instructions behind branches, events and addresses, those that depend on data."""
+        loads = (r for each in self.instructions if each.kind is Kind.LOAD for r in each.writes)
+        loaded = set(closure(loads, self._users))
 
         def is_opaque(each: Instruction) -> bool:
             if each.kind in (Kind.SHARED, Kind.MMA, Kind.WGMMA, Kind.ATOMIC) or each.opcode.startswith("bar"):
@@ -68,31 +113,26 @@ class Code:
             return (
                 is_timer
                 or not is_known(each.opcode)
-                or (each.is_float and not loaded.isdisjoint(each.reads + each.writes))
+                or (each.is_float and not loaded.isdisjoint(each.writes))
             )
 
-        return set(
-            closure(
-                (r for x in self.instructions if x.writes and is_opaque(x) for r in x.writes), self._users
-            )
-        )
+        events = [each for each in self.instructions if each.kind is Kind.EVENT]
+        wanted = self._wanted(events, [each for each in self.instructions if each.kind in ACCESSES])
+        needed = closure(wanted, lambda each: [] if is_opaque(each) else self._sources_of(each))
+        users: dict[Instruction, list[Instruction]] = defaultdict(list)
+        for each in needed:
+            for source in self._sources.get(each, []):
+                users[source].append(each)
+        return set(closure(filter(is_opaque, needed), users.__getitem__))
 
-    def is_followed(self, registers: Iterable[Register]) -> bool:
-        return self.unknown.isdisjoint(registers)
+    def is_followed(self, user: Instruction, registers: Iterable[Register]) -> bool:
+        """Whether the estimate can know what `user` finds in these registers."""
+        return self._unknown.isdisjoint(self._definitions(user, registers))
 
-    def needed_for(
-        self, events: Iterable[Instruction], accesses: Iterable[Instruction] = ()
-    ) -> set[Instruction]:
+    def needed_for(self, events: Iterable[Instruction], accesses: Iterable[Instruction]) -> set[Instruction]:
         """What it takes to follow the branches, some events, and the addresses of some accesses."""
-        registers = [r for each in self.instructions if each.kind in ALONE for r in each.guard]
-        registers += [r for each in events for r in event_registers(each)]
-        registers += [r for each in accesses for r in address_registers(each)]
-
-        def sources(register: Register) -> list[Register]:
-            return [r for writer in self.writers[register] for r in (*writer.reads, *writer.guard)]
-
-        needed = closure((register for register in registers if register not in self.unknown), sources)
-        return {writer for register in needed for writer in self.writers[register]}
+        known = [each for each in self._wanted(events, accesses) if each not in self._unknown]
+        return set(closure(known, self._sources_of))
 
     def phases(self, start: int) -> list[Phase]:
         if start not in self._phases:

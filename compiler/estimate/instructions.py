@@ -32,6 +32,7 @@ class Kind(Enum):
 
 
 GLOBAL = (Kind.LOAD, Kind.STORE, Kind.ATOMIC, Kind.COPY)
+ACCESSES = (*GLOBAL, Kind.SHARED)
 ALONE = (Kind.BRANCH, Kind.EXIT, Kind.EVENT)
 """Each of these is a block by itself."""
 _KINDS = (

@@ -7,7 +7,7 @@ results. So a block becomes a few phases, each of which waits for loads of the o
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from mlsysc.compiler.estimate.instructions import GLOBAL, Instruction, Kind, Register
+from mlsysc.compiler.estimate.instructions import ACCESSES, GLOBAL, Instruction, Kind, Register
 from mlsysc.dialects.rates import Rates
 from mlsysc.dialects.target import WARPGROUP_WARPS
 
@@ -83,7 +83,7 @@ def _charge(phase: Phase, each: Instruction) -> None:
     phase.integer += cost.integer
     phase.special += cost.special
     phase.shuffles += each.opcode.startswith("shfl")
-    if each.kind in (*GLOBAL, Kind.SHARED):
+    if each.kind in ACCESSES:
         phase.accesses.append(each)
     elif each.kind is Kind.MMA:
         m, n, depth = each.shape

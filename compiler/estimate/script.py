@@ -10,7 +10,7 @@ import numpy as np
 from mlsysc.compiler.estimate import memory
 from mlsysc.compiler.estimate.code import Code, address_registers, event_registers
 from mlsysc.compiler.estimate.events import Action, Event, Recording
-from mlsysc.compiler.estimate.instructions import GLOBAL, Instruction, Kind
+from mlsysc.compiler.estimate.instructions import ACCESSES, Instruction, Kind
 from mlsysc.compiler.estimate.phases import Phase
 from mlsysc.compiler.estimate.tracing import Follower, Survey, Trace, Use
 from mlsysc.runtime.plan import PlannedLaunch
@@ -52,9 +52,7 @@ class Script:
         events = [each for each in code.instructions if each.kind is Kind.EVENT]
         copies = [each for each in events if self.with_addresses and len(each.addresses) > 1]
         self.events = set(events if detail is Detail.EVENTS else copies)
-        accesses = [
-            each for each in code.instructions if self.with_addresses and each.kind in (*GLOBAL, Kind.SHARED)
-        ]
+        accesses = [each for each in code.instructions if self.with_addresses and each.kind in ACCESSES]
         self.kept = code.needed_for(self.events, accesses)
         self.program.ops = [copy.copy(_IDLE)] * len(code.instructions)
         for start, block in code.blocks.items():
@@ -72,7 +70,7 @@ class Script:
 
     def _lanes(self, each: Instruction) -> Step:
         """What gives those of some lanes in which an instruction's guard holds. An unknown one does."""
-        if each.source.guard is None or not self.code.is_followed(each.guard):
+        if each.source.guard is None or not self.code.is_followed(each, each.guard):
             return lambda warp, lanes: lanes
         holds = self._decoder(each).condition(each.source.guard)
         return lambda warp, lanes: lanes & holds(warp)
@@ -111,7 +109,7 @@ class Script:
 
     def _event(self, each: Instruction) -> Step:
         active, d, mere = self._lanes(each), self._decoder(each), [Event(each.position, Action.RUN)]
-        is_followed = each in self.events and self.code.is_followed(event_registers(each))
+        is_followed = each in self.events and self.code.is_followed(each, event_registers(each))
         record = Recording(each, d, self.parameters).recorder() if is_followed else lambda warp, lanes: mere
         passed = d.dest(each.source.operands[0], PRED) if "_wait." in each.opcode else None
 
@@ -157,7 +155,7 @@ class Script:
         wavefronts, operands = Use(phase, "wavefronts"), each.source.operands
         matrices = int(each.opcode.partition(".x")[2][:1] or 4)
         if (
-            not self.code.is_followed(set(address_registers(each)) - set(each.guard))
+            not self.code.is_followed(each, set(address_registers(each)) - set(each.guard))
             or ".local" in each.opcode
         ):
             guess = {wavefronts: -(-size * WARP_SIZE // memory.LINE_BYTES)}
@@ -196,7 +194,7 @@ class Script:
 
     def _branch(self, each: Instruction) -> Step:
         target, following, way_out = self.code.target(each), each.position + 1, self.code.exit_of(each)
-        if not self.code.is_followed(each.guard):
+        if not self.code.is_followed(each, each.guard):
             guess = following if way_out is None else way_out
             return lambda warp, lanes: warp.guessed.add(each.position) or guess
         active, d = self._lanes(each), self._decoder(each)

@@ -80,6 +80,7 @@ class Units:
             self._take(PORT, True, demand.stored_lines * weight * self.card.line_cycles, time)
         if wavefronts := demand.wavefronts + demand.phase.shuffles:
             end = max(end, self._take(SHARED, 0, wavefronts * weight, time))
+            self.free[SHARED, 1] = max(self.free[SHARED, 1], time) + wavefronts * weight
         return end
 
     def multiply(self, phase: Phase, scheduler: int, weight: int, time: float) -> float:
@@ -88,7 +89,7 @@ class Units:
         return max(end, self._stream(phase.async_shared_bytes * weight, time)) + self.rates.mma_latency
 
     def _stream(self, size: float, time: float) -> float:
-        """wgmma and TMA use shared memory a little at a time, so threads do not queue behind them."""
+        """wgmma reads shared memory a little at a time, so it queues behind threads, but they not behind it."""
         cycles = size / self.rates.shared_bytes
         self.busy[SHARED, 0] += cycles
         self.free[SHARED, 1] = end = max(self.free[SHARED, 1], time) + cycles

@@ -100,9 +100,9 @@ def _fits(dot: Op) -> bool:
 
 
 def _has_room(kernel: Op, dot: Op) -> bool:
-    """A dot for which no columns are left stays in registers, unless tensor memory was asked for."""
+    """A dot for which no columns are left stays in registers, unless the user chose its form."""
     needed = buffer_columns(pipe.tensor_buffer_type(dot.result.type.shape, dot.result.type.element_type))
-    is_wanted = "mma" in request_of(kernel) or scaled_operands(dot) is not None
+    is_wanted = not {"mma", "tile"}.isdisjoint(request_of(kernel)) or scaled_operands(dot) is not None
     return is_wanted or tensor_columns(kernel) + needed <= target_of(kernel).tensor_columns
 
 

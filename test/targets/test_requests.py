@@ -5,17 +5,19 @@ import pytest
 import mlsysc
 from mlsysc.tools import trials
 
+WITH_TENSOR_MEMORY = "sm_100a, sm_103a, sm_110a"
+
 
 @pytest.mark.parametrize(
     ("target", "schedule", "targets"),
     [
-        ("sm_90a", "mma=tcgen05", "sm_100a"),
-        ("sm_120", "pair=1", "sm_100a"),
-        ("sm_80", "accumulators=2", "sm_100a"),
-        ("sm_90a", "scheduler=launch_control", "sm_100a"),
+        ("sm_90a", "mma=tcgen05", WITH_TENSOR_MEMORY),
+        ("sm_120", "pair=1", WITH_TENSOR_MEMORY),
+        ("sm_80", "accumulators=2", WITH_TENSOR_MEMORY),
+        ("sm_90a", "scheduler=launch_control", WITH_TENSOR_MEMORY),
         ("sm_100a", "mma=wgmma", "sm_90a"),
-        ("sm_86", "copy=tma", "sm_90a, sm_100a, sm_120"),
-        ("sm_89", "cluster=2x1", "sm_90a, sm_100a"),
+        ("sm_86", "copy=tma", f"sm_90a, {WITH_TENSOR_MEMORY}, sm_120, sm_121"),
+        ("sm_89", "cluster=2x1", f"sm_90a, {WITH_TENSOR_MEMORY}"),
     ],
 )
 def test_the_error_names_the_targets_that_can(target, schedule, targets, product):
