@@ -189,6 +189,11 @@ def load(path: str | os.PathLike[str]) -> Program:
     """Read what `Program.save` wrote. `path` names the cubin or the manifest."""
     manifest_path, content, cubin = storage.read(Path(path))
     try:
-        return Program(storage.decode(content), cubin)
+        manifest = storage.decode(content)
+        if "weights" in manifest:
+            from mlsysc.runtime.models import Model
+
+            return Model.beside(manifest_path, manifest, cubin)
+        return Program(manifest, cubin)
     except LaunchError as error:
         raise LaunchError(f"{manifest_path}: error: {error}") from None

@@ -54,7 +54,9 @@ def _checksum(manifest: Mapping[str, Any]) -> str:
     return digest(json.dumps(manifest, sort_keys=True).encode())
 
 
-def save(path: Path, manifest: Mapping[str, Any], cubin: bytes) -> Path:
+def save(
+    path: Path, manifest: Mapping[str, Any], cubin: bytes, more: Mapping[Path, bytes] | None = None
+) -> Path:
     if not path.name or path.suffix.lower() == ".json":
         raise LaunchError(
             f"{path}: error: give the cubin's name, such as kernel.cubin; the manifest follows it"
@@ -63,7 +65,7 @@ def save(path: Path, manifest: Mapping[str, Any], cubin: bytes) -> Path:
     refuse_foreign(beside, _looks_like_manifest, "an mlsysc manifest")
     stored = {"format": FORMAT, **manifest, "checksum": _checksum(manifest)}
     lines = ",\n".join(f" {json.dumps(key)}: {json.dumps(value)}" for key, value in stored.items())
-    write_together({path: cubin, beside: f"{{\n{lines}\n}}\n".encode()})
+    write_together({path: cubin, beside: f"{{\n{lines}\n}}\n".encode(), **(more or {})})
     return beside
 
 

@@ -10,6 +10,8 @@ from mlsysc.errors import LaunchError
 from mlsysc.runtime import storage
 from mlsysc.runtime.export.header import BANNER, header
 from mlsysc.runtime.export.source import source
+from mlsysc.runtime.export.weights import weights_loader
+from mlsysc.runtime.models import Model
 from mlsysc.runtime.program import Program
 
 _PREFIX = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
@@ -29,9 +31,10 @@ def export(program: Program, path: Path, prefix: str | None = None) -> tuple[Pat
         raise LaunchError(f"{path}: error: give the source's name, such as kernel.c; the header follows it")
     if program.cubin is None:
         raise LaunchError(f"{program.name} has no cubin to export, since it was compiled without ptxas")
+    loader = weights_loader(program, prefix) if isinstance(program, Model) else ""
     files = {
         path: source(program.spec, program.cubin, prefix),
-        path.with_suffix(".h"): header(program.spec, prefix),
+        path.with_suffix(".h"): header(program.spec, prefix, loader),
     }
     for file in files:
         storage.refuse_foreign(

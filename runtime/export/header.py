@@ -59,7 +59,7 @@ def _describe(manifest: Manifest, value: Value) -> str:
     return f" *   {identifier(manifest, value)}: {', '.join(remarks)}\n"
 
 
-def header(manifest: Manifest, prefix: str) -> str:
+def header(manifest: Manifest, prefix: str, more: str = "") -> str:
     declared = signatures(manifest, prefix)
     values = "".join(_describe(manifest, value) for value in (*manifest.arguments, *results(manifest)))
     return f"""\
@@ -93,7 +93,7 @@ typedef struct {prefix}_program {prefix}_program;
 
 /* Unload the kernels, once no stream or graph needs them. */
 {declared["destroy"]};
-
+{more}
 #ifdef __cplusplus
 }}
 #endif
