@@ -58,7 +58,8 @@ def evaluated(monkeypatch):
         texts.extend(source.content for source, _ in jobs)
         return [Evaluated(source.content) for source, _ in jobs]
 
-    monkeypatch.setattr("mlsysc.compiler.parallel.build_all", build_all)
+    monkeypatch.setattr("mlsysc.torch.graphs.parallel", SimpleNamespace(build_all=build_all))
+    monkeypatch.setattr("mlsysc.torch.graphs.jobs_ahead", lambda *_: [])
     return texts
 
 

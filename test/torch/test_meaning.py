@@ -166,3 +166,31 @@ def test_a_large_product_is_padded_to_aligned_rows(compiled, evaluated, monkeypa
         *((y, torch.autograd.grad(y, leaves, y.sign())) for y in results), rtol=0, atol=0
     )
     assert "tensor<9x16xf32>" in evaluated[0]
+
+
+def pools_and_sorts(a, b):
+    image = torch.stack([a, b])[None]
+    counts = torch.histc((a * 2).round(), 5, -2, 2)
+    return (
+        *F.max_pool2d(image, 3, 2, 1, return_indices=True),
+        F.avg_pool2d(image, 2),
+        *a.topk(3),
+        b.argmin(0),
+        counts,
+    )
+
+
+def scatters(a, b):
+    rows = (b[0].abs() * 9).long() % 4
+    added = torch.index_add(a, 0, rows[:4], b)
+    return added, torch.scatter(a, 1, b.argsort(1)[:, :2], 7.0), a.cumsum(1), a[rows].flip(1).repeat(1, 2)
+
+
+def convolves(a, b):
+    return (F.conv_transpose2d(a.view(1, 2, 3, 4), b.view(2, 3, 2, 2), stride=2, padding=1),)
+
+
+@pytest.mark.parametrize("function", [pools_and_sorts, scatters, convolves])
+def test_the_rarer_families_compile_to_kernels(function, compiled, place):
+    a, b = torch.randn(2, 4, 6, device=place).unbind()
+    torch.testing.assert_close(compiled(function)(a.clone(), b.clone()), function(a, b))

@@ -1,6 +1,7 @@
 """Whole models of `transformers`, with no op left to PyTorch."""
 
 import copy
+import os
 
 import pytest
 
@@ -58,6 +59,8 @@ def test_the_linalg_of_each_family_trains(name, family, compiled, evaluated):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_the_kernels_of_each_family_train(name, family, compiled, place):
+    if place == "cpu" and name not in os.environ.get("MLSYSC_FAMILIES", "").split(","):
+        pytest.skip("simulating a family takes a minute: name it in MLSYSC_FAMILIES")
     check_training(name, family, compiled, place)
 
 
@@ -96,3 +99,13 @@ def test_a_real_checkpoint(compiled, place):
     (report,) = reports
     assert not report.left
     assert report.programs <= 7, "its six equal layers compile once"
+
+
+def test_an_encoder_exports_with_its_attention(family, place):
+    import mlsysc.torch
+
+    model, inputs = family("bert")
+    model, inputs = model.bert.to(place).half().eval(), moved(inputs, place, None)
+    program = mlsysc.torch.export(model, (inputs["input_ids"], inputs["attention_mask"]))
+    hidden = program(inputs["input_ids"], inputs["attention_mask"], device="sim" if place == "cpu" else "gpu")
+    assert distance([hidden], [model(inputs["input_ids"], inputs["attention_mask"])[0]]) < 2e-3

@@ -15,164 +15,28 @@ pytest.importorskip("expecttest")
 SAMPLES = int(os.environ.get("MLSYSC_OPINFO", "0"))
 TYPES = torch.float32, torch.bfloat16, torch.int64, torch.int8, torch.uint8, torch.bool
 # All of these must be ours in float32, gradients included.
-COVERED = [
-    "abs",
-    "add",
-    "addcmul",
-    "addmm",
-    "all",
-    "amax",
-    "amin",
-    "any",
-    "arange",
-    "argmax",
-    "argmin",
-    "argsort",
-    "baddbmm",
-    "bmm",
-    "cat",
-    "ceil",
-    "chunk",
-    "clamp",
-    "clone",
-    "constant_pad_nd",
-    "copysign",
-    "cos",
-    "cosh",
-    "cumsum",
-    "div.no_rounding_mode",
-    "einsum",
-    "eq",
-    "erf",
-    "exp",
-    "exp2",
-    "expand",
-    "expm1",
-    "flip",
-    "floor",
-    "fmax",
-    "full_like",
-    "gather",
-    "ge",
-    "gt",
-    "histc",
-    "index_add",
-    "index_copy",
-    "index_put",
-    "index_select",
-    "isinf",
-    "isnan",
-    "le",
-    "lerp",
-    "linalg.vector_norm",
-    "log",
-    "log10",
-    "log1p",
-    "log2",
-    "log_softmax",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "logsumexp",
-    "lt",
-    "masked_fill",
-    "matmul",
-    "max.binary",
-    "max.reduction_with_dim",
-    "mean",
-    "min.reduction_with_dim",
-    "mm",
-    "mul",
-    "nan_to_num",
-    "narrow",
-    "ne",
-    "neg",
-    "permute",
-    "pow",
-    "reciprocal",
-    "repeat",
-    "reshape",
-    "roll",
-    "round",
-    "rsqrt",
-    "rsub",
-    "scatter",
-    "scatter_add",
-    "select",
-    "select_scatter",
-    "sigmoid",
-    "sign",
-    "sin",
-    "slice",
-    "slice_scatter",
-    "softmax",
-    "sort",
-    "split",
-    "sqrt",
-    "squeeze",
-    "stack",
-    "std",
-    "sub",
-    "sum",
-    "tan",
-    "tanh",
-    "to",
-    "topk",
-    "transpose",
-    "tril",
-    "triu",
-    "trunc",
-    "unbind",
-    "unsqueeze",
-    "var",
-    "var_mean",
-    "view",
-    "where",
-    "__getitem__",
-    "nn.functional.adaptive_avg_pool1d",
-    "nn.functional.avg_pool2d",
-    "nn.functional.avg_pool3d",
-    "nn.functional.batch_norm",
-    "nn.functional.binary_cross_entropy_with_logits",
-    "nn.functional.conv1d",
-    "nn.functional.conv2d",
-    "nn.functional.conv_transpose2d",
-    "nn.functional.cross_entropy",
-    "nn.functional.elu",
-    "nn.functional.embedding",
-    "nn.functional.gelu",
-    "nn.functional.glu",
-    "nn.functional.group_norm",
-    "nn.functional.hardswish",
-    "nn.functional.interpolate.bilinear",
-    "nn.functional.interpolate.nearest",
-    "nn.functional.layer_norm",
-    "nn.functional.leaky_relu",
-    "nn.functional.linear",
-    "nn.functional.max_pool2d",
-    "nn.functional.mse_loss",
-    "nn.functional.nll_loss",
-    "nn.functional.pad.reflect",
-    "nn.functional.pixel_shuffle",
-    "nn.functional.relu",
-    "nn.functional.rms_norm",
-    "nn.functional.silu",
-    "nn.functional.softplus",
-    "cumprod",
-    "div.floor_rounding",
-    "div.trunc_rounding",
-    "prod",
-]
-OF_INTEGERS = [
-    "bitwise_and",
-    "bitwise_left_shift",
-    "bitwise_not",
-    "bitwise_right_shift",
-    "bitwise_xor",
-    "fmod",
-    "remainder",
-]
+COVERED = """
+    abs add addcmul addmm all amax amin any arange argmax argmin argsort baddbmm bmm cat ceil chunk clamp
+    clone constant_pad_nd copysign cos cosh cumsum div.no_rounding_mode einsum eq erf exp exp2 expand expm1
+    flip floor fmax full_like gather ge gt histc index_add index_copy index_put index_select isinf isnan le
+    lerp linalg.vector_norm log log10 log1p log2 log_softmax logical_and logical_not logical_or logical_xor
+    logsumexp lt masked_fill matmul max.binary max.reduction_with_dim mean min.reduction_with_dim mm mul
+    nan_to_num narrow ne neg permute pow reciprocal repeat reshape roll round rsqrt rsub scatter scatter_add
+    select select_scatter sigmoid sign sin slice slice_scatter softmax sort split sqrt squeeze stack std sub
+    sum tan tanh to topk transpose tril triu trunc unbind unsqueeze var var_mean view where __getitem__
+    nn.functional.adaptive_avg_pool1d nn.functional.avg_pool2d nn.functional.avg_pool3d
+    nn.functional.batch_norm nn.functional.binary_cross_entropy_with_logits nn.functional.conv1d
+    nn.functional.conv2d nn.functional.conv_transpose2d nn.functional.cross_entropy nn.functional.elu
+    nn.functional.embedding nn.functional.gelu nn.functional.glu nn.functional.group_norm
+    nn.functional.hardswish nn.functional.interpolate.bilinear nn.functional.interpolate.nearest
+    nn.functional.layer_norm nn.functional.leaky_relu nn.functional.linear nn.functional.max_pool2d
+    nn.functional.mse_loss nn.functional.nll_loss nn.functional.pad.reflect nn.functional.pixel_shuffle
+    nn.functional.relu nn.functional.rms_norm nn.functional.silu nn.functional.softplus cumprod
+    div.floor_rounding div.trunc_rounding prod
+"""
+OF_INTEGERS = """
+    bitwise_and bitwise_left_shift bitwise_not bitwise_right_shift bitwise_xor fmod remainder
+"""
 # What `rest="error"` may still refuse.
 LIMITS = ("not in our table", "depend", "of floats", "powers", "pools integers", "float32 only")
 
@@ -257,11 +121,11 @@ def infos():
     return {op.full_name: op for op in op_db}
 
 
-@pytest.mark.parametrize("name", COVERED + OF_INTEGERS)
+@pytest.mark.parametrize("name", (COVERED + OF_INTEGERS).split())
 def test_an_op_gives_what_pytorch_gives(name, infos, evaluated):
     op, chance = infos[name], random.Random(name)
     first, *others = (
-        dtype for dtype in TYPES[2 * (name in OF_INTEGERS) :] if op.supports_dtype(dtype, "cpu")
+        dtype for dtype in TYPES[2 * (name in OF_INTEGERS.split()) :] if op.supports_dtype(dtype, "cpu")
     )
     reasons = []
     for dtype in [first, *(others if SAMPLES else chance.sample(others, min(len(others), 1)))]:

@@ -14,10 +14,11 @@ if find_spec("torch") is None:
 import torch
 
 from mlsysc.torch.compiling import backend
+from mlsysc.torch.exporting import export
 from mlsysc.torch.layers import QuantizedLinear, quantize
 from mlsysc.torch.report import Leftover, Report
 
-__all__ = ["Leftover", "QuantizedLinear", "Report", "backend", "quantize"]
+__all__ = ["Leftover", "QuantizedLinear", "Report", "backend", "export", "quantize"]
 
 # PyTorch registers an entry point when it is first used, and refuses a name that it has already.
 if "mlsysc" not in entry_points(group="torch_dynamo_backends").names:

@@ -17,11 +17,11 @@ from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from mlsysc.runtime import Program
-from mlsysc.torch.nodes import WRITE, depends_on_data, is_alias, is_tensor, results_of, value_of
+from mlsysc.torch.nodes import WRITE, depends_on_data, is_alias, is_tensor, value_of
 from mlsysc.torch.regions import Region
-from mlsysc.torch.roles import Role, Roles, device_of
+from mlsysc.torch.roles import Role, Roles
 from mlsysc.torch.sizes import SYMBOLIC, formula
-from mlsysc.torch.whole_ops import KERNELS
+from mlsysc.torch.whole_ops import KERNELS, place_of, wanted_results
 from mlsysc.torch.windows import Item, Window, stored_axes
 from mlsysc.torch.writer import Linalg
 
@@ -134,14 +134,11 @@ class Assembly:
 
     def run_kernel(self, node: fx.Node) -> None:
         if node.target is operator.getitem:
-            self.values[node] = self.values[node.args[0]][node.args[1]]
+            self.values[node] = self.graph.node_copy(node, self.value)
             return
-        settings = self.roles.settings
-        used = {0} if is_tensor(node) else {user.args[1] for user in node.users}
-        out = [self.allocated(x) if at == 0 or at in used else None for at, x in enumerate(results_of(node))]
-        place = {"target": settings.target(device_of(node)), "device": settings.device}
-        self.call(KERNELS[node.target].run, place, out, *fx.map_arg(node.args, self.value))
-        self.values[node] = out[0] if is_tensor(node) else out
+        out = [None if x is None else self.allocated(x) for x in wanted_results(node)]
+        place, args = place_of(node, self.roles.settings), fx.map_arg(node.args, self.value)
+        self.values[node] = self.call(KERNELS[node.target].run, place, out, *args)
 
     def run_in_pytorch(self, node: fx.Node) -> None:
         result, example = self.graph.node_copy(node, self.value), value_of(node)

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 from mlsysc.torch.attention import taking_attention
 from mlsysc.torch.decompositions import decompositions
 from mlsysc.torch.graphs import compile_graph
+from mlsysc.torch.masks import narrow_masks
 from mlsysc.torch.report import Leftover, Report
 from mlsysc.torch.settings import Settings
 
@@ -50,11 +51,17 @@ def backend(
         bw_compiler=partial(compiler, "backward"),
         inference_compiler=partial(compiler, "inference"),
         decompositions=decompositions(fuses_random_ops=not settings.of_inductor("fallback_random")),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=_partition,
         keep_inference_input_mutations=True,
     )
     with taking_attention(settings):
         return traced(module, inputs)
+
+
+def _partition(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+    """Split the forward graph from the backward, so that the fewest bytes are kept between them."""
+    narrow_masks(joint.graph)
+    return min_cut_rematerialization_partition(joint, *args, **kwargs)
 
 
 def _keeps_us_out(module: fx.GraphModule, settings: Settings) -> Leftover | None:

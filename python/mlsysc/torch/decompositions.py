@@ -13,7 +13,7 @@ from torch._decomp import core_aten_decompositions, get_decompositions, remove_d
 from torch.nn import functional
 
 from mlsysc.torch import randomness
-from mlsysc.torch.sizes import example, memory_order, static
+from mlsysc.torch.sizes import are_equal, example, memory_order, static
 
 aten = torch.ops.aten
 ROW_BYTES = 16
@@ -97,6 +97,27 @@ def _aligned_product(a: Tensor, b: Tensor, bias: Tensor | None = None, **scales:
 @_decomposes(_OURS, aten.addmm.default)
 def _aligned_biased_product(bias: Tensor, a: Tensor, b: Tensor, **scales: Any) -> Any:
     return _aligned_product(a, b, bias, **scales)
+
+
+@_decomposes(_OURS, aten.convolution.default)
+def _product_of_patches(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Any:
+    """Windows that tile the image, as a vision transformer's do, are the rows of a plain product."""
+    stride, padding, dilation, transposed, _, groups = settings
+    taps = list(weight.shape[2:])
+    is_tiling = (
+        len(taps) == 2
+        and not transposed
+        and are_equal([*stride, *padding, *dilation, groups], [*taps, 0, 0, 1, 1, 1])
+    )
+    if not is_tiling or taps == [1, 1] or not (x.is_contiguous() and weight.is_contiguous()):
+        return NotImplemented
+    images, channels, down, across = *x.shape[:2], x.shape[2] // taps[0], x.shape[3] // taps[1]
+    x = x[:, :, : down * taps[0], : across * taps[1]].view(images, channels, down, taps[0], across, taps[1])
+    patches = x.permute(0, 2, 4, 1, 3, 5).reshape(images * down * across, channels * taps[0] * taps[1])
+    product = (
+        patches @ weight.flatten(1).T if bias is None else torch.addmm(bias, patches, weight.flatten(1).T)
+    )
+    return product.view(images, down * across, weight.shape[0]).mT.contiguous().unflatten(2, (down, across))
 
 
 def _drawn(distribution: Any, shape: Sequence[int], dtype: Any = None, device: Any = None, **_: Any) -> Any:

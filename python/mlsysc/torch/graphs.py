@@ -22,12 +22,14 @@ from mlsysc.errors import CompileError
 from mlsysc.runtime import Program
 from mlsysc.torch.assembly import assembled
 from mlsysc.torch.aten import Kind
-from mlsysc.torch.nodes import WRITE, kind_of
+from mlsysc.torch.aten.products import allows_tf32
+from mlsysc.torch.nodes import WRITE, device_of, kind_of
 from mlsysc.torch.regions import Region, steps_of
-from mlsysc.torch.report import Report, leftovers
+from mlsysc.torch.report import Report, leftovers, lines
 from mlsysc.torch.rewrites import rewrite
-from mlsysc.torch.roles import Role, Roles, device_of
+from mlsysc.torch.roles import Role, Roles
 from mlsysc.torch.settings import Settings
+from mlsysc.torch.whole_ops import jobs_ahead
 from mlsysc.torch.writer import FUNCTION, Linalg, linalg_of
 
 
@@ -38,10 +40,10 @@ def compile_graph(module: fx.GraphModule, settings: Settings, name: str) -> Call
     while True:
         with session():
             roles = Roles(module.graph, settings, failed)
-            refuse_leftovers(roles)
+            _refuse_leftovers(roles)
             steps = steps_of(roles)
             written = {step: _written(step, roles) for step in steps if isinstance(step, Region)}
-        programs, failures = _built(written, settings)
+        programs, failures = _built(written, jobs_ahead(roles, settings), settings)
         if not failures:
             break
         failed |= {
@@ -61,11 +63,11 @@ def compile_graph(module: fx.GraphModule, settings: Settings, name: str) -> Call
     )
 
 
-def refuse_leftovers(roles: Roles) -> None:
+def _refuse_leftovers(roles: Roles) -> None:
     if roles.settings.insists and (left := leftovers(roles.reasons)):
         raise refusal(
-            "\n  ".join(["these ops would be left to PyTorch:", *map(str, left)]),
-            'under torch.compile, any value of the option rest but "error" lets PyTorch run them',
+            "\n  ".join(["these ops would be left to PyTorch:", *lines(left)]),
+            'without the option rest="error", PyTorch runs them',
         )
 
 
@@ -81,13 +83,13 @@ def _written(region: Region, roles: Roles) -> Linalg:
 
 def options_for(settings: Settings, device: torch.device) -> Options:
     """Products of float32 follow PyTorch's switch for tf32."""
-    tf32 = "tf32=1" if device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32" else ""
+    tf32 = "tf32=1" if device.type == "cuda" and allows_tf32() else ""
     options = replace(settings.compiler, target=settings.target(device), schedule=tf32)
     return options.with_schedule(settings.compiler.schedule)
 
 
 def _built(
-    written: Mapping[Region, Linalg], settings: Settings
+    written: Mapping[Region, Linalg], others: list[parallel.Job], settings: Settings
 ) -> tuple[dict[Region, Program], dict[Region, str]]:
     """The programs, of which equal ones compile once, and for each region that has none, the reason."""
     jobs = {
@@ -99,7 +101,8 @@ def _built(
     if settings.dump:
         for source, _ in distinct:
             _save(source, settings.dump)
-    built = dict(zip(distinct, parallel.build_all(distinct, progress="mlsysc: compiling"), strict=True))
+    finished = parallel.build_all([*others, *distinct], progress="mlsysc: compiling")
+    built = dict(zip(distinct, finished[len(others) :], strict=True))
     reasons = {
         job: _failure(job, error, settings) for job, error in built.items() if isinstance(error, CompileError)
     }
@@ -132,9 +135,8 @@ def _failure(job: parallel.Job, error: CompileError, settings: Settings) -> str:
     source, options = job
     path = _save(source, settings.dump or Path(tempfile.mkdtemp(prefix="mlsysc-")))
     flags = [f"--target={options.target}", *([f"--schedule={options.schedule}"] if options.schedule else [])]
-    flags += [f"--load={each}" for each in options.load] + [
-        f"--{edit.kind}={edit.text}" for edit in options.edits
-    ]
+    flags += [f"--load={each}" for each in options.load]
+    flags += [f"--{edit.kind}={edit.text}" for edit in options.edits]
     advice = f"to reproduce: {shlex.join(['mlsysc', str(path), *flags])}"
     if settings.insists or settings.compiler.schedule or options.edits or options.load:
         raise CompileError(f"{error}\nnote: {advice}")

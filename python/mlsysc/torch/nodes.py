@@ -35,6 +35,19 @@ def results_of(node: fx.Node) -> list[torch.Tensor]:
     )
 
 
+def device_of(node: fx.Node) -> torch.device:
+    return results_of(node)[0].device
+
+
+def signature_of(node: fx.Node) -> str:
+    """Equal for calls of one op on like operands."""
+
+    def described(each: fx.Node) -> Any:
+        return [(x.dtype, x.device, x.shape, x.stride()) for x in results_of(each)] or value_of(each)
+
+    return repr((node.target, *fx.map_arg((node.args, node.kwargs, node), described)))
+
+
 def kind_of(node: fx.Node) -> Kind | None:
     entry = TABLE.get(node.target) if node.op == "call_function" else None
     return entry and entry.kind

@@ -1,20 +1,22 @@
 """Cuts a graph into the runs of nodes that each become one program.
 
 A node that PyTorch or a whole kernel runs ends a region. So does the first reduction that needs one of its
-products, as a layer's norm does; the cut is then made where the fewest bytes cross it. Regions are therefore
-small enough to compile side by side, and those of equal layers come out equal.
+products, as a layer's norm does, or a second convolution; the cut is then made where the fewest bytes cross
+it. Regions are therefore small enough to compile side by side, and those of equal layers come out equal.
 """
 
 import operator
 from dataclasses import dataclass, field
 
+import torch
 from torch import fx
 
 from mlsysc.torch.aten import Kind
-from mlsysc.torch.nodes import WRITE, kind_of, results_of
-from mlsysc.torch.roles import Role, Roles, device_of
+from mlsysc.torch.nodes import WRITE, device_of, kind_of, results_of
+from mlsysc.torch.roles import Role, Roles
 from mlsysc.torch.sizes import example
 
+CONVOLUTION = torch.ops.aten.convolution.default
 MOST_PRODUCTS = 6
 MOST_NODES = 192
 
@@ -52,9 +54,7 @@ class _Cutter:
             pass
         elif self.open and device_of(self.open[0]) != device_of(node):
             self.cut(len(self.open))
-        elif (kind_of(node) is Kind.REDUCTION and self.sources[node] & self.after_product) or (
-            kind_of(node) is Kind.PRODUCT and len(products) == MOST_PRODUCTS
-        ):
+        elif products and self.starts_a_region(node, len(products)):
             self.cut(self.cheapest_cut(products[-1] + 1, node))
         elif len(self.open) >= MOST_NODES and node.target is not WRITE:
             self.cut(self.cheapest_cut(MOST_NODES // 2, node))
@@ -62,13 +62,20 @@ class _Cutter:
         if kind_of(node) is Kind.PRODUCT or self.sources[node] & self.after_product:
             self.after_product.add(node)
 
+    def starts_a_region(self, node: fx.Node, products: int) -> bool:
+        if kind_of(node) is Kind.REDUCTION:
+            return bool(self.sources[node] & self.after_product)
+        return node.target is CONVOLUTION or (kind_of(node) is Kind.PRODUCT and products >= MOST_PRODUCTS)
+
     def cheapest_cut(self, first: int, following: fx.Node) -> int:
         nodes = [*self.open, following]
 
         def traffic(cut: int) -> int:
-            written = [node for node in nodes[:cut] if self.last_reader.get(node, node) >= nodes[cut]]
-            read = set().union(*(self.sources[node] for node in nodes[cut:])) - set(nodes[cut:])
-            return sum(map(_bytes, [*read, *(node for node in written if node not in self.stored)]))
+            """What is needed on both sides is read once more, and stored if it is not in memory anyway."""
+            before = set(nodes[:cut])
+            used = before.union(*(self.sources[node] for node in before))
+            crossing = (node for node in used if self.last_reader.get(node, node) >= nodes[cut])
+            return sum(_bytes(node) * (1 + (node in before and node not in self.stored)) for node in crossing)
 
         cuts = (at for at in range(len(self.open), first - 1, -1) if nodes[at].target is not operator.getitem)
         return min(cuts, key=lambda at: (nodes[at].target is WRITE, traffic(at)))

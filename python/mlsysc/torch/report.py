@@ -1,7 +1,7 @@
 """What became of a graph, for people."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from torch import fx
@@ -19,10 +19,6 @@ class Leftover:
     place: str | None
     """The `file:line` of one of its uses, if that is known."""
 
-    def __str__(self) -> str:
-        times = f" ({self.count} times)" if self.count > 1 else ""
-        return f"{self.op}{times}: {self.reason}" + (f", at {self.place}" if self.place else "")
-
 
 @dataclass(frozen=True)
 class Report:
@@ -38,7 +34,20 @@ class Report:
     def __str__(self) -> str:
         left = sum(each.count for each in self.left)
         ours = f"mlsysc: {self.graph}: {self.launches} launches, {self.programs} programs"
-        return "\n  ".join([f"{ours}, {left or 'no'} ops left to PyTorch", *map(str, self.left)])
+        return "\n  ".join([f"{ours}, {left or 'no'} ops left to PyTorch", *lines(self.left)])
+
+
+def lines(left: Sequence[Leftover]) -> list[str]:
+    """One for each reason, with the place of its first op."""
+    by_reason: dict[str, list[Leftover]] = {}
+    for each in left:
+        by_reason.setdefault(each.reason, []).append(each)
+    return [
+        ", ".join(each.op + (f" ({each.count} times)" if each.count > 1 else "") for each in ops)
+        + f": {reason}"
+        + (f" [{ops[0].place}]" if ops[0].place else "")
+        for reason, ops in by_reason.items()
+    ]
 
 
 def leftovers(reasons: Mapping[fx.Node, str]) -> tuple[Leftover, ...]:

@@ -6,19 +6,22 @@ import torch
 from torch import fx
 
 from mlsysc.torch import attention
+from mlsysc.torch.masks import narrow_masks
 from mlsysc.torch.nodes import WRITE, aliases_of, is_alias, value_of
 from mlsysc.torch.randomness import SEED_RANGE
-from mlsysc.torch.sizes import are_equal, have_one_layout, is_dense
+from mlsysc.torch.sizes import are_equal, have_one_layout, is_dense, is_known
 
 aten = torch.ops.aten
 
 
 def rewrite(graph: fx.Graph) -> None:
+    narrow_masks(graph)
     for node in graph.find_nodes(op="call_function", target=attention.FORWARD):
         _share_heads(node)
-    for node in graph.nodes:
-        if node.target in (aten.as_strided.default, aten.as_strided_scatter.default):
-            _drop_restriding(node)
+    for node in graph.find_nodes(op="call_function", target=aten.as_strided.default):
+        _drop_restriding(node)
+    for node in graph.find_nodes(op="call_function", target=aten.view.default):
+        _drop_round_trip(node)
     _draw_seeds_together(graph)
     graph.eliminate_dead_code()
     for node in graph.find_nodes(op="call_function", target=operator.getitem):
@@ -51,20 +54,30 @@ def _share_heads(node: fx.Node) -> None:
 
 
 def _drop_restriding(node: fx.Node) -> None:
-    """Pooling sets the strides of axes of size one, which moves no element."""
-    is_view = node.target is aten.as_strided.default
-    old, (shape, strides, *offset) = (
-        value_of(node.args[0]),
-        fx.map_arg(node.args[1 if is_view else 2 :], value_of),
-    )
-    if node.kwargs or not is_dense(old):
+    """Pooling and its gradient set the strides of axes of size one, which moves no element."""
+    source, result = node.args[0], value_of(node)
+    if have_one_layout(value_of(source), result) and is_known(
+        value_of(source).storage_offset() == result.storage_offset()
+    ):
+        node.target, node.args, node.kwargs = aten.alias.default, (source,), {}
+    elif source.target is aten.as_strided_scatter.default and not source.kwargs and is_dense(result):
+        with result.fake_mode:
+            written = value_of(source).as_strided(*fx.map_arg(source.args[2:], value_of))
+        if have_one_layout(written, result) and is_known(written.storage_offset() == result.storage_offset()):
+            node.target, node.args, node.kwargs = aten.clone.default, (source.args[1],), {}
+
+
+def _drop_round_trip(view: fx.Node) -> None:
+    """`logits.view(batch, length, words).float().view(rows, words)` is only a conversion."""
+    conversion = view.args[0]
+    if conversion.target is not aten._to_copy.default or conversion.args[0].target is not aten.view.default:
         return
-    with old.fake_mode:
-        window = old.as_strided(shape, strides, *offset)
-    if have_one_layout(old, window) and are_equal([old.storage_offset()], [window.storage_offset()]):
-        node.target, node.args = (
-            (aten.alias.default, node.args[:1]) if is_view else (aten.copy.default, node.args[:2])
-        )
+    source = conversion.args[0].args[0]
+    old, middle, new = map(value_of, (source, conversion, view))
+    is_alone = len(conversion.users) == 1 and not any(user.op == "output" for user in view.users)
+    if is_alone and are_equal(old.shape, new.shape) and old.is_contiguous() and middle.is_contiguous():
+        conversion.args, conversion.meta["val"] = (source,), new
+        view.replace_all_uses_with(conversion)
 
 
 def is_seed(node: fx.Node) -> bool:
@@ -111,6 +124,9 @@ def _write_early(write: fx.Node) -> None:
         return
     readers = {user for alias in aliases_of(old) for user in alias.users if user is not write}
     if any(reader.op == "output" or reader > write for reader in readers):
+        return
+    if new.all_input_nodes == [old] and len(new.users) == 1:
+        write.prepend(new)  # A counter. Those of all layers then take one launch at the end.
         return
     last = max([new, *readers])
     while last.next.target is operator.getitem:

@@ -3,13 +3,11 @@
 import operator
 from collections.abc import Mapping
 from enum import Enum, auto
-from typing import Any
 
 import torch
 from torch import fx
 
 from mlsysc.compiler.messages import summary
-from mlsysc.torch import attention
 from mlsysc.torch.aten import TABLE, Declined, Kind
 from mlsysc.torch.nodes import (
     WRITE,
@@ -20,16 +18,18 @@ from mlsysc.torch.nodes import (
     operands_of,
     results_of,
     root_of,
+    signature_of,
     value_of,
 )
 from mlsysc.torch.rewrites import is_seed
 from mlsysc.torch.settings import Settings
-from mlsysc.torch.sizes import SYMBOLIC, formula, is_dense, memory_order, static
+from mlsysc.torch.sizes import SYMBOLIC, is_dense, memory_order, static
 from mlsysc.torch.whole_ops import KERNELS
 from mlsysc.torch.writer import try_alone
 
 aten = torch.ops.aten
 _CONVERSIONS = (aten._to_copy.default, torch.ops.prims.convert_element_type.default)
+_STRIDED = (aten.as_strided.default, aten.as_strided_copy.default, aten.as_strided_scatter.default)
 _NOT_COMPUTING = ("mlsysc", "_c10d_functional", "c10d_functional", "_dtensor", "fsdp", "inductor")
 """Namespaces of ops that are not left over: those are ours, or they move data between processes."""
 
@@ -46,10 +46,6 @@ class Role(Enum):
     LINALG = auto()
     KERNEL = auto()
     PYTORCH = auto()
-
-
-def device_of(node: fx.Node) -> torch.device:
-    return results_of(node)[0].device
 
 
 class Roles(dict[fx.Node, Role]):
@@ -72,7 +68,7 @@ class Roles(dict[fx.Node, Role]):
     def _role(self, node: fx.Node) -> Role:
         if node.op != "call_function":
             return Role.GIVEN
-        if isinstance(value_of(node), SYMBOLIC) and not depends_on_data(node) and not operands_of(node)[1:]:
+        if isinstance(value_of(node), SYMBOLIC) and not depends_on_data(node):
             return Role.NUMBER
         if node.target is operator.getitem:
             return self[node.args[0]] if self[node.args[0]] is not Role.GIVEN else Role.PYTORCH
@@ -88,6 +84,8 @@ class Roles(dict[fx.Node, Role]):
 
     def _obstacle(self, node: fx.Node) -> str | None:
         """What keeps any kernel of ours from running a node."""
+        if str(node.target).startswith("aten._scaled_dot_product"):
+            return "our attention takes plain float16 and bfloat16, in heads of 8, 16, ..., 256"
         if node.target not in TABLE and node.target not in KERNELS and node.target is not WRITE:
             return "it is not in our table"
         results, operands = results_of(node), [x for each in operands_of(node) for x in results_of(each)]
@@ -101,9 +99,7 @@ class Roles(dict[fx.Node, Role]):
             return "its tensors are on several devices"
         if node.kwargs.get("pin_memory"):
             return "its result is in pinned memory"
-        if node.target not in (attention.FORWARD, attention.BACKWARD) and any(
-            map(depends_on_data, (node, *node.all_input_nodes))
-        ):
+        if any(map(depends_on_data, (node, *node.all_input_nodes))):
             return "its sizes depend on the data"
         return None
 
@@ -112,8 +108,8 @@ class Roles(dict[fx.Node, Role]):
             is_plain = node.args[0].op == "placeholder" and all(
                 kind_of(view) is Kind.VIEW for view in aliases_of(node.args[0])[1:]
             )
-            if not is_plain or not is_dense(value_of(node.args[0])):
-                return "it writes an input that has gaps, or views that we cannot follow"
+            if not is_plain or not _can_be_stored(value_of(node.args[0])):
+                return "it writes an input that is broadcast, or has views that we cannot follow"
         elif node.target not in TABLE:
             return "it is not in our table"
         elif kind_of(node) is not Kind.VIEW and not all(map(_can_be_stored, results_of(node))):
@@ -123,7 +119,7 @@ class Roles(dict[fx.Node, Role]):
             and value_of(node).storage_offset() != 0
         ):
             return "its result is read by absolute offsets"
-        signature = repr((node.target, *fx.map_arg((node.args, node.kwargs, node), _described)))
+        signature = signature_of(node)
         if signature not in self._tried:
             self._tried[signature] = None
             try:
@@ -136,8 +132,8 @@ class Roles(dict[fx.Node, Role]):
 
     def _is_free(self, node: fx.Node) -> bool:
         """A tensor that reads nothing, a widened one, or a copy that keeps the order of the axes."""
-        if kind_of(node) is Kind.CREATION:
-            return True
+        if node in self._written or kind_of(node) is Kind.CREATION:
+            return node not in self._written
         if node.target not in (*_CONVERSIONS, aten.clone.default) or root_of(node.args[0]) in self._written:
             return False
         old, new = value_of(node.args[0]), value_of(node)
@@ -158,17 +154,8 @@ class Roles(dict[fx.Node, Role]):
         }
 
 
-_STRIDED = (aten.as_strided.default, aten.as_strided_copy.default, aten.as_strided_scatter.default)
-
-
 def _can_be_stored(result: torch.Tensor) -> bool:
     return is_dense(result) or not any(static(stride) == 0 for stride in result.stride())
-
-
-def _described(node: fx.Node) -> Any:
-    if isinstance(value_of(node), SYMBOLIC):
-        return formula(value_of(node))
-    return [(x.dtype, x.device, x.shape, x.stride()) for x in results_of(node)]
 
 
 def _computes(node: fx.Node) -> bool:

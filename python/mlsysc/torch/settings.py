@@ -17,7 +17,7 @@ from mlsysc.runtime.arrays.view import HOST
 
 OLDEST_GPU = (8, 0)
 _CHOICES = {"rest": ("inductor", "eager", "error"), "device": ("auto", "sim")}
-_FOR_THE_COMPILER = (
+FOR_THE_COMPILER = (
     "target",
     "schedule",
     "cache",
@@ -27,7 +27,7 @@ _FOR_THE_COMPILER = (
     "replace",
     "skip",
 )
-_OURS = (*_CHOICES, *_FOR_THE_COMPILER, "report", "dump")
+_OURS = (*_CHOICES, *FOR_THE_COMPILER, "report", "dump")
 
 
 @dataclass(frozen=True)

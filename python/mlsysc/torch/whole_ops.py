@@ -1,15 +1,21 @@
 """The ops of a graph that stay whole, because a kernel of `mlsysc.ops` runs them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 
+from mlsysc.compiler.parallel import Job
 from mlsysc.ops import attending, gemm
+from mlsysc.ops.variants import first_launch
 from mlsysc.torch import attention
-from mlsysc.torch.sizes import static
+from mlsysc.torch.nodes import device_of, is_tensor, results_of, signature_of, value_of
+from mlsysc.torch.settings import Settings
+from mlsysc.torch.sizes import example, static
 
 aten = torch.ops.aten
 
@@ -17,7 +23,8 @@ aten = torch.ops.aten
 @dataclass(frozen=True)
 class Kernel:
     run: Callable[..., Any]
-    """Takes the keywords `target` and `device`, the results to fill, and then the op's arguments."""
+    """Takes the keywords `target` and `device`, the results to fill, and then the op's arguments, and gives
+    the results. One that nothing reads is None, and one whose strides are the usual ones may be made anew."""
     suits: Callable[..., bool]
     """Takes the op's arguments, as they were during tracing."""
 
@@ -29,10 +36,53 @@ def _runs(op: Any, suits: Callable[..., bool] = lambda *_: True) -> Callable[[An
     return lambda run: KERNELS.setdefault(op, Kernel(run, suits))
 
 
+def jobs_ahead(nodes: Iterable[fx.Node], settings: Settings) -> list[Job]:
+    """What the attentions among `nodes` will compile at their first call, so that it can join the regions."""
+
+    def like(x: Any) -> Any:
+        if not isinstance(x, Tensor):
+            return x
+        return torch.empty_strided(
+            *([*map(example, each)] for each in (x.shape, x.stride())), dtype=x.dtype, device=x.device
+        )
+
+    attentions = (node for node in nodes if node.target in (attention.FORWARD, attention.BACKWARD))
+    jobs = []
+    for node in {signature_of(node): node for node in attentions}.values():
+        with unset_fake_temporarily():
+            out = [like(x) for x in wanted_results(node)]
+            args = fx.map_arg(node.args, lambda operand: like(value_of(operand)))
+            call = partial(KERNELS[node.target].run, place_of(node, settings), out, *args)
+            jobs.append(first_launch(call)[0].job())
+    return jobs
+
+
+def place_of(node: fx.Node, settings: Settings) -> dict[str, Any]:
+    return {"target": settings.target(device_of(node)), "device": settings.device}
+
+
+def wanted_results(node: fx.Node) -> list[Tensor | None]:
+    used = set() if is_tensor(node) else {user.args[1] for user in node.users}
+    return [x if at == 0 or at in used else None for at, x in enumerate(results_of(node))]
+
+
+def _keywords(bias: Any, seed: Any, causal: bool, scale: Any, dropout: float, _: Any) -> dict[str, Any]:
+    return {"bias": bias, "seed": seed, "causal": causal and "top_left", "scale": scale, "dropout": dropout}
+
+
 @_runs(attention.FORWARD)
-def _attend(place: dict[str, Any], out: list[Tensor], q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> None:
-    causal, scale = rest[2:4]
-    attending.attention(q, k, v, causal and "top_left", scale, out=out[0], **place)
+def _attend(place: dict[str, Any], out: list[Any], q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> Any:
+    wants_lse = out[1] is not None
+    results = attending.attention(q, k, v, **_keywords(*rest), return_lse=wants_lse, out=out[0], **place)
+    return results if wants_lse else out
+
+
+@_runs(attention.BACKWARD)
+def _attend_backward(place: dict[str, Any], out: list[Any], *args: Any) -> Any:
+    keywords = _keywords(*args[6:])
+    learned = [keywords["bias"]] if out[3:] else []
+    results = attending.attention_backward(*args[:6], **keywords, wrt=learned, gradients=out[:3], **place)
+    return [*results[:3], *(x.to(bias.dtype) for x, bias in zip(results[3:], learned, strict=True))]
 
 
 def _has_groups_of_rows(a: Tensor, b: Tensor, ends: Tensor | None = None, bias: Any = None, *_: Any) -> bool:
@@ -41,7 +91,5 @@ def _has_groups_of_rows(a: Tensor, b: Tensor, ends: Tensor | None = None, bias: 
 
 
 @_runs(aten._grouped_mm.default, _has_groups_of_rows)
-def _grouped_mm(
-    place: dict[str, Any], out: list[Tensor], a: Tensor, b: Tensor, ends: Tensor, *_: Any
-) -> None:
-    gemm.grouped_matmul(a, b, ends, out=out[0], **place)
+def _grouped_mm(place: dict[str, Any], out: list[Tensor], a: Tensor, b: Tensor, ends: Tensor, *_: Any) -> Any:
+    return gemm.grouped_matmul(a, b, ends, out=out[0], **place)

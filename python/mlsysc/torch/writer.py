@@ -71,10 +71,11 @@ class Writer:
             return Like.of(example).holding(tensor.splat(Like.of(example).type, number, []))
         if base is not node and (base in self.buffers or not is_block(example, value_of(base))):
             return self.computed(node)
-        return self.argument(node, base)
+        return self.argument(node, base, stored_axes(example))
 
-    def argument(self, node: fx.Node, base: fx.Node) -> Array:
-        example, axes = value_of(node), stored_axes(value_of(node))
+    def argument(self, node: fx.Node, base: fx.Node, axes: tuple[int, ...]) -> Array:
+        """A view of `base` as an argument, with these of its axes."""
+        example = value_of(node)
         window, like = (
             Window.of(node, base, axes),
             Like.plain([example.shape[axis] for axis in axes], example.dtype),

@@ -6,12 +6,12 @@ from typing import Any
 from mlsysc.passes.kit import V, select
 from mlsysc.torch.aten.arrays import Array, Index, Like, generated, loops, mapped
 from mlsysc.torch.aten.function import number, prefer_pytorch, size
-from mlsysc.torch.aten.products import contracted
+from mlsysc.torch.aten.products import check_speed, contracted
 from mlsysc.torch.aten.reductions import fold
 from mlsysc.torch.aten.scalars import all_of, cast, widened
 from mlsysc.torch.aten.table import Declined, Kind, aten, lowers
 from mlsysc.torch.aten.views import padded, reshaped
-from mlsysc.torch.sizes import Size, static
+from mlsysc.torch.sizes import Size, count, static
 
 Steps = Sequence[int]
 
@@ -103,6 +103,7 @@ def _convolution(
     groups: Size,
 ) -> Array:
     stride, padding, dilation = for_each_axis(x.rank - 2, stride, padding, dilation)
+    check_speed(x.dtype, count(out.shape) * count(weight.shape[1:]))
     if transposed or groups != 1:
         prefer_pytorch("for a transposed or grouped convolution")
     if transposed:

@@ -10,9 +10,10 @@ import torch
 from mlir import ir
 from mlir.dialects import func, tensor
 from mlir.passmanager import PassManager
+from torch.utils._sympy.functions import FloorDiv
 
 from mlsysc.passes.kit import V, constant, convert, index_type
-from mlsysc.torch.aten.scalars import cast, literal, type_of
+from mlsysc.torch.aten.scalars import apply, cast, literal, type_of
 from mlsysc.torch.aten.table import Declined
 from mlsysc.torch.sizes import Size, formula, static
 
@@ -28,8 +29,7 @@ class Function:
         self.op = func.FuncOp(name, ir.FunctionType.get([], []), ip=ir.InsertionPoint(self.module.body))
         self.block = self.op.add_entry_block()
         self.sources: list[Any] = []
-        self._sizes: dict[sympy.Expr, V] = {}
-        self._numbers: dict[sympy.Expr, V] = {}
+        self._sizes: dict[tuple[sympy.Expr, ir.Type], V] = {}
         self._dimensions: dict[sympy.Expr, tuple[V, int]] = {}
         with ir.InsertionPoint(self.block):
             self._start = constant(0).owner
@@ -45,33 +45,39 @@ class Function:
     def size(self, size: Size) -> V:
         """A size or a position as an `index`."""
         with ir.InsertionPoint(self._start):
-            return self._computed(formula(size))
+            return self._computed(formula(size), index_type())
 
-    def _computed(self, size: sympy.Expr) -> V:
-        if size not in self._sizes:
+    def _computed(self, size: sympy.Expr, type: ir.Type) -> V:
+        """What the arguments' dimensions do not give becomes an argument itself."""
+        if (size, type) not in self._sizes:
             if size.is_Integer:
-                value = constant(int(size))
+                value = constant(int(size), type)
             elif size in self._dimensions:
                 array, at = self._dimensions[size]
-                value = V(tensor.dim(array, constant(at)))
+                value = convert(V(tensor.dim(array, constant(at))), type)
             elif size.is_Add or size.is_Mul:
-                left, right = map(self._computed, size.as_two_terms())
+                left, right = (self._computed(term, type) for term in size.as_two_terms())
                 value = left + right if size.is_Add else right * left
+            elif size.is_Pow and size.exp.is_Integer and size.exp > 0:
+                value = self._computed(size.base ** (size.exp - 1), type) * self._computed(size.base, type)
+            elif isinstance(size, FloorDiv):
+                value = apply("arith.floordivsi", *(self._computed(term, type) for term in size.args))
             else:
-                value = self.argument(size, index_type())
-            self._sizes[size] = value
-        return self._sizes[size]
+                value = self.argument(size, type)
+            self._sizes[size, type] = value
+        return self._sizes[size, type]
 
     def number(self, number: Any, dtype: torch.dtype) -> V:
         """A Python number, or one that depends on sizes, as an element."""
         if type(number) not in _NUMBER_TYPES:
             return literal(number, dtype)
         own, expression = _NUMBER_TYPES[type(number)], formula(number)
-        if expression in self._dimensions:
-            return cast(convert(self.size(number), type_of(own)), own, dtype)
-        if expression not in self._numbers:
-            self._numbers[expression] = self.argument(expression, type_of(own))
-        return cast(self._numbers[expression], own, dtype)
+        key = expression, type_of(own)
+        with ir.InsertionPoint(self._start):
+            if own != torch.int64 and key not in self._sizes:
+                self._sizes[key] = self.argument(*key)
+            value = self._computed(*key)
+        return cast(value, own, dtype)
 
     def finish(self, results: Sequence[ir.Value]) -> str:
         """Return `results`, and give the text. Equal computations give equal texts."""

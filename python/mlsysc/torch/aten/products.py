@@ -9,6 +9,20 @@ from mlsysc.torch.aten.arrays import Array, Index, Like, full, generated, loops,
 from mlsysc.torch.aten.function import number, prefer_pytorch
 from mlsysc.torch.aten.scalars import as_index, cast, widened
 from mlsysc.torch.aten.table import Declined, Kind, aten, lowers
+from mlsysc.torch.sizes import Size, count, example
+
+MOST_SLOW_TERMS = 2**26
+"""Beyond this many multiplications, a product is too slow without the tensor cores."""
+
+
+def allows_tf32() -> bool:
+    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+
+def check_speed(dtype: torch.dtype, terms: Size) -> None:
+    has_tensor_cores = dtype.itemsize <= 2 or (dtype == torch.float32 and allows_tf32())
+    if not has_tensor_cores and example(terms) > MOST_SLOW_TERMS:
+        prefer_pytorch(f"for large products in {dtype}")
 
 
 def contracted(out: Like, a: tuple[Array, list[Any]], b: tuple[Array, list[Any]], summed: int) -> Array:
@@ -22,6 +36,7 @@ def contracted(out: Like, a: tuple[Array, list[Any]], b: tuple[Array, list[Any]]
 
 
 def _product(out: Like, a: Array, b: Array) -> Array:
+    check_speed(a.dtype, count(out.shape) * a.shape[-1])
     *batch, row, column, depth = loops(a.rank + 1)
     return contracted(out, (a, [*batch, row, depth]), (b, [*batch, depth, column]), 1)
 

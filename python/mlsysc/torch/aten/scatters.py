@@ -70,7 +70,7 @@ def _scattered(
         [x],
         operator.add if adds else lambda new, _: new,
         dimension_map=ir.DenseI64ArrayAttr.get(list(range(depth))),
-        unique_indices=ir.BoolAttr.get(False),
+        unique_indices=ir.BoolAttr.get(not adds),  # Of values for one place, PyTorch lets any win.
     )
     return replace(x, value=value)
 

@@ -1,0 +1,62 @@
+"""`scaled_dot_product_attention` under the back end."""
+
+import pytest
+
+torch = pytest.importorskip("torch")
+F = torch.nn.functional
+
+
+def leaves(place, *shapes, dtype=torch.float16):
+    return [torch.randn(shape, device=place, dtype=dtype, requires_grad=True) for shape in shapes]
+
+
+def with_gradients(function, tensors):
+    result = function(*tensors)
+    return result, torch.autograd.grad(result, tensors, torch.ones_like(result).tril())
+
+
+def test_a_learned_bias_and_repeated_heads_reach_our_kernels(compiled, place, monkeypatch):
+    from mlsysc.ops import attending
+
+    def attend(q, k, v, bias):
+        k, v = (x[:, :, None].expand(1, 2, 2, 9, 32).flatten(1, 2) for x in (k, v))
+        return F.scaled_dot_product_attention(q.transpose(1, 2), k, v, bias, scale=0.3)
+
+    heads, original = [], attending.attention
+    monkeypatch.setattr(
+        attending, "attention", lambda q, k, *a, **kw: heads.append(k.shape[1]) or original(q, k, *a, **kw)
+    )
+    tensors = leaves(place, (1, 7, 4, 32), (1, 2, 9, 32), (1, 2, 9, 32), (4, 1, 9))
+    ours, theirs = (with_gradients(each, tensors) for each in (compiled(attend), attend))
+    torch.testing.assert_close(ours, theirs, rtol=1e-2, atol=1e-2)
+    assert ours[0].stride()[1:] == theirs[0].stride()[1:]
+    assert set(heads) == {2}
+
+
+def test_what_our_kernels_lack_is_pytorchs_or_linalg(compiled, evaluated):
+    layer, reports = torch.nn.MultiheadAttention(16, 2, batch_first=True), []
+
+    def attend(x):
+        return layer(x, x, x, need_weights=False)[0]
+
+    tensors = leaves("cpu", (2, 5, 16), dtype=torch.float32)
+    for rest in ("eager", "error"):
+        ours = with_gradients(compiled(attend, rest=rest, report=reports.append), tensors)
+        torch.testing.assert_close(ours, with_gradients(attend, tensors))
+    assert [len(report.left) for report in reports] == [1, 1, 0, 0]
+    assert "float16 and bfloat16" in reports[0].left[0].reason
+
+
+def test_a_mask_of_padding_is_passed_as_a_row(compiled, evaluated, monkeypatch):
+    def attend(q, is_real):
+        everything = (torch.arange(8)[:, None] + 0 >= 0).expand(2, 1, 8, 8)
+        masks = everything, everything & is_real[:, None, None], torch.arange(8)[:, None] - 1 >= 0
+        return [F.scaled_dot_product_attention(q, q, q, mask) for mask in masks]
+
+    shapes = []
+    monkeypatch.setattr(
+        "mlsysc.ops.attending.attention",
+        lambda *_, bias, out, **__: shapes.append(getattr(bias, "shape", None)),
+    )
+    compiled(attend)(torch.ones(2, 1, 8, 16).half(), torch.ones(2, 8).bool())
+    assert shapes == [None, (2, 1, 1, 8), (8, 1)]
