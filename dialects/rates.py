@@ -1,7 +1,8 @@
 """How fast one SM of each target is. The planner and `mlsysc estimate` share these figures.
 
-They are in cycles, from NVIDIA's table of instruction throughputs and from Luo et al., "Dissecting the NVIDIA
-Hopper Architecture through Microbenchmarking" (arXiv 2501.12084). Only Hopper's have been compared with a card.
+They are in cycles, from NVIDIA's table of instruction throughputs, from Luo et al., "Dissecting the NVIDIA
+Hopper Architecture through Microbenchmarking" (arXiv 2501.12084), and from `bench/estimates/micro.py`. Only
+Hopper's have been compared with a card.
 """
 
 from dataclasses import dataclass, replace

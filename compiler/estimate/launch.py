@@ -3,7 +3,7 @@
 import heapq
 import itertools
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -13,9 +13,10 @@ from mlsysc.compiler.estimate.cards import Card
 from mlsysc.compiler.estimate.code import Code
 from mlsysc.compiler.estimate.instructions import Kind
 from mlsysc.compiler.estimate.memory import UNSEEN, Call
-from mlsysc.compiler.estimate.replay import Member, Replay, Runner
-from mlsysc.compiler.estimate.results import KernelEstimate, Track, Wait
+from mlsysc.compiler.estimate.replay import Member, Replay
+from mlsysc.compiler.estimate.results import KernelEstimate
 from mlsysc.compiler.estimate.script import Detail, Script
+from mlsysc.compiler.estimate.spans import longest_waits, remaining, track_of
 from mlsysc.compiler.estimate.tracing import TRAFFIC, Survey, Use
 from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
 from mlsysc.runtime.manifest import Launch
@@ -25,7 +26,6 @@ from mlsysc.runtime.sim.special import Seat
 SAMPLED_CTAS = 8
 REPLAYED_WAVES = 3
 MOST_SCHEDULED = 20_000
-MOST_WAITS, LEAST_WAIT, MOST_SPANS = 5, 0.01, 4000
 IDLE = 0.2
 """A warp with less than this share of the busiest one's events is not shown."""
 _GOLDEN = (5**0.5 - 1) / 2
@@ -86,7 +86,7 @@ class LaunchModel:
         if clusters == 1:
             return [1.0], seat
         busiest = max(warps, key=lambda index: self._work(script.survey(replace(seat, warp=index))))
-        spread = [0, *(int(n * _GOLDEN % 1 * clusters) for n in range(1, SAMPLED_CTAS))]
+        spread = [0, clusters - 1, *(int(n * _GOLDEN % 1 * clusters) for n in range(1, SAMPLED_CTAS - 1))]
         seats = [replace(seat, cluster_number=number) for number in dict.fromkeys(spread)]
         works = [self._work(script.survey(replace(each, warp=busiest))) for each in seats]
         wanted = max(works) if self.ctas <= card.sms * self.resident else sum(works) / len(works)
@@ -145,8 +145,8 @@ class LaunchModel:
             resident=self.resident,
             megahertz=megahertz,
             loads=dict(sorted(loads.items(), key=lambda pair: -pair[1])),
-            waits=self._waits(first),
-            tracks=[self._track(runner, megahertz) for runner in first],
+            waits=longest_waits(self.code, first),
+            tracks=[track_of(self.code, runner, megahertz) for runner in first],
         )
 
     def _replay(
@@ -177,62 +177,12 @@ class LaunchModel:
         return cycles, loads, replay
 
     def _duration(self, replay: Replay, cta: object) -> float:
-        """Of a CTA that the replay may have left unfinished: each block goes on taking what it has taken."""
+        """Of a CTA that the replay may have left unfinished."""
         runners = [runner for runner in replay.runners if runner.cta is cta]
         pairs = zip(runners, self.surveys, strict=True)
-        return max(runner.time + _remaining(runner, survey, replay.units) for runner, survey in pairs)
+        return max(runner.time + remaining(runner, survey, replay.units) for runner, survey in pairs)
 
     def _barrier_name(self, offset: int) -> str:
         start = self.members[0].trace.shared_start
         parts = (part for part in self.spec.shared if 0 <= offset - start - part["offset"] < part["bytes"])
         return next((str(part["name"]) for part in parts), "an mbarrier")
-
-    def _waits(self, runners: list[Runner]) -> list[Wait]:
-        """The longest, as shares of the time of their warps. A role that only starts copies always waits."""
-        waits: dict[tuple[str, str, str], list[float]] = defaultdict(list)
-        for runner in runners:
-            cycles, role = (
-                defaultdict[tuple[str, str], float](float),
-                runner.member.name.partition(" warp ")[0],
-            )
-            for span in runner.spans:
-                cycles[self.code.place(span.position).line, span.waits_for] += span.end - span.start
-            for (line, waits_for), count in cycles.items():
-                waits[line, role, waits_for] += [count / runner.time] * bool(waits_for)
-        found = [
-            Wait(*key, max(shares)) for key, shares in waits.items() if max(shares, default=0) >= LEAST_WAIT
-        ]
-        return sorted(found, key=lambda wait: -wait.share)[:MOST_WAITS]
-
-    def _track(self, runner: Runner, megahertz: float) -> Track:
-        spans = []
-        for waits_for, group in itertools.groupby(runner.spans[:MOST_SPANS], lambda span: span.waits_for):
-            run = list(group)
-            line = self.code.place(max(run, key=lambda span: span.end - span.start).position).line
-            spans.append((run[0].start / megahertz, run[-1].end / megahertz, waits_for, line))
-        return Track(runner.member.name, spans)
-
-
-def _remaining(runner: Runner, survey: Survey, units: u.Units) -> float:
-    if runner.is_finished:
-        return 0
-    positions = (event.position for event in runner.member.trace.events[: runner.done])
-    runs = Counter(position for position, _ in itertools.groupby(positions))
-    spent: dict[int, float] = defaultdict(float)
-    at_first: dict[int, float] = {}
-    for position, spans in itertools.groupby(runner.spans, lambda span: span.position):
-        cycles = sum(span.end - span.start for span in spans)
-        spent[position] += cycles
-        at_first.setdefault(position, cycles)
-    total = 0.0
-    for position, count in survey.counts.items():
-        if not isinstance(position, int) or count <= runs[position]:
-            continue
-        if runs[position] > 2 and at_first.get(position, 0) < spent[position]:  # The first fills a pipeline.
-            each = (spent[position] - at_first[position]) / (runs[position] - 1)
-        elif runs[position]:
-            each = spent[position] / runs[position]
-        else:
-            each = sum(units.cost(demand.phase)[0] for demand in runner.member.demands(position))
-        total += each * (count - runs[position])
-    return total

@@ -8,30 +8,30 @@ from typing import Any
 import numpy as np
 
 from mlsysc.compiler.estimate import memory
+from mlsysc.compiler.estimate.accesses import counted, guessed
 from mlsysc.compiler.estimate.code import Code, address_registers, event_registers
 from mlsysc.compiler.estimate.events import Action, Event, Recording
 from mlsysc.compiler.estimate.instructions import ACCESSES, Instruction, Kind
 from mlsysc.compiler.estimate.phases import Phase
-from mlsysc.compiler.estimate.tracing import Follower, Survey, Trace, Use
+from mlsysc.compiler.estimate.tracing import Follower, Survey, Trace
 from mlsysc.runtime.plan import PlannedLaunch
 from mlsysc.runtime.sim.decode import decode_instruction
 from mlsysc.runtime.sim.decoder import Decoder
+from mlsysc.runtime.sim.hazards import Place
 from mlsysc.runtime.sim.isa.loadstore import vector_type
-from mlsysc.runtime.sim.paths import Executor
 from mlsysc.runtime.sim.program import Op, Program, Signal
 from mlsysc.runtime.sim.special import Seat
 from mlsysc.runtime.sim.values import (
     ALL_LANES,
     PRED,
     TYPES,
-    U32,
     UNSIGNED,
-    WARP_SIZE,
     lane_flags,
-    lanes_of,
 )
 
 Step = Callable[[Any, int], Any]
+_IDLE = Op(lambda warp, lanes: None, Place("", 0, None))
+"""Stands at the positions inside a block, which no warp reaches."""
 
 
 class Detail(Enum):
@@ -54,7 +54,7 @@ class Script:
         self.events = set(events if detail is Detail.EVENTS else copies)
         accesses = [each for each in code.instructions if self.with_addresses and each.kind in ACCESSES]
         self.kept = code.needed_for(self.events, accesses)
-        self.program.ops = [copy.copy(_IDLE)] * len(code.instructions)
+        self.program.ops = [_IDLE] * len(code.instructions)
         for start, block in code.blocks.items():
             self.program.ops[start] = self._op(block)
             self.program.ops[start].rank, self.program.ops[start].is_target = code.ranks[start], True
@@ -97,11 +97,8 @@ class Script:
             warp.note(events)
             return following
 
-        phase_of = (
-            {x: p for p in self.code.phases(first.position) for x in p.accesses}
-            if self.with_addresses
-            else {}
-        )
+        phases = self.code.phases(first.position) if self.with_addresses else []
+        phase_of = {access: phase for phase in phases for access in phase.accesses}
         for each in block:
             steps += [self._access(each, phase_of[each])] if each in phase_of else []
             steps += [self._step(each)] if each in self.kept else []
@@ -138,9 +135,9 @@ class Script:
         slots, raw = [d.dest(item, held) for item in items], self.parameters.data
         dtype = type.dtype if type.kind == "s" else UNSIGNED[type.size]
 
-        def run(warp: Executor, lanes: int) -> None:
+        def run(warp: Any, lanes: int) -> None:
             for number, slot in enumerate(slots):
-                places = address(warp, lanes) + number * type.size  # type: ignore[arg-type]
+                places = address(warp, lanes) + number * type.size
                 if each.kind is Kind.PARAMETER:
                     values = np.frombuffer(raw, dtype, 1, places.item(0)).repeat(len(places))
                 else:
@@ -150,76 +147,32 @@ class Script:
         return run
 
     def _access(self, each: Instruction, phase: Phase) -> Step:
-        d, size, active = self._decoder(each), each.lane_bytes, self._lanes(each)
-        what = {Kind.LOAD: "load", Kind.COPY: "copy"}.get(each.kind, "store")
-        wavefronts, operands = Use(phase, "wavefronts"), each.source.operands
-        matrices = int(each.opcode.partition(".x")[2][:1] or 4)
-        if (
-            not self.code.is_followed(each, set(address_registers(each)) - set(each.guard))
-            or ".local" in each.opcode
-        ):
-            guess = {wavefronts: -(-size * WARP_SIZE // memory.LINE_BYTES)}
-            guess |= {} if each.kind is Kind.SHARED else {Use(phase, what): size * WARP_SIZE}
-            return lambda warp, lanes: warp.counts.update(guess)
-        address = d.address(each.addresses[-1])
-        limited = each.kind is Kind.COPY and len(operands) > 3 + ("cache_hint" in each.opcode)
-        limit = (
-            d.source(operands[3], PRED if getattr(d.variable(operands[3]), "type", "") == "pred" else U32)
-            if limited
-            else None
-        )
+        addressed_by = set(address_registers(each)) - set(each.guard)
+        is_known = self.code.is_followed(each, addressed_by) and ".local" not in each.opcode
+        tally = counted(each, phase, self._decoder(each)) if is_known else guessed(each, phase)
+        active = self._lanes(each)
+        return lambda warp, lanes: tally(warp, active(warp, lanes))
 
-        def run(warp: Survey, lanes: int) -> None:
-            lanes = active(warp, lanes) & (1 << 8 * matrices) - 1
-            if limit is not None:
-                flags = warp.get(limit, warp.dtypes[limit])
-                lanes &= lanes_of(flags == 0 if flags.itemsize == 1 else flags != 0)
-            if not lanes:
-                return
-            places = address(warp, lanes)  # type: ignore[arg-type]
-            if each.kind is Kind.SHARED:
-                warp.counts[wavefronts] += memory.shared_wavefronts(places, lanes, size)
-                return
-            sectors = memory.units_touched(places, memory.SECTOR_BYTES)
-            if each.kind is Kind.LOAD:  # L1 serves what the same block has just loaded.
-                sectors -= warp.cached
-                warp.cached |= sectors
-            lines = len(memory.units_touched(places, memory.LINE_BYTES))
-            warp.counts.update({wavefronts: lines, Use(phase, "lines"): lines * (what == "store")})
-            warp.counts[Use(phase, what, memory.array_at(places.item(0)))] += (
-                len(sectors) * memory.SECTOR_BYTES
-            )
-
-        return run
+    def _sides(self, comparison: Instruction) -> tuple[Any, ...]:
+        """The slots that it compares, and their type."""
+        d, type = self._decoder(comparison), TYPES[comparison.opcode.rpartition(".")[2].replace("b", "s")]
+        return *(d.source(operand, type) for operand in comparison.source.operands[1:3]), type.dtype
 
     def _branch(self, each: Instruction) -> Step:
         target, following, way_out = self.code.target(each), each.position + 1, self.code.exit_of(each)
         if not self.code.is_followed(each, each.guard):
             guess = following if way_out is None else way_out
             return lambda warp, lanes: warp.guessed.add(each.position) or guess
-        active, d = self._lanes(each), self._decoder(each)
-        compared = [
-            (
-                *(Decoder(self.program, x.source, "", d.op).source(y, type) for y in x.source.operands[1:3]),
-                type.dtype,
-            )
-            for x in (self.code.comparisons(each) if way_out is not None else [])
-            for type in [TYPES[x.opcode.rpartition(".")[2].replace("b", "s")]]
-        ]
+        active = self._lanes(each)
+        compared = [] if way_out is None else list(map(self._sides, self.code.comparisons(each)))
 
         def run(warp: Follower, lanes: int) -> int | dict[int, int]:
             taken = active(warp, lanes)
+            others = lanes & ~taken
             if compared:
-                warp.go_round(each.position, compared, lanes & ~taken if target == way_out else taken)
-            return (
-                target
-                if taken == lanes
-                else following
-                if not taken
-                else {target: taken, following: lanes & ~taken}
-            )
+                warp.go_round(each.position, compared, others if target == way_out else taken)
+            if taken and others:
+                return {target: taken, following: others}
+            return target if taken else following
 
         return run
-
-
-_IDLE = Op(lambda warp, lanes: None, None)  # type: ignore[arg-type]

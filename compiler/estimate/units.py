@@ -89,7 +89,7 @@ class Units:
         return max(end, self._stream(phase.async_shared_bytes * weight, time)) + self.rates.mma_latency
 
     def _stream(self, size: float, time: float) -> float:
-        """wgmma reads shared memory a little at a time, so it queues behind threads, but they not behind it."""
+        """wgmma reads shared memory a little at a time, so it waits for threads and they never for it."""
         cycles = size / self.rates.shared_bytes
         self.busy[SHARED, 0] += cycles
         self.free[SHARED, 1] = end = max(self.free[SHARED, 1], time) + cycles
