@@ -85,7 +85,7 @@ def _check(options: dict[str, Any]) -> None:
 def _report(campaign: Campaign) -> None:
     for cause, failures in campaign.by_cause().items():
         paths = [str(failure.path(campaign.folder)) for failure in failures[:LISTED_FILES]]
-        print(f"{len(failures):5}  {cause}\n       {' '.join(paths)}")
+        print(f"{len(failures):5}  {cause}\n       {' '.join(paths)}", flush=True)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -105,8 +105,8 @@ def main(args: argparse.Namespace) -> int:
         counts = ", ".join(f"{count} {kind}" for kind, count in campaign.counts.most_common())
         took = time.monotonic() - start
         print(f"{campaign.counts.total()} programs on {args.device} in {took:.0f} s: {counts}", flush=True)
+        _report(campaign)
         campaign.shrink(args.shrink_seconds)
-    _report(campaign)
     return 1 if campaign.failures else 0
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import queue
+import sys
 import threading
 import time
 from collections import Counter
@@ -100,10 +101,11 @@ class Campaign:
                 self.close()
                 raise
 
-    def _record(self, failure: Failure) -> None:
+    def _try(self, worker: Worker, name: str, case: Case) -> None:
+        failure = Failure(name, case, _judge(worker, case, self.device, self.timeout))
         with self._lock:
             self.counts[failure.verdict.kind] += 1
-            if failure.verdict.is_failure and self._deadline:
+            if failure.verdict.is_failure and self._deadline:  # Not one that an interruption caused.
                 self.failures.append(failure)
                 failure.write(self.folder)
 
@@ -111,18 +113,18 @@ class Campaign:
         """Try the case of each seed."""
 
         def attempt(worker: Worker, seed: int) -> None:
-            case = worker.call(draw_case, seed, request)
-            self._record(Failure(str(seed), case, _judge(worker, case, self.device, self.timeout)))
+            try:
+                case = worker.call(draw_case, seed, request, timeout=self.timeout)
+            except WorkerLost as lost:
+                print(f"warning: the generator failed on seed {seed}: {lost}", file=sys.stderr)
+            else:
+                self._try(worker, str(seed), case)
 
         self._each(attempt, seeds, seconds)
 
     def repeat(self, cases: dict[str, Case], seconds: float) -> None:
         """Try cases that were kept, by name."""
-
-        def attempt(worker: Worker, name: str) -> None:
-            self._record(Failure(name, cases[name], _judge(worker, cases[name], self.device, self.timeout)))
-
-        self._each(attempt, cases, seconds)
+        self._each(lambda worker, name: self._try(worker, name, cases[name]), cases, seconds)
 
     def by_cause(self) -> dict[str, list[Failure]]:
         """The failures, with the shortest of each cause first."""
@@ -135,9 +137,11 @@ class Campaign:
         """Shrink one failure of each cause, then a second, and so on."""
 
         def attempt(worker: Worker, failure: Failure) -> None:
-            worker.call(
-                _shrink, failure, self.folder, self.device, self.timeout, self._deadline - time.monotonic()
-            )
+            left = self._deadline - time.monotonic()
+            try:
+                worker.call(_shrink, failure, self.folder, self.device, self.timeout, left)
+            except WorkerLost as lost:
+                print(f"warning: could not shrink {failure.path(self.folder)}: {lost}", file=sys.stderr)
 
         rounds: Iterator[tuple[Failure | None, ...]] = itertools.zip_longest(*self.by_cause().values())
         self._each(attempt, filter(None, itertools.chain(*rounds)), seconds)
