@@ -22,21 +22,23 @@ class Fitter:
         self.module, self._run = module, run
         self._kept: Op = None
         self._calls: list[Call] = []
+        self._first: NoRoom | None = None
+        """The error to show if nothing fits: the later ones are about schedules that nobody chose."""
 
     def run(self, call: Call) -> float:
         """Run a pass, and if need be those before it again. Gives the seconds that it took."""
         if call.name == FIRST:
             self._kept, self._calls = self.module.operation.clone(ip=False), []
         self._calls.append(call)
-        pending, first = [call], None
+        pending = [call]
         while True:
             try:
                 seconds = sum(map(self._run, pending))
                 break
             except NoRoom as failure:
-                first = first or failure
+                self._first = self._first or failure
                 if self._kept is None or not self._step_down(failure):
-                    raise first from None
+                    raise self._first from None
                 pending = self._calls
         if call.name == LAST and self._kept is not None:
             self._kept.erase()
