@@ -13,9 +13,9 @@ from mlsysc.passes.analysis.dependence import sources
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.analysis.mma import WGMMA_ROWS, fits_tcgen05, on_tensor_cores
-from mlsysc.passes.analysis.operands import dots_fed_by
+from mlsysc.passes.analysis.operands import dots_fed_by, origin
 from mlsysc.passes.analysis.tensor_memory import BLOCK_ROWS, row_layout
-from mlsysc.passes.kit import Op, enclosing, schedule_of, shape_of, target_of, walk
+from mlsysc.passes.kit import Op, enclosing, producer, schedule_of, shape_of, target_of, walk
 from mlsysc.passes.planner.dots import place_dots
 
 WARPGROUP_THREADS = WARPGROUP_WARPS * WARP_SIZE
@@ -80,6 +80,8 @@ def count_consumers(grid: Op) -> tuple[int, str]:
             op for op in walk(grid, tile.LoadOp) if not dots_fed_by(op.result) and enclosing(op, scf.ForOp)
         ]
         held += sum(math.prod(op.result.type.shape) for op in others if is_tile(op.result))
+        # So does a right operand that is computed, and not read from shared memory as the dot goes.
+        held += _elements(dot.b for dot in dots if not producer(origin(dot.b)[0], tile.LoadOp, tile.GatherOp))
         count = next(
             n for n in (1, 2, 4) if n == 4 or held <= n * WARPGROUP_THREADS * MAX_ACCUMULATORS_PER_THREAD
         )

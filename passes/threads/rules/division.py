@@ -1,7 +1,8 @@
 """Divides by a size of the host's by multiplying with its reciprocal, which the host computes.
 
 A GPU has no instruction that divides integers. ptxas goes through floats, in some twenty instructions, and
-then no longer knows that all the threads of a warp have the same quotient.
+then no longer knows that all the threads of a warp have the same quotient. A role that is short of registers
+still does that, since the reciprocal would take two.
 """
 
 from typing import Any
@@ -24,7 +25,7 @@ def _divide(thread: Thread, op: Op) -> Any:
     while spread := producer(divisor, tensor.SplatOp, tile.BroadcastOp):
         divisor = spread.input
     size = thread.host.formula(divisor) if element_type(op.result.type) == index_type() else None
-    if size is None or isinstance(size, int) or not is_natural(size):
+    if size is None or isinstance(size, int) or not is_natural(size) or thread.is_crowded:
         return RULES[ELEMENTWISE](thread, op)
     reciprocal = thread.parameters.integer(apply("floordiv", _ONE, apply("max", size, 1)), 64)
     low, high = reciprocal & 0xFFFFFFFF, reciprocal >> 32
