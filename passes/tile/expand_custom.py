@@ -20,7 +20,7 @@ MAX_DEPTH = 16
 """How deep expansions may build further custom ops."""
 
 
-@register_pass("expand-custom")
+@register_pass("expand-custom", after="tile-linalg", before="check-tile")
 @dataclass(frozen=True)
 class ExpandCustom:
     """Verify and expand the ops that plugins define."""
