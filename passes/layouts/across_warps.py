@@ -12,7 +12,7 @@ from mlir import ir
 from mlir.dialects import arith, tensor
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.dialects.layout import REG, WARP, Digit, Layout
+from mlsysc.dialects.layout import LANE, REG, WARP, Digit, Layout
 from mlsysc.dialects.pipe.attributes import OVER_CLUSTER, SCRATCH
 from mlsysc.passes.analysis.axes import after_sort, crosses_warps, in_one_warp, with_axis
 from mlsysc.passes.analysis.layouts import layout_of
@@ -125,8 +125,11 @@ def split_reduction(op: Op) -> list[ir.Value]:
     axis, layout = op.axis.value, layout_of(op.inputs[0])
     digits = layout.dims[axis]
     values = reshaped(op.inputs, with_axis(layout, axis, *([digit] for digit in digits)))
-    for position in reversed([axis + n for n, digit in enumerate(digits) if digit.axis != WARP]):
-        values = repeated(op, values, position)
+    left = list(digits)
+    for kind in (REG, LANE):  # In this order, so that few values are shuffled.
+        for position in reversed([n for n, digit in enumerate(left) if digit.axis == kind]):
+            values = repeated(op, values, axis + position)
+            del left[position]
     rest = layout.without([axis])
     partials = [Digit(REG, math.prod(digit.extent for digit in digits if digit.axis == WARP))]
     gathered = Layout.build([*rest.dims[:axis], partials, *rest.dims[axis:]], rest.replica)

@@ -82,7 +82,10 @@ def _made(plan: _Plan) -> Any:
 
 
 class Carrier:
-    """The slots that one loop changes. `assigned` and `indexed` are the cells of `x = ...` and `x[i] = ...`."""
+    """The slots that one loop changes.
+
+    `assigned` are the cells of the variables in `x = ...`, and `indexed` those in `x[i] = ...`.
+    """
 
     def __init__(self, state: State, assigned: Sequence[Any], indexed: Sequence[Any]) -> None:
         self.state, self.is_settled = state, False

@@ -27,7 +27,7 @@ _JUMPS = (ast.Break, ast.Continue, ast.Return)
 
 @dataclass(frozen=True)
 class _Flags:
-    """The variables that say whether the iteration goes on, whether the loop does, and whether its `else` runs."""
+    """Variables that say whether the iteration goes on, whether the loop does, and whether `else` runs."""
 
     live: str | None
     going: str | None
@@ -37,10 +37,9 @@ class _Flags:
 def _own(statements: Sequence[ast.AST], *kinds: type) -> bool:
     """Whether the statements have such a jump for the loop around them."""
     for node in statements:
-        is_loop = isinstance(node, ast.For | ast.While)
-        inner = (
-            [] if isinstance(node, SCOPES) else node.orelse if is_loop else list(ast.iter_child_nodes(node))
-        )  # type: ignore[attr-defined]
+        if isinstance(node, SCOPES):
+            continue
+        inner = node.orelse if isinstance(node, ast.For | ast.While) else list(ast.iter_child_nodes(node))
         if isinstance(node, kinds) or _own(inner, *kinds):
             return True
     return False

@@ -147,7 +147,7 @@ class Loop:
             cell.cell_contents = start
 
     def repeat(self, is_endless: bool) -> Iterator[None]:
-        """The iterations of a `while`: at compile time, for as long as Python can decide whether it goes on."""
+        """The iterations of a `while`: at compile time, for as long as Python can decide on the next."""
         for count in itertools.count():
             if self._goes_on is False:
                 return

@@ -62,7 +62,7 @@ def _combined(name: str, values: Sequence[Value], axis: int, combine: Combine, s
 
 
 def reduce(tiles: Any, axis: Axes, combine: Combine, *, keepdims: bool = False) -> Any:
-    """Fold some axes, or all, of a tile or a tuple of tiles. `combine` must be associative and commutative."""
+    """Fold some axes, or all, of a tile or of a tuple. `combine` must be associative and commutative."""
     inside_grid("a reduction")
     values, several = _broadcast(tiles), isinstance(tiles, Sequence)
     rank, axes = values[0].ndim, axes_of(values[0], axis)

@@ -255,7 +255,7 @@ class State:
     def refuse(self, number: int, why: str) -> NoReturn:
         raise Mistake(
             f"{self._names[number]}: a run-time loop or branch {why}",
-            "its body is traced once. Keep a fixed set of variables, items or attributes, and assign to those; "
+            "its body is traced once. Assign to a fixed set of variables, items or attributes; "
             "lang.unrolled repeats a body at compile time",
         )
 
