@@ -86,7 +86,7 @@ def after_sort(layout: Layout, axis: int, kept: int) -> Layout:
 
 def in_one_warp(rest: Layout, axis: int, size: int) -> Layout:
     """`rest` with a new axis, which is spread over lanes that held copies."""
-    lanes, copies = [], []
+    lanes, copies = list[Digit](), list[Digit]()
     for digit in rest.replica:
         outer, inner = digit.split(math.gcd(digit.extent, size) if digit.axis == LANE else 1)
         lanes, copies, size = [*lanes, inner], [*copies, outer], size // inner.extent

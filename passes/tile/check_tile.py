@@ -29,8 +29,7 @@ from mlsysc.passes.threads.arithmetic import is_supported
 from mlsysc.passes.threads.conversions import E8M0
 from mlsysc.passes.tile.check_pipe import check_attributes, check_kernel
 
-ELEMENTS = ("f16", "bf16", "f32", "f64", "f8E4M3FN", "f8E5M2", "i1", "i8", "i16", "i32", "i64", "index")
-ELEMENTS += (E8M0,)
+ELEMENTS = ("f16", "bf16", "f32", "f64", "f8E4M3FN", "f8E5M2", E8M0, "i1", "i8", "i16", "i32", "i64", "index")
 MAX_TILE_ELEMENTS = 1 << 17
 """Twice what the registers of an SM can hold. A target with clusters takes twice as many."""
 MAX_EXTENT = 2**31 - 1

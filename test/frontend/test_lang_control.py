@@ -88,8 +88,24 @@ def containers(n):
     return pair.low + 3 * table["count"] + 5 * tally.total + 7 * alias[0] + 11 * box.sums[1] + 13 * calls
 
 
+@lang.function
+def promotions(n):
+    def halves(count):
+        if count > 9:
+            return count, [0.5]
+        total = 0
+        for step in range(count, 0, -1):
+            if step == 2:
+                continue
+            total += step / 2
+        return -1, [total]
+
+    whole, (part,) = halves(n)
+    return whole + 2 * part
+
+
 def test_helpers_give_what_they_give_on_numbers(run):
-    helpers, numbers = (collatz, search, early_returns, containers), [-4, 0, 3, 6, 7, 11]
+    helpers, numbers = (collatz, search, early_returns, containers, promotions), [-4, 0, 3, 6, 7, 11]
 
     @lang.kernel
     def apply(x: array(i32, len(numbers))):

@@ -79,7 +79,7 @@ ON_HOST = {
     "x.transpose(0, 0)  # here": "not an order",
     "x[:, ::-1]  # here": "constant, positive step",
     "for i in lang.grid(2):  # here\n  break": "cannot leave a grid",
-    "for i in lang.grid(2):\n  def f():\n    for j in range(i):  # here\n      return j\n  f()": "cannot leave",
+    "def f():\n  for j in range(4):  # here\n    return j\nfor i in lang.grid(2): f()": "cannot leave",
     "lang.print(x.shape[0])  # here": "only inside a grid",
     "lang.empty((-1,), f32)  # here": "sizes run from 0",
     "lang.empty((x.shape[0] / 2).to(lang.index), f32)  # here": "cannot depend on floats",

@@ -81,6 +81,14 @@ def test_sort_and_topk(run, shape, dtype, k):
     agrees(run, lambda xp, x: (lang.sort(x), *lang.topk(x, k)), x, wanted=wanted)
 
 
+def test_halves_and_masks_along_the_first_axis(run):
+    def formula(xp, x, mask):
+        rolled = xp.concatenate([x[-1:], x[:-1]])
+        return xp.sort(x, 0), xp.flip(mask, 0), xp.sort(mask), rolled, x[:, xp.arange(8) * 3 % 8]
+
+    agrees(run, formula, integers(16, 8, dtype=np.float16), integers(16, 8) > 0)
+
+
 def test_numbers_of_four_bits(run):
     def formula(xp, words, x):
         kinds = ((lang.u4, None), (lang.i4, lang.bf16), (lang.f4e2m1, f32))

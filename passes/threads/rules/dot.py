@@ -11,7 +11,7 @@ from mlsysc.passes.analysis.layouts import layout_of
 from mlsysc.passes.analysis.mma import COLUMN_STEP, DEPTH_BYTES, WARP_ROWS, is_fragment, ptx_type
 from mlsysc.passes.kit import Op, V, convert, element_bytes
 from mlsysc.passes.threads import ptx
-from mlsysc.passes.threads.arithmetic import widen
+from mlsysc.passes.threads.conversions import widen
 from mlsysc.passes.threads.thread import Fragment, Thread, fragment, lowers
 from mlsysc.passes.threads.words import WORD_BYTES, bitcast, is_fp8, pack
 

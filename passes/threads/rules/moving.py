@@ -28,7 +28,8 @@ def _permute(thread: Thread, op: Op) -> list[Fragment]:
 
 @lowers(tile.SliceOp, tile.ConcatenateOp)
 def _route(thread: Thread, op: Op) -> list[Fragment]:
-    routes, held = routes_of(op, thread.team.warps), thread.flatten(op.operands)
+    routes = routes_of(op, thread.team.warps)
+    held = [scalar for value in op.operands for scalar in thread[value].flat]
     if routes is None:
         raise error(op, "this tile must move between warps", "run lower-conversions first")
 

@@ -4,6 +4,7 @@ A block of four words costs some forty instructions. A thread's neighbouring ele
 neighbouring offsets, so each asks at run time whether it can use the block of the one before.
 """
 
+import functools
 from typing import Any
 
 from mlir.dialects import arith
@@ -46,11 +47,8 @@ def _draw(seeds: list[V], offsets: list[V]) -> list[V]:
     blocks = [_block(seeds[0], counters[0])]
     for n in range(1, len(offsets)):
         is_same = seeds[n].equals(seeds[n - 1]) & counters[n].equals(counters[n - 1])
-        blocks.append(
-            if_else(
-                is_same, [int_type()] * _WORDS, lambda: blocks[-1], lambda n=n: _block(seeds[n], counters[n])
-            )  # type: ignore[misc]
-        )
+        afresh = functools.partial(_block, seeds[n], counters[n])
+        blocks.append(if_else(is_same, [int_type()] * _WORDS, lambda: blocks[-1], afresh))
     return list(map(_word, blocks, offsets))
 
 

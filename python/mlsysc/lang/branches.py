@@ -101,7 +101,7 @@ class _Sides:
         if self._is_value(a, 0) and self._is_value(b, 1):
             return self._merge_values(name, a, b)
         parts: list[Parts | None] = [self.state.earlier(a, self.first), parts_of(b)]
-        if NO_RESULT in (item if item is NO_RESULT else None for item in (a, b)):
+        if a is NO_RESULT or b is NO_RESULT:
             a = b = b if a is NO_RESULT else a
             if parts == [None, None]:
                 return lambda: a
@@ -117,9 +117,7 @@ class _Sides:
         values = [item for item in given if isinstance(item, Value)]
         if not values and len(given) == 1:
             return lambda: given[0]
-        differs = (
-            len({(value.shape, value.dtype.is_float) for value in values}) > 1 and not self.is_expression
-        )
+        differs = len({value.shape for value in values}) > 1 and not self.is_expression
         try:
             dtype, shape = common_type(*given), broadcast_shapes(*(value.shape for value in values))
             differs |= any(

@@ -5,12 +5,19 @@ a test that an index fits in 32 bits.
 """
 
 import operator
+from collections.abc import Callable
 
 from mlsysc.lang.tracing import current
 from mlsysc.lang.types import DType, index
 
 Span = tuple[int, int]
-_MONOTONIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "max": max, "min": min}
+_MONOTONIC: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "max": max,
+    "min": min,
+}
 _WIDEST_SHIFT = 64
 
 

@@ -69,7 +69,9 @@ def call(d: Decoder) -> Run:
             f"only unconditional calls to functions of this module are simulated, unlike {name[:40]}"
         )
     lists = [operand.items for operand in operands if isinstance(operand, Vector)]
-    *results, parameters = [[d.address(Address(item, 0)) for item in items] for items in lists or [()]]
+    *results, parameters = [
+        [d.address(Address(item)) for item in items if isinstance(item, Name)] for items in lists or [()]
+    ]
     if name == "vprintf" and len(parameters) != 2:
         raise d.error("vprintf takes a text and a buffer")
 
