@@ -20,8 +20,11 @@ Order = Callable[[V, V, V], Sequence[V | int]]
 _TRIED = [*itertools.product(range(1, 19), repeat=2), (33, 17), (5, 70), (70, 5), (64, 64), (130, 67)]
 _ORDERS = (operator.lt, operator.le, operator.gt, operator.ge)
 _COMPARISONS = (operator.eq, operator.ne, *_ORDERS, *_ORDERS)
-_SIGNED = {"addi": np.add, "subi": np.subtract, "muli": np.multiply, "minsi": np.minimum, "maxsi": np.maximum}
-_SIGNED |= {"andi": np.bitwise_and, "ori": np.bitwise_or, "xori": np.bitwise_xor, "shli": np.left_shift}
+_SIGNED: dict[str, Callable[..., Any]] = {
+    **{"addi": np.add, "subi": np.subtract, "muli": np.multiply, "minsi": np.minimum, "maxsi": np.maximum},
+    **{"andi": np.bitwise_and, "ori": np.bitwise_or, "xori": np.bitwise_xor, "shli": np.left_shift},
+    "select": np.where,
+}
 _UNSIGNED = {"divui": np.floor_divide, "remui": np.remainder, "shrui": np.right_shift}
 
 
@@ -84,8 +87,8 @@ def _evaluate(op: Op, known: dict[ir.Value, Any], order: Order) -> Any:
     if name == "constant":
         number = constant_value(op.result)
         return np.bool_(number) if str(op.result.type) == "i1" else np.int32(number)
-    if name in _SIGNED or name == "select":
-        return _SIGNED.get(name, np.where)(*operands)
+    if name in _SIGNED:
+        return _SIGNED[name](*operands)
     unsigned = [np.asarray(operand).astype(np.uint32) for operand in operands]
     if name == "cmpi":
         return _COMPARISONS[op.predicate.value](

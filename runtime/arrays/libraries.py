@@ -9,7 +9,6 @@ import numpy as np
 
 from mlsysc.runtime.arrays.pytorch import Torch
 from mlsysc.runtime.arrays.view import HOST, Allocator, Library, StreamedLibrary, Unusable, View, known
-from mlsysc.runtime.arrays.view import UnknownDType as UnknownDType
 from mlsysc.runtime.dtypes import DType, of_numpy
 from mlsysc.runtime.manifest import ALIGNMENT
 

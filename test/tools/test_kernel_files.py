@@ -1,6 +1,7 @@
 """The commands on `file.py:kernel`."""
 
 import json
+import re
 
 import pytest
 
@@ -26,6 +27,18 @@ wide = copy.specialize(width=256)
 
 if __name__ == "__main__":
     raise SystemExit("run as a script")
+"""
+RUNNING_SUM = """
+from mlsysc import lang
+
+
+@lang.kernel
+def running_sum(x: lang.array(lang.f16, 64, 256), order: lang.array(lang.i32, 64)):
+    for _ in lang.grid(1):
+        total = lang.zeros((16, 256))
+        for row in range(64):
+            total += x.load((order[row], 0), (16, 256))
+            x.store((row, 0), total)
 """
 
 
@@ -80,3 +93,10 @@ def test_mistakes(cli, argv, status, message):
 def test_a_file_that_fails_is_reported_with_its_line(cli, file):
     file.write_text("x = 1\nx.y\n")
     assert "kernels.py:2: x.y" in cli("kernels.py").err
+
+
+def test_remarks_point_into_the_file(cli, file):
+    file.write_text(RUNNING_SUM)
+    done = cli("kernels.py", "--target=sm_80", "--remarks", "--emit=plan", "-o", "plan.mlir")
+    assert re.search(r"kernels.py:10:\d+: remark: this load is not pipelined", done.err), done.err
+    assert ".entry" in cli("plan.mlir", "--emit=ptx").out

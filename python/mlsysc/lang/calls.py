@@ -152,10 +152,9 @@ class Calls:
         try:
             return program(*given, out=out, **self.options(keywords, _FOR_RUNNING))
         except LaunchError as error:  # The program numbers its arguments, but the caller knows them by name.
-            names = [
-                name for name, argument in zip(self.names(args), args, strict=True) if argument is not None
-            ]
-            error.args = (re.sub(r"\barg(\d+)\b", lambda found: names[int(found[1])], str(error)),)
+            given_names = (name for name, x in zip(self.names(args), args, strict=True) if x is not None)
+            names = {f"arg{position}": name for position, name in enumerate(given_names)}
+            error.args = (re.sub(r"\barg\d+\b", lambda found: names.get(found[0], found[0]), str(error)),)
             raise
 
     def names(self, args: Sequence[Any]) -> list[str]:
@@ -189,9 +188,8 @@ class Calls:
             kernel = self._kernel.specialize(*argument_types, **constants)
             request, generation = Options(target, schedule_text(options.get("schedule"))), records.generation
             source = source_of(kernel, request)
-            program = (_build if cache.may_hold(source, request) else _build.__wrapped__)(
-                source, request, generation
-            )
+            build = _build if cache.may_hold(source, request) else _build.__wrapped__
+            program = build(source, request, generation)
             # After the trace, so that what a kernel's Python itself changes does not count.
             entry = _Entry(keywords, self._snapshot(kernel), programs | {(argument_types, target): program})
             if options.get("device") in ("auto", "gpu", None) and options.get("timeout") is None:

@@ -4,8 +4,7 @@ from typing import Any
 
 from mlsysc.errors import LaunchError
 from mlsysc.runtime.arguments import library_of
-from mlsysc.runtime.arrays.libraries import UnknownDType
-from mlsysc.runtime.arrays.view import Unusable, View
+from mlsysc.runtime.arrays.view import UnknownDType, Unusable, View
 from mlsysc.runtime.dtypes import DTYPES
 
 HALVES = ("f16", "bf16")
