@@ -31,7 +31,7 @@ def _names_in(module: ir.Module) -> set[str]:
         names.add(op.name)
         return ir.WalkResult.ADVANCE
 
-    module.operation.walk(note)
+    module.operation.walk(note, ir.WalkOrder.POST_ORDER)
     return names
 
 

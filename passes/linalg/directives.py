@@ -45,7 +45,7 @@ class CheckDirectives:
     """Refuse `mlsysc.*` attributes that are misspelt, or stand where they would have no effect."""
 
     def run(self, module: ir.Module) -> None:
-        ops = [module.operation, *walk(module)]
+        ops: list[Op] = [module.operation, *walk(module)]
         if "mlsysc.version" in module.operation.attributes or any(_is_lowered(op) for op in ops):
             return
         for op in ops:

@@ -274,8 +274,6 @@ class _Contents:
         for position, value in enumerate(op.operands):
             if value not in arguments:
                 op.operands[position] = self.get(value)
-        signature = ir.FunctionType.get(
-            *([value.type for value in each] for each in (arguments, op.operands))
-        )
+        signature = ir.FunctionType.get([v.type for v in arguments], [v.type for v in op.operands])
         self.function.attributes["function_type"] = ir.TypeAttr.get(signature)
         return False

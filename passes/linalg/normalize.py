@@ -47,11 +47,8 @@ class NormalizeLinalg:
         functions = {str(function.attributes["sym_name"]): function for function in walk(module, func.FuncOp)}
         inputs = list(filter(is_linalg_input, functions.values()))
         called = {callee for function in inputs for callee in _inline_calls(function, functions)}
-        globals = {
-            op.attributes["sym_name"].value: op
-            for op in module.body.operations
-            if op.operation.name in GLOBALS
-        }
+        tops: list[Op] = list(module.body.operations)
+        globals = {op.attributes["sym_name"].value: op for op in tops if op.operation.name in GLOBALS}
         for function in inputs:
             if function in called and "sym_visibility" in function.attributes:
                 erase(function)

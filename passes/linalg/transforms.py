@@ -19,7 +19,10 @@ class ApplyTransforms:
     """Run a transform-dialect script, and remove it."""
 
     def run(self, module: ir.Module) -> None:
-        holders = [module.operation, *(op for op in walk(module) if op.operation.name == "builtin.module")]
+        holders: list[Op] = [
+            module.operation,
+            *(op for op in walk(module) if op.operation.name == "builtin.module"),
+        ]
         scripts = [op for holder in holders for op in body(holder).operations if _is_script(op)]
         if not scripts:
             return

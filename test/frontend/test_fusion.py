@@ -167,3 +167,35 @@ def test_a_slice_of_an_argument_is_written_in_place(other, last, is_in_place):
     assert ("".join(grids(source, arguments=arguments)).count("tile.store") == 2) == is_in_place
     if other == "%here":
         check(written_out(source), inputs=arguments, target="sm_90a")
+
+
+def random_writes(seed):
+    """Slices of two arguments are read and written in a random order, also through transposes."""
+    random, p = np.random.default_rng(seed), Program()
+    olds = [p.argument((6, 6), "f32") for _ in range(2)]
+    p.parameters = [f"%m{at}: memref<6x6xf32>" for at in range(2)]
+    p.lines += [
+        f"{x.name} = bufferization.to_tensor %m{at} : memref<6x6xf32> to {x.type}"
+        for at, x in enumerate(olds)
+    ]
+    values, latest = list(olds), list(olds)
+    for _ in range(random.integers(1, 6)):
+        (axis, which, flips), (start, other) = (
+            random.integers(2, size=3).tolist(),
+            random.integers(5, size=2).tolist(),
+        )
+        whole = p.transpose(latest[which], (1, 0)) if flips else latest[which]
+        source = whole if random.random() < 0.5 else values[random.integers(len(values))]
+        part = p.map("math.sin", p.slice(source, axis, int(random.choice([start, other])), 2))
+        whole = p.insert(part, whole, axis, start)
+        latest[which] = p.transpose(whole, (1, 0)) if flips else whole
+        values += [latest[which], p.map("math.tanh", values[random.integers(len(values))])]
+    for at, x in enumerate(latest[:: random.choice([1, 1, 1, -1])]):
+        p.lines.append(f"bufferization.materialize_in_destination {x.name} in writable %m{at}")
+        p.lines.append(f": ({x.type}, memref<6x6xf32>) -> ()")
+    return p.text(*(values[at] for at in random.integers(len(values), size=2))), p.arguments
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_writes_keep_the_values(seed):
+    assert "tile.store" in tiled(*random_writes(seed), atol=1e-5)

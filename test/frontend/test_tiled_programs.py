@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from programs import arguments_for, grids, written_out
+from programs import arguments_for, grids, random_program, tiled, written_out
 
 import mlsysc
 from mlsysc.compiler import reference
@@ -101,6 +101,31 @@ SCRIPTS = {
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_scripts_keep_the_values(name):
     assert grids(scripted(layer(50, 72, 40), "%dot = match(linalg.matmul)", *SCRIPTS[name]), atol=1e-4)
+
+
+def randomly_tiled(seed):
+    """A random program, with a script that tiles some of its ops, and their arguments."""
+    (p, results), random, script = random_program(seed), np.random.default_rng(seed), []
+    for at, line in reversed(list(enumerate(p.lines))):
+        kinds = re.findall(r'"(parallel|reduction)"', line)
+        if kinds and ", 0" not in line and "(0" not in line and random.random() < 0.5:
+            steps = [int(random.choice([0, 1, 2, 5, 16])) for _ in kinds[1:]] + [3]
+            p.lines[at] = line.replace("generic {", f"generic {{tag{at}, ")
+            loops, how = np.count_nonzero(steps), random.choice(["tile_using_for", "tile_using_forall"])
+            how, loops = (
+                (how, 1) if how.endswith("all") and "reduction" not in kinds else ("tile_using_for", loops)
+            )
+            script += [
+                f"%op{at} = S.match attributes {{tag{at}}} in %root : (H) -> H",
+                f"%t{at}:{loops + 1} = S.{how} %op{at} tile_sizes {steps} : (H) -> (H{', H' * loops})",
+            ]
+    return scripted(p.text(*results), *script), p.arguments
+
+
+@unusable_tiles
+@pytest.mark.parametrize("seed", range(8))
+def test_random_programs_with_random_tiles(seed):
+    assert "tile.store" in tiled(*randomly_tiled(seed), atol=1e-5)
 
 
 def test_tiles_of_a_convolution_and_of_a_sum():
