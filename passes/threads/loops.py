@@ -17,7 +17,8 @@ def counted_loop(
 ) -> list[V]:
     """Like `for_loop`, until the carried value at `flag` is false. It is never unrolled.
 
-    Unrolling a loop over tiles gains little, and costs registers and compile time.
+    A counter that could wrap is compared without a sign, or counts steps. Unrolling a loop over tiles
+    gains little, and costs registers and compile time.
     """
     first, last, stride = map(constant_value, (start, stop, step))
     largest = (1 << ir.IntegerType(start.type).width - 1) - 1

@@ -95,9 +95,10 @@ def promotions(n):
             return count, [0.5]
         total = 0
         for step in range(count, 0, -1):
-            if step == 2:
-                continue
-            total += step / 2
+            for part in range(step, 0, -4):
+                if part == 2:
+                    continue
+                total += part / 2
         return -1, [total]
 
     whole, (part,) = halves(n)

@@ -1,5 +1,6 @@
 """Each mistake in a kernel is reported at the line that is marked `# here`."""
 
+import builtins
 import runpy
 
 import pytest
@@ -127,3 +128,7 @@ def test_a_bad_signature_is_reported_at_the_definition(tmp_path, signature, body
 def test_the_language_works_only_inside_a_kernel():
     with pytest.raises(mlsysc.CompileError, match="only inside a kernel"):
         mlsysc.lang.zeros(8)
+
+
+def test_importing_all_names_hides_none_of_pythons():
+    assert not set(mlsysc.lang.__all__) & set(dir(builtins))

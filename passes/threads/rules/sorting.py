@@ -86,7 +86,10 @@ def _sort(thread: Thread, op: Op) -> list[Fragment]:
 
     def compute(items: list[Item]) -> list[Item]:
         row = _Row(items, thread.team.lane)
-        row.merge(bits) if op.bitonic else row.sort(bits[:kept])
+        if op.bitonic:
+            row.merge(bits)
+        else:
+            row.sort(bits[:kept])
         for bit in bits[kept:]:
             row.step([*bits[:kept], bit], halves=True)
             row.merge(bits[:kept])

@@ -8,7 +8,8 @@ from mlsysc.lang.values import Value  # First: it and the modules behind its met
 # isort: split
 from mlsysc.lang.arrays import Array, empty
 from mlsysc.lang.custom import apply
-from mlsysc.lang.debugging import print, require
+from mlsysc.lang.debugging import print as print
+from mlsysc.lang.debugging import require
 from mlsysc.lang.functions import (
     arange,
     bitwise_count,
@@ -37,9 +38,7 @@ from mlsysc.lang.functions import (
     minimum,
     ones,
     popcount,
-    pow,
     power,
-    round,
     rsqrt,
     sigmoid,
     sin,
@@ -49,6 +48,8 @@ from mlsysc.lang.functions import (
     trunc,
     zeros,
 )
+from mlsysc.lang.functions import pow as pow
+from mlsysc.lang.functions import round as round
 from mlsysc.lang.kernels import Kernel, kernel
 from mlsysc.lang.loops import grid, unrolled
 from mlsysc.lang.operators import where
@@ -82,6 +83,10 @@ from mlsysc.lang.types import (
     u64,
 )
 
+abs, sum, max, min, mean = Value.__abs__, Value.sum, Value.max, Value.min, Value.mean
+argmax, argmin, cumsum = Value.argmax, Value.argmin, Value.cumsum
+
+# Without the names of Python's own functions, which `import *` would hide.
 __all__ = [
     "Array",
     "ArrayType",
@@ -90,6 +95,8 @@ __all__ = [
     "Value",
     "apply",
     "arange",
+    "argmax",
+    "argmin",
     "argsort",
     "array",
     "bf16",
@@ -100,6 +107,7 @@ __all__ = [
     "concatenate",
     "copysign",
     "cos",
+    "cumsum",
     "dequantize",
     "divide",
     "dot",
@@ -138,19 +146,17 @@ __all__ = [
     "log2",
     "log10",
     "maximum",
+    "mean",
     "minimum",
     "ones",
     "pack",
     "popcount",
-    "pow",
     "power",
-    "print",
     "rand",
     "randint",
     "randn",
     "reduce",
     "require",
-    "round",
     "rsqrt",
     "scan",
     "sigmoid",

@@ -84,7 +84,10 @@ class _Sides:
                 given = 0 if item.sides[side] is NO_RESULT else item.sides[side]
                 item.built.append(as_value(given, item.dtype).broadcast_to(item.shape))
             close_block("scf.yield", [item.built[side].ssa for item in self.merged])
-        self._select() if self._can_select() else self._branch()
+        if self._can_select():
+            self._select()
+        else:
+            self._branch()
         self.op.erase()
         state.write({number: {key: part() for key, part in parts.items()} for number, parts in later.items()})
         return result()

@@ -24,8 +24,11 @@ from mlsysc.lang.state import (
     same,
 )
 from mlsysc.lang.tracing import Mistake
-from mlsysc.lang.types import DType, i32, index
+from mlsysc.lang.types import DType, f32, i32, index
 from mlsysc.lang.values import Value
+
+_OF_NUMBERS = (index, f32)
+"""A scalar of these types may be a Python number that an outer loop or a branch has changed."""
 
 
 @dataclass(eq=False)
@@ -195,7 +198,7 @@ class Carrier:
         if is_value(end) and getattr(end, "shape", old.shape) in (old.shape, () if is_number(end) else None):
             if _fits(end, old.dtype):
                 return plan
-            if is_number(plan.initial):
+            if is_number(plan.initial) or (not old.shape and old.dtype in _OF_NUMBERS):
                 wanted = common_type(plan.initial, end)
                 if wanted != old.dtype and (wanted.is_float or not old.dtype.is_float):
                     self.is_settled = False

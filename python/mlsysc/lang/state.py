@@ -10,7 +10,6 @@ import functools
 import itertools
 import operator
 import sys
-import sysconfig
 import types
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
@@ -30,7 +29,6 @@ EMPTY = object()
 """In a variable that has not been assigned."""
 _CONTENTS = object()
 """The one key of a holder that can only be watched, such as a set."""
-_INSTALLED = sysconfig.get_path("purelib")
 
 
 class Undefined:
@@ -130,7 +128,7 @@ def _write(holder: Any, parts: Parts) -> None:
         holder.extend(parts.values())
     elif isinstance(holder, dict):
         holder.clear()
-        dict.update(holder, parts) if type(holder) is Counter else holder.update(parts)
+        holder.update(parts)
     else:
         base: Any = type if isinstance(holder, type) else object  # These reach into a frozen dataclass.
         for name in (parts_of(holder) or {}).keys() - parts.keys():
@@ -179,8 +177,9 @@ class State:
 
     def _is_own(self, module: str) -> bool:
         """Other packages, such as PyTorch, hold much and know nothing of kernels."""
-        is_installed = str(getattr(sys.modules.get(module), "__file__", "")).startswith(_INSTALLED)
-        return not is_library(module) and (not is_installed or module.partition(".")[0] == self._package)
+        package, file = module.partition(".")[0], str(getattr(sys.modules.get(module), "__file__", ""))
+        is_installed = package == "torch" or "site-packages" in file or "dist-packages" in file
+        return not is_library(module) and (not is_installed or package == self._package)
 
     def _visit(self, thing: Any, name: str) -> list[tuple[Any, str]]:
         """Record a holder. Gives what `thing` leads to."""
