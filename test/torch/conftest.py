@@ -50,6 +50,8 @@ class Evaluated:
 def evaluated(monkeypatch):
     """Has the back end evaluate the linalg that it writes. Gives the texts."""
     torch = pytest.importorskip("torch")
+    from mlsysc.torch.whole_ops import KERNELS
+
     torch.manual_seed(0)
     torch.compiler.reset()
     texts = []
@@ -60,6 +62,7 @@ def evaluated(monkeypatch):
 
     monkeypatch.setattr("mlsysc.torch.graphs.parallel", SimpleNamespace(build_all=build_all))
     monkeypatch.setattr("mlsysc.torch.graphs.jobs_ahead", lambda *_: [])
+    monkeypatch.delitem(KERNELS, torch.ops.aten.convolution.default)
     return texts
 
 

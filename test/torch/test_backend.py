@@ -144,3 +144,12 @@ def test_torchrun_processes_share_one_cache(tmp_path):
         timeout=120,
     )
     assert [path.suffix for path in cache.iterdir()] == [".program"]
+
+
+def test_a_convolution_of_few_channels_reaches_ops(compiled, small, place, tmp_path):
+    x, weight = (
+        each.to(memory_format=torch.channels_last) for each in (small(2, 3, 9, 9), small(8, 3, 3, 3))
+    )
+    result = compiled(lambda x, weight: F.conv2d(x, weight, None, 2, 1), dump=tmp_path)(x, weight)
+    torch.testing.assert_close(result, F.conv2d(x, weight, None, 2, 1), rtol=0, atol=0, check_stride=True)
+    assert not list(tmp_path.iterdir())

@@ -11,11 +11,13 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from mlsysc.compiler.parallel import Job
 from mlsysc.ops import attending, gemm
+from mlsysc.ops.convolution import conv2d
 from mlsysc.ops.variants import first_launch
 from mlsysc.torch import attention
+from mlsysc.torch.decompositions import ROW_BYTES
 from mlsysc.torch.nodes import device_of, is_tensor, results_of, signature_of, value_of
 from mlsysc.torch.settings import Settings
-from mlsysc.torch.sizes import example, static
+from mlsysc.torch.sizes import count, example, memory_order, static
 
 aten = torch.ops.aten
 
@@ -93,3 +95,21 @@ def _has_groups_of_rows(a: Tensor, b: Tensor, ends: Tensor | None = None, bias: 
 @_runs(aten._grouped_mm.default, _has_groups_of_rows)
 def _grouped_mm(place: dict[str, Any], out: list[Tensor], a: Tensor, b: Tensor, ends: Tensor, *_: Any) -> Any:
     return gemm.grouped_matmul(a, b, ends, out=out[0], **place)
+
+
+def _needs_rearranging(x: Tensor, weight: Tensor, bias: Any, *settings: Any) -> bool:
+    """Linalg fuses a convolution with its neighbours, but wants aligned rows of all the channels."""
+    *steps, transposed, _, groups = settings
+    numbers = [*x.shape[1:], *weight.shape, groups, *(number for each in steps for number in each)]
+    if x.dim() != 4 or transposed or x.dtype not in (torch.float16, torch.bfloat16):
+        return False
+    if None in map(static, numbers) or static(x.numel() * weight.numel()) == 0:
+        return False
+    has_rows = memory_order(x)[-1] == 1 and x.shape[1] * x.itemsize % ROW_BYTES == 0
+    return bool(groups != 1 or not (has_rows or count(weight.shape[2:]) == 1))
+
+
+@_runs(aten.convolution.default, _needs_rearranging)
+def _convolve(place: dict[str, Any], out: list[Tensor], *args: Any) -> Any:
+    x, weight, bias, stride, padding, dilation, _, _, groups = args
+    return conv2d(x, weight, bias, stride, padding, dilation, groups, out=out[0], **place)
