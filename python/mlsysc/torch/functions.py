@@ -11,7 +11,8 @@ from mlsysc.ops.quantized.weight import QuantizedWeight
 from mlsysc.runtime.dtypes import DTYPES
 from mlsysc.torch import library, quantized_ops
 from mlsysc.torch.attention_ops import attention, attention_backward, latent_attention, paged_attention
-from mlsysc.torch.dense_ops import conv2d, gated_delta_rule
+from mlsysc.torch.convolution_ops import conv2d
+from mlsysc.torch.delta_rule_ops import gated_delta_rule
 from mlsysc.torch.library import ACTIVATIONS, delivered, epilogue, needs_gradient, place_of
 from mlsysc.torch.loss_ops import linear_cross_entropy
 

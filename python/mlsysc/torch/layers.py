@@ -17,7 +17,7 @@ _READ_WEIGHTS = (nn.MultiheadAttention, nn.TransformerEncoderLayer)
 """These read their layers' `weight`, and need not call them."""
 
 
-class QuantizedLinear(nn.Module):
+class QuantizedLinear(nn.Module):  # type: ignore[misc]
     """`torch.nn.Linear` with a `QuantizedWeight`, whose arrays are its buffers."""
 
     def __init__(self, weight: QuantizedWeight, bias: Tensor | None = None) -> None:

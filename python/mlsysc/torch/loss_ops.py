@@ -11,9 +11,13 @@ from mlsysc.torch.library import define, delivered, needs_gradient, place_of, pl
 _CALL = "Tensor x, Tensor weight, Tensor labels, int ignore_index"
 
 
+def _checked(call: tuple[Any, ...], place: tuple[Any, ...]) -> Loss:
+    return Loss(*call, **placed(*place))
+
+
 @define("token_losses", f"{_CALL}, bool with_gradients", "(Tensor, Tensor, Tensor, Tensor)")
 def _forward(*arguments: Any) -> Any:
-    found = Loss(*arguments[:4], *placed(*arguments[5:]).values()).forward(arguments[4])
+    found = _checked(arguments[:4], arguments[5:]).forward(arguments[4])
     return tuple(arguments[0].new_empty(0) if each is None else each for each in found)
 
 
@@ -31,7 +35,7 @@ def _(x: Tensor, weight: Tensor, labels: Tensor, ignore_index: int, with_gradien
     mutates=("dx", "kept"),
 )
 def _backward(*arguments: Any) -> None:
-    Loss(*arguments[:4], *placed(*arguments[9:]).values()).backward(*arguments[4:9])
+    _checked(arguments[:4], arguments[9:]).backward(*arguments[4:9])
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:

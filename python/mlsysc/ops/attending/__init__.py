@@ -58,7 +58,7 @@ def attention(
         *(query_starts, key_starts, q_scale, k_scale, v_scale),
     )
     call, torch = check(q, k, v, options, bool(return_lse)), sys.modules.get("torch")
-    if torch and call.score and call.score is not score and is_watched(torch, "attention", call.score.arrays):
+    if torch and call.score and callable(score) and is_watched(torch, "attention", call.score.arrays):
         from mlsysc.torch import functions  # Only a learned array inside `score` needs a gradient.
 
         settings = {"deterministic": deterministic, "return_lse": return_lse, "out": out}

@@ -94,8 +94,8 @@ def check(
     form = AttentionForm(
         *(dtype, queries.shape[-1], values.shape[-1], "bf16" if dtype in FP8 else dtype, group),
         causal=True if causal == "bottom_right" else causal,
-        score=score and score.function,
-        mask=mask and mask.function,
+        score=score.function if score else None,
+        mask=mask.function if mask else None,
         with_lse=with_lse,
         positive_scale=LEAST_SCALE < scale < 1 / LEAST_SCALE,
         extras=tuple(extras),

@@ -305,7 +305,8 @@ def attention_backward(*arguments: Any, form: BackwardForm, tiling: BackwardTili
     dq_sums = lang.empty((*dq.shape[:3], work.width), lang.f32) if tiling.adds_dq else None
     work.prepare(dq_sums)
     if forward.may_be_huge:
-        work.find_excess(QueryWalk(forward, given, work.q, *tiling.rare.tile[:2], surveys=False))
+        rows, step, _ = tiling.rare.tile
+        work.find_excess(QueryWalk(forward, given, work.q, rows, step, surveys=False))
     walk = KeyWalk(forward, given, work.q, tiling.by_key.rows, tiling.by_key.step)
     if tiling.dv_apart:
         work.by_key(walk, None, dv, None, {})

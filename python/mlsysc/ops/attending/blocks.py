@@ -43,7 +43,7 @@ class AllBlocks:
     def __init__(self, low: Any, high: Any, step: int) -> None:
         self.low, self.high, self.step = low, high, step
 
-    def take(self, number: Value, cursor: Any) -> tuple[Visit, Any]:
+    def take(self, number: Any, cursor: Any) -> tuple[Visit, Any]:
         return Visit(number * self.step), cursor
 
 
@@ -61,7 +61,7 @@ class VisibleBlocks(AllBlocks):
         self.cursor = self._search(lang.full((), low, lang.index))
         self.low, self.high = 0, self._count()
 
-    def take(self, number: Value, cursor: Any) -> tuple[Visit, Any]:
+    def take(self, number: Any, cursor: Any) -> tuple[Visit, Any]:
         return Visit(cursor * self.step), self._search(cursor + 1)
 
     def _may_see(self, low: Value, high: Value) -> Value:

@@ -36,7 +36,7 @@ class Pages:
         self.parts = [(first, padded(end - first)) for first, end in itertools.pairwise(cuts) if end > first]
 
     def load(
-        self, b: Value, head: Value, number: Value, column: Index, end: Index | None
+        self, b: Value, head: Value, number: Any, column: Index, end: Index | None
     ) -> tuple[list[Value], Value]:
         """The parts of a block's keys, and its values from `column` on. Keys from `end` on are zeros."""
         step, page_size = self.step, self.form.page_size
@@ -71,18 +71,18 @@ def paged_attention(*arguments: Any, form: PagedForm, tiling: AttentionTiling, c
     out = lang.empty((*given["q"].shape[:-1], form.value_width), pages.dtype)
     lse = lang.empty(out.shape[:-1], lang.f32) if form.with_lse else None
     has_tokens = len(out.shape) > 3
-    q, out_view, lse_view = (
-        x if has_tokens or x is None else x.reshape(x.shape[0], 1, *x.shape[1:])
-        for x in (given["q"], out, lse)
-    )
-    q = by_head(q, True, form.group)
+
+    def by_token(x: Any) -> Any:
+        return x if has_tokens or x is None else x.reshape(x.shape[0], 1, *x.shape[1:])
+
+    q = by_head(by_token(given["q"]), True, form.group)
     (batch, kv_heads, tokens), positions = q.shape[:3], rows // packed
     tiles = lang.cdiv(tokens, positions), lang.cdiv(form.group, packed), lang.cdiv(form.value_width, columns)
     capacity = pages.table.shape[1] * form.page_size
     useful = capacity if window is None else lang.minimum(capacity, window)
     splits = count_splits(tiling.items, batch * kv_heads * math.prod(tiles), useful, LEAST_KEYS)
     splits = splits if window is None else lang.maximum(splits, 2)  # One for each edge.
-    results = Results(out_view, lse_view, splits, True, form.group)
+    results = Results(by_token(out), by_token(lse), splits, True, form.group)
 
     for b, split, h, i in lang.grid(batch, splits, kv_heads, math.prod(tiles), schedule=str(tiling.schedule)):
         first_token, member, column = (
@@ -100,7 +100,7 @@ def paged_attention(*arguments: Any, form: PagedForm, tiling: AttentionTiling, c
             for at, n in pages.parts
         ]
 
-        def visible(number: Value, own: Value = own, length: Value = length) -> Value:
+        def visible(number: Any, own: Value = own, length: Value = length) -> Value:
             key = number * step + lang.arange(step)[None, :]
             seen = key <= (lang.minimum(own, length - 1) if form.causal and has_tokens else length - 1)
             return seen if window is None else seen & (key > own - window)  # type: ignore[no-any-return]

@@ -23,7 +23,7 @@ class Queries:
         self, form: AttentionForm, at: SequencePair, head: Index, first: Index, count: int, packed: int = 1
     ) -> None:
         self.at, self.first, self.count, self.packed, row = at, first, count, packed, lang.arange(count)
-        self.heads = head * packed + row % packed if packed > 1 else head
+        self.heads: Any = head * packed + row % packed if packed > 1 else head
         self.positions = first + row // packed
         aligned = first + causal_shift(form, at)
         self.aligned = aligned + row // packed

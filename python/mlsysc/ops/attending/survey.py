@@ -93,7 +93,7 @@ class ListedBlocks(AllBlocks):
         self.low, self.high = share(0, counts.load(self._place).to(lang.index), part, parts)
         self.step, self._aligned = step, aligned
 
-    def take(self, number: Value, cursor: Any) -> tuple[Visit, Any]:
+    def take(self, number: Any, cursor: Any) -> tuple[Visit, Any]:
         block, entry = (self._lists.load((*self._place, row, number)).to(lang.index) for row in (0, 1))
         start = (entry & _FIELD) // self._aligned * self._aligned
         first, end = block * self.step + start, block * self.step + (entry >> _FIELD_BITS & _FIELD)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -40,8 +40,9 @@ class _Reader:
 
     def __getitem__(self, key: Any) -> Any:
         more = key if isinstance(key, tuple) else (key,)
-        if len(more) > len(self.shape) or not all(isinstance(each, Value | int) for each in more):
+        if len(more) > len(self.shape) or not all(isinstance(each, Value | Integral) for each in more):
             raise Mistake(f"an {self.array} is read with an integer or a position for each of its axes")
+        more = tuple(each if isinstance(each, Value) else int(each) for each in more)
         wrapped = (lang.where(at < 0, at + size, at) for at, size in zip(more, self.shape, strict=False))
         indices = (*self.indices, *wrapped)
         if len(indices) < len(self.array.shape):

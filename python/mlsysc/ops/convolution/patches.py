@@ -31,7 +31,7 @@ class Runs:
         return pixel // (height * width), pixel // width % height, pixel % width
 
     def patch(
-        self, tile: Value, tap: Value, first: Any, count: int, end: Any = None, repeats: int = 1
+        self, tile: Value, tap: Any, first: Any, count: int, end: Any = None, repeats: int = 1
     ) -> Value:
         """[rows, count] of the channels from `first` up to `end`, each of them `repeats` times."""
         (image, row, column), down, across = self._pixels(tile), self.form.down, self.form.across
@@ -82,7 +82,7 @@ class Boxes(Runs):
         ]
 
     def patch(
-        self, tile: Value, tap: Value, first: Any, count: int, end: Any = None, repeats: int = 1
+        self, tile: Value, tap: Any, first: Any, count: int, end: Any = None, repeats: int = 1
     ) -> Value:
         (image, row, column), down, across = self._corner(tile), self.form.down, self.form.across
         row, column = _input(down, row, tap // across.taps), _input(across, column, tap % across.taps)

@@ -93,9 +93,25 @@ class Forward(NamedTuple):
 
 
 class Loss:
-    """One call, checked."""
+    """One call, checked. The tokens have one axis here."""
 
-    def __init__(self, x: Any, weight: Any, labels: Any, ignore_index: int, *place: Any) -> None:
+    x: Any
+    weight: Any
+    labels: Any
+    dtype: str
+    ignored: int
+    place: Placement
+
+    def __init__(
+        self,
+        x: Any,
+        weight: Any,
+        labels: Any,
+        ignore_index: int,
+        target: str | None,
+        schedule: ScheduleLike,
+        device: str | None,
+    ) -> None:
         inputs = view_of("x", x, HALVES)
         rows = with_axes("weight", weight, (inputs.dtype.name,), ("vocabulary", "hidden"))
         if inputs.shape[-1:] != rows.shape[1:] or rows.is_empty:
@@ -108,7 +124,7 @@ class Loss:
             raise mistake(f"ignore_index is {ignore_index!r}", "it must be an integer")
         self.x, self.weight, self.labels = x.reshape(-1, rows.shape[1]), weight, labels.reshape(-1)
         self.dtype, self.ignored = inputs.dtype.name, int(ignore_index)
-        self.place = Placement(*place, inputs.device)  # type: ignore[call-arg]
+        self.place = Placement(target, schedule, device, inputs.device)
 
     def _run(self, kernel: str, *arguments: Any) -> Any:
         """The first size of each array stays open."""

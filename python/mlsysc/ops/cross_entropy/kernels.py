@@ -24,9 +24,7 @@ def tile_for(target: str, request: str) -> Tile:
 
 
 @lang.function
-def _product(
-    left: Callable[[Value], Value], right: Callable[[Value], Value], depth: Any, tile: Tile
-) -> Value:
+def _product(left: Callable[[Any], Value], right: Callable[[Any], Value], depth: Any, tile: Tile) -> Value:
     total = lang.zeros(tile[:2])
     for at in range(0, depth, tile[2]):
         total += left(at) @ right(at)

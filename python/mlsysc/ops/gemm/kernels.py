@@ -169,7 +169,7 @@ def _find_tile(offsets: Array, m: Value, number: Value, rows: int) -> tuple[Valu
 
 
 @lang.function
-def list_tiles(offsets: Array, m: Value, rows: int) -> Array:
+def list_tiles(offsets: Array, m: Any, rows: int) -> Array:
     """`_find_tile` for each row of tiles. A search in each work item would hold up its tensor cores."""
     most = lang.minimum(lang.cdiv(m, rows) + offsets.shape[0], m)
     table = lang.empty((most, 3), lang.i32)

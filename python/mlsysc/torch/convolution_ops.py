@@ -1,17 +1,17 @@
-"""Convolution and the gated delta rule as custom ops. `functions.py` exports the calls."""
+"""`conv2d` as a custom op, with its gradients."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from mlsysc.ops import convolution, delta_rule
+from mlsysc.ops import convolution
 from mlsysc.torch.library import ACTIVATIONS, define, delivered, epilogue, needs_gradient, place_of, placed
 
 
-def _result(x: Tensor, w: Tensor, stride: Any, padding: Any, dilation: Any, dtype: torch.dtype) -> Tensor:
-    """`padding` is the sum of both sides."""
-    axes = zip(x.shape[2:], w.shape[2:], stride, padding, dilation, strict=True)
+def _result(x: Tensor, w: Tensor, settings: tuple[Any, ...], dtype: torch.dtype) -> Tensor:
+    """`settings` are the stride, the padding of both sides together, and the dilation."""
+    axes = zip(x.shape[2:], w.shape[2:], *settings, strict=True)
     sizes = [(size + added - (taps - 1) * gap - 1) // step + 1 for size, taps, step, added, gap in axes]
     order = torch.channels_last if x.stride(1) == 1 and x.shape[1] > 1 else torch.contiguous_format
     return torch.empty((x.shape[0], w.shape[0], *sizes), dtype=dtype, device=x.device, memory_format=order)
@@ -24,7 +24,7 @@ def _result(x: Tensor, w: Tensor, stride: Any, padding: Any, dilation: Any, dtyp
 )
 def _conv2d(x: Tensor, w: Tensor, bias: Tensor | None, *rest: Any) -> Any:
     stride, padding, dilation, groups, activation, residual, dtype = rest[:7]
-    keywords = {"activation": activation, "residual": residual, "out": _result(x, w, *rest[:3], dtype)}
+    keywords = {"activation": activation, "residual": residual, "out": _result(x, w, rest[:3], dtype)}
     each_side = "same" if any(n % 2 for n in padding) else [n // 2 for n in padding]
     return convolution.conv2d(
         x, w, bias, stride, each_side, dilation, groups, **keywords, **placed(*rest[7:])
@@ -33,7 +33,7 @@ def _conv2d(x: Tensor, w: Tensor, bias: Tensor | None, *rest: Any) -> Any:
 
 @_conv2d.register_fake
 def _(x: Tensor, w: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
-    return _result(x, w, *rest[:3], rest[6])
+    return _result(x, w, rest[:3], rest[6])
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -91,39 +91,3 @@ def conv2d(
             epilogue(_conv2d(x, w, bias, *settings, None, None, *rest), activation, None, residual), out
         )
     return delivered(_conv2d(x, w, bias, *settings, activation, residual, *rest), out)
-
-
-@define(
-    "gated_delta_rule",
-    "Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, float? scale, Tensor? initial_state, "
-    "bool return_state",
-    "(Tensor, Tensor)",
-)
-def _gated_delta_rule(*arguments: Any) -> Any:
-    results = delta_rule.gated_delta_rule(*arguments[:8], **placed(*arguments[8:]))
-    return results if arguments[7] else (results, results.new_empty(0, dtype=torch.float32))
-
-
-@_gated_delta_rule.register_fake
-def _(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> Any:
-    state = (v.shape[0], v.shape[2], k.shape[3], v.shape[3]) if rest[4] else (0,)
-    return v.new_empty(v.shape), v.new_empty(state, dtype=torch.float32)
-
-
-def gated_delta_rule(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    g: Tensor,
-    beta: Tensor,
-    scale: float | None = None,
-    initial_state: Tensor | None = None,
-    return_state: bool = False,
-    *,
-    out: Tensor | None = None,
-    **place: Any,
-) -> Any:
-    result, state = _gated_delta_rule(
-        q, k, v, g, beta, scale, initial_state, return_state, *place_of(**place)
-    )
-    return (delivered(result, out), state) if return_state else delivered(result, out)
