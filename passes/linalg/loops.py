@@ -12,8 +12,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from mlsysc.passes.kit import Op, body, error, index_type, terminator
-from mlsysc.passes.linalg.expressions import Expr, apply, choose, compare, make, new_axis, number, substitute
+from mlsysc.passes.kit import Op, body, error, index_type, terminator, walk
+from mlsysc.passes.linalg.expressions import (
+    Expr,
+    apply,
+    choose,
+    compare,
+    make,
+    new_axis,
+    number,
+    predicate_of,
+    substitute,
+)
 from mlsysc.passes.linalg.indices import tidied
 from mlsysc.passes.linalg.outlining import outlined
 from mlsysc.passes.linalg.rules import reads
@@ -57,7 +67,7 @@ def _run(reader: Reader, loop: _Loop, initial: list[Any]) -> list[Any]:
         try:
             return _as_tiling(reader, loop, initial)
         except NotATiling as reason:
-            reader.unrolled += (trips or 0) * len(body(loop.op).operations)
+            reader.unrolled += (trips or 0) * len(walk(loop.op))
             if trips is None or reader.unrolled > MAX_UNROLLED_OPS:
                 if reader.function.loops:
                     raise
@@ -93,7 +103,11 @@ def _as_tiling(reader: Reader, loop: _Loop, initial: list[Any]) -> list[Any]:
     finally:
         function.loops -= 1
     checks, function.checks[earlier:] = function.checks[earlier:], []
-    for check in checks:  # Slices move steadily, so they fit if the first and the last do.
+    for check in checks:
+        if axis not in check.condition.axes and predicate_of(check.condition) == "eq":
+            function.checks.append(check)  # These sizes are now one, also if the loop never runs.
+            continue
+        # Slices move steadily, so they fit if the first and the last do.
         ends = [substitute(check.condition, {axis: at}) for at in (number(0), loop.trips - 1)]
         holds = apply("arith.ori", compare("eq", loop.trips, number(0)), ends[0] & ends[1])
         function.checks += [replace(check, condition=holds)] if holds.number != 1 else []

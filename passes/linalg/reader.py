@@ -91,9 +91,8 @@ class Reader:
             results = self.elementwise(op)
         else:
             raise unsupported(op)
-        for value, result in zip(
-            op.results, results if isinstance(results, list) else [results], strict=True
-        ):
+        results = results if isinstance(results, list) else [results]
+        for value, result in zip(op.results, results, strict=True):
             self.values[value] = self.finished(op, value, result) if isinstance(result, Tensor) else result
 
     def finished(self, op: Op, value: ir.Value, tensor: Tensor) -> Tensor:

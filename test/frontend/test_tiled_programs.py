@@ -197,12 +197,12 @@ def test_a_loop_over_a_batch_is_one_product():
 
 
 NAIVE = """LOOPS {
-  %x = LOAD %a[%i, %k] : {32x16xf32}
-  %y = LOAD %b[%k, %j] : {16x24xf32}
-  %z = LOAD %c[%i, %j] : {32x24xf32}
+  %x = LOAD %a[%i, %k] : {8x16xf32}
+  %y = LOAD %b[%k, %j] : {16x6xf32}
+  %z = LOAD %c[%i, %j] : {8x6xf32}
   %p = arith.mulf %x, %y : f32
   %s = arith.addf %z, %p : f32
-  STORE %s, %c[%i, %j] : {32x24xf32}
+  STORE %s, %c[%i, %j] : {8x6xf32}
 }}
 return"""
 
@@ -210,15 +210,15 @@ return"""
 @pytest.mark.parametrize(
     ("dialect", "loops"),
     [
-        ("affine", "affine.for %k = 0 to 16 { affine.parallel (%i, %j) = (0, 0) to (32, 24)"),
-        ("memref", "scf.forall (%i, %j) in (32, 24) { scf.for %k = %c0 to %c16 step %c1"),
+        ("affine", "affine.for %k = 0 to 16 { affine.parallel (%i, %j) = (0, 0) to (8, 6)"),
+        ("memref", "scf.forall (%i, %j) in (8, 6) { scf.for %k = %c0 to %c16 step %c1"),
     ],
 )
 def test_scalar_loops_over_memrefs_become_a_dot(dialect, loops):
     body = (
         NAIVE.replace("LOOPS", loops).replace("LOAD", f"{dialect}.load").replace("STORE", f"{dialect}.store")
     )
-    (kernel,) = grids(function("(%a: {32x16xf32}, %b: {16x24xf32}, %c: {32x24xf32})", body))
+    (kernel,) = grids(function("(%a: {8x16xf32}, %b: {16x6xf32}, %c: {8x6xf32})", body))
     assert "tile.dot" in kernel
 
 
@@ -248,6 +248,19 @@ def test_slices_of_a_loop_are_checked_at_launch():
     source = written_out(rows())
     with pytest.raises(mlsysc.LaunchError, match=r"needs 2 elements from .* to lie within dimension 0"):
         reference.evaluate(run_passes(source, "tile-linalg"), arguments_for(source, [7]))
+
+
+def test_sizes_that_a_loop_joins_are_checked_even_if_it_never_runs():
+    source = function(
+        "(%x: [?xf32], %y: [?xf32], %n: index) -> [?xf32]",
+        """%r = scf.for %i = %c0 to %n step %c1 iter_args(%a = %x) -> [?xf32] {
+          %s = arith.addf %y, %a : [?xf32]
+          scf.yield %s : [?xf32]
+        }
+        return %r : [?xf32]""",
+    )
+    with pytest.raises(mlsysc.LaunchError, match="to equal"):
+        reference.evaluate(run_passes(written_out(source), "tile-linalg"), [np.ones(3), np.ones(5), 0])
 
 
 def test_a_recurrence_is_unrolled_if_its_bounds_are_known():
