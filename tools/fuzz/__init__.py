@@ -13,6 +13,7 @@ from typing import Any, NoReturn, get_args
 
 from mlsysc.compiler import pipeline, plugins
 from mlsysc.compiler.diagnostics import session
+from mlsysc.compiler.messages import counted
 from mlsysc.compiler.options import Edit, EditKind
 from mlsysc.compiler.worker import available_cores
 from mlsysc.dialects.schedule import Schedule
@@ -49,9 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seconds", type=flags.seconds, default=math.inf, help="start no program after this time")
     add("--shrink-seconds", type=float, default=300, help="the time for shrinking failures (default 300)")
     add("--timeout", type=flags.seconds, default=120, help="when a program counts as hung (default 120)")
-    add(
-        "--jobs", type=_count, default=available_cores(), help="worker processes (default: one for each core)"
-    )
+    add("--jobs", type=_count, default=available_cores(), help="worker processes (default: one a core)")
     add("--failures", type=Path, default=Path("failures"), metavar="FOLDER", help="where failing cases go")
     add("--style", action="append", choices=STYLES, help="draw only programs of this kind")
     add("--containing", type=_pattern, default="", metavar="REGEX", help="draw only sources that match")
@@ -104,7 +103,8 @@ def main(args: argparse.Namespace) -> int:
             campaign.draw(request, range(args.seed, args.seed + args.count), args.seconds)
         counts = ", ".join(f"{count} {kind}" for kind, count in campaign.counts.most_common())
         took = time.monotonic() - start
-        print(f"{campaign.counts.total()} programs on {args.device} in {took:.0f} s: {counts}", flush=True)
+        programs = counted(campaign.counts.total(), "program")
+        print(f"{programs} on {args.device} in {took:.0f} s: {counts}", flush=True)
         _report(campaign)
         campaign.shrink(args.shrink_seconds)
     return 1 if campaign.failures else 0

@@ -12,48 +12,44 @@ def _names(node: ast.AST, context: type) -> set[str]:
 
 
 def blocks(function: ast.AST) -> list[list[ast.stmt]]:
-    holders = [node for node in ast.walk(function) if isinstance(node, ast.stmt)]
-    return [
-        block for node in holders for field in ("body", "orelse") if (block := getattr(node, field, None))
-    ]
+    """Every list of statements, the outer ones first."""
+    statements = [node for node in ast.walk(function) if isinstance(node, ast.stmt)]
+    return list(filter(None, (getattr(node, side, []) for node in statements for side in ("body", "orelse"))))
 
 
-def written(statement: ast.stmt) -> set[str]:
-    """The arrays that a simple statement writes."""
-    calls = [node.func for node in ast.walk(statement) if isinstance(node, ast.Call)]
-    arrays = [call.value for call in calls if isinstance(call, ast.Attribute) and call.attr in _WRITES]
-    return {ast.unparse(array) for array in arrays}
+def writes(statement: ast.stmt) -> bool:
+    return any(isinstance(node, ast.Attribute) and node.attr in _WRITES for node in ast.walk(statement))
 
 
-def _delete_dead(function: ast.FunctionDef) -> None:
-    """Delete the statements, results and arguments that no write depends on."""
-    statements = [statement for block in blocks(function) for statement in block]
-    simple = [node for node in statements if not hasattr(node, "body") and node is not function.body[-1]]
-    live: set[ast.AST] = {
-        node for node in simple if written(node) or isinstance(node, ast.Break | ast.Continue)
-    }
-    results: Any = function.body[-1]
-    arrays = {
-        name for node in simple if "lang.empty" in ast.unparse(node) for name in _names(node, ast.Store)
-    }
-    returned = _names(results, ast.Load) - arrays  # An array counts only if something writes it.
-    needed: set[str] | None = None
+def _reads(statement: Any) -> set[str]:
+    """What a statement needs by itself, without those inside it."""
+    if isinstance(statement, ast.For | ast.If | ast.While):
+        return _names(statement.iter if isinstance(statement, ast.For) else statement.test, ast.Load)
+    updated = _names(statement, ast.Store) if isinstance(statement, ast.AugAssign) else set()
+    return _names(statement, ast.Load) | updated
+
+
+def _delete_dead(function: Any) -> None:
+    """Delete the statements, results and arguments that no write and no result depends on."""
+    ending = function.body[-1]
+    statements = [node for block in blocks(function) for node in block if node is not ending]
+    simple = [node for node in statements if not hasattr(node, "body")]
+    live = {node for node in simple if writes(node) or isinstance(node, ast.Break | ast.Continue)}
+    arrays = [_names(node, ast.Store) for node in simple if "lang.empty" in ast.unparse(node)]
+    needed = _reads(ending).difference(*arrays)  # An array counts only if something writes it.
     while True:
-        holders = [node for node in statements if hasattr(node, "body") and live & set(ast.walk(node))]
-        heads = [getattr(node, "iter", None) or node.test for node in holders]  # type: ignore[attr-defined]
-        found = returned | {name for node in [*live, *heads] for name in _names(node, ast.Load)}
-        found |= {
-            name for node in live if isinstance(node, ast.AugAssign) for name in _names(node, ast.Store)
-        }
-        if found == needed:
-            break
-        needed = found
+        before = len(live)
+        live |= {node for node in statements if not live.isdisjoint(ast.walk(node))}
+        needed = needed.union(*map(_reads, live))
         live |= {node for node in simple if _names(node, ast.Store) & needed}
+        if len(live) == before:
+            break
     for block in blocks(function):
-        block[:] = [node for node in block if node in live or node in holders or isinstance(node, ast.Return)]
-    for holder in holders:
-        holder.body = holder.body or [ast.Pass()]  # type: ignore[attr-defined]
-    results.value.elts = [result for result in results.value.elts if _names(result, ast.Load) <= needed]
+        block[:] = [node for node in block if node in live or node is ending]
+    for node in live:
+        if isinstance(node, ast.If) and not node.body:
+            node.body = [ast.Pass()]
+    ending.value.elts = [result for result in ending.value.elts if _reads(result) <= needed]
     function.args.args = [argument for argument in function.args.args if argument.arg in needed]
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from mlsysc.tools.fuzz.case import Case
 from mlsysc.tools.fuzz.linalg import linalg_text
-from mlsysc.tools.fuzz.pruning import blocks, prune, written
+from mlsysc.tools.fuzz.pruning import blocks, prune, writes
 from mlsysc.tools.fuzz.reference import evaluate, variables
 from mlsysc.tools.fuzz.reference.numbers import TYPES
 from mlsysc.tools.fuzz.reference.values import Value
@@ -52,23 +52,22 @@ def _parts(value: ast.expr) -> Iterator[ast.expr]:
         yield ast.Call(value.func, value.args, [])
 
 
+def _is_write(statement: ast.stmt) -> bool:
+    return not hasattr(statement, "body") and writes(statement)
+
+
 def _edited(function: Any, edit: Edit, values: dict[str, Value]) -> Any:
     """A copy with the edit made, as far as its statement is still there."""
     (line, form), function = edit, copy.deepcopy(function)
+
+    def in_place_of(statement: ast.stmt) -> list[ast.stmt]:
+        if form == ALONE:
+            return [] if statement.lineno != line and _is_write(statement) else [statement]
+        forms = _simpler_statements(statement, values) if statement.lineno == line else ()
+        return next(itertools.islice(forms, form, None), [statement])
+
     for block in blocks(function):
-        for statement in list(block):
-            at = block.index(statement)
-            if (
-                form == ALONE
-                and statement.lineno != line
-                and not hasattr(statement, "body")
-                and written(statement)
-            ):
-                del block[at]
-            elif form != ALONE and statement.lineno == line:
-                block[at : at + 1] = next(
-                    itertools.islice(_simpler_statements(statement, values), form, None), [statement]
-                )
+        block[:] = [new for statement in block for new in in_place_of(statement)]
     prune(function)
     return ast.fix_missing_locations(function)
 
@@ -78,7 +77,7 @@ def _edits(function: Any, values: dict[str, Value]) -> list[Edit]:
     edits = []
     for statement in itertools.chain(*blocks(function)):
         edits += [(statement.lineno, form) for form, _ in enumerate(_simpler_statements(statement, values))]
-        edits += [(statement.lineno, ALONE)] * (not hasattr(statement, "body") and bool(written(statement)))
+        edits += [(statement.lineno, ALONE)] * _is_write(statement)
     return sorted(edits, key=lambda edit: len(ast.unparse(_edited(function, edit, values))))
 
 

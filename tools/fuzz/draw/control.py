@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from mlsysc.tools.fuzz.draw import loads, places
 from mlsysc.tools.fuzz.draw.conversions import converted
-from mlsysc.tools.fuzz.draw.draft import CALLS, Draft, Position, Scope, Shape, Size, Tile
+from mlsysc.tools.fuzz.draw.draft import CALLS, Draft
+from mlsysc.tools.fuzz.draw.tiles import Position, Scope, Shape, Size, Tile, merged
 from mlsysc.tools.fuzz.draw.writes import write
 from mlsysc.tools.fuzz.reference.numbers import Invalid
 
@@ -124,7 +125,7 @@ def branched(d: Draft, x: Tile, depth: int) -> Tile:
             if d.maybe(0.3, "stores in loops"):
                 write(d, side)
             d.emit(f"{result} = {side}")
-        result = replace(result, size=max(result.size, side.size), is_exact=result.is_exact and side.is_exact)
+        result = merged(result.text, result, side)
     d.scopes[-1].tiles.append(result)
     return result
 

@@ -3,7 +3,8 @@
 import math
 from dataclasses import replace
 
-from mlsysc.tools.fuzz.draw.draft import Draft, Tile
+from mlsysc.tools.fuzz.draw.draft import Draft
+from mlsysc.tools.fuzz.draw.tiles import Tile
 from mlsysc.tools.fuzz.reference.numbers import FLOATS, FP8, UNSIGNED, Invalid
 
 LARGEST = {"f8e4m3": 8, "f8e5m2": 8, "f16": 4000, "bf16": 4000, "i8": 16, "i16": 4000}

@@ -6,15 +6,13 @@ import random
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from mlsysc.tools.fuzz.case import Case
-from mlsysc.tools.fuzz.reference.numbers import FLOATS, FP8, UNSIGNED, Invalid, size_of
+from mlsysc.tools.fuzz.draw.tiles import Buffer, Position, Scope, Shape, Size, Tile, listed
+from mlsysc.tools.fuzz.reference.numbers import FP8, UNSIGNED, Invalid, size_of
 
-Shape = tuple[int, ...]
-Size = int | str
-"""A static size, or the name of a dynamic one."""
 Choice = TypeVar("Choice")
 
 THREADS = 128
@@ -24,73 +22,6 @@ MAX_CODE = 2200
 """The elements that one thread computes over all of a program's lines. It bounds the compile time."""
 MAX_WORK = 2_500_000
 """The elements that all work items compute over all iterations. It bounds the time on the simulator."""
-
-
-@dataclass(frozen=True)
-class Tile:
-    """An expression for a tile or a scalar."""
-
-    text: str
-    shape: Shape
-    dtype: str
-    size: float = 2
-    """About how large its elements get."""
-    is_exact: bool = True
-
-    def __str__(self) -> str:
-        return self.text
-
-    @property
-    def count(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def is_float(self) -> bool:
-        return self.dtype in FLOATS
-
-
-@dataclass(frozen=True)
-class Position:
-    """Where a work item or a loop stands. `count` runs 0, 1, ... and stays below `most`."""
-
-    count: str
-    most: int
-    is_item: bool = False
-    step: int | None = None
-    """Set if it walks a dimension of `size` in tiles of this extent, which start at `offset`."""
-    offset: str = ""
-    size: Size = 0
-
-
-@dataclass
-class Scope:
-    """A block of the program. It runs up to `trips` times for each run of the one around it."""
-
-    trips: int = 1
-    is_loop: bool = False
-    lines: list[str] = field(default_factory=list)
-    tiles: list[Tile] = field(default_factory=list)
-    positions: list[Position] = field(default_factory=list)
-    stored: list[Tile] = field(default_factory=list)
-    """Expressions that load what this block has stored."""
-    scratch: dict[Shape, tuple["Buffer", list[str]]] = field(default_factory=dict)
-    """The arrays that its loops both read and write, by the shape of their tiles."""
-
-
-@dataclass
-class Buffer:
-    """An argument or an allocation."""
-
-    name: str
-    dtype: str
-    sizes: tuple[Size, ...]
-    size: float = 2
-    is_exact: bool = True
-
-
-def listed(items: Sequence[Any]) -> str:
-    """The text of a tuple."""
-    return f"({', '.join(map(str, items))}{',' * (len(items) == 1)})"
 
 
 def per_thread(shape: Shape) -> int:

@@ -8,7 +8,8 @@ import random
 
 from mlsysc.dialects.target import Target
 from mlsysc.tools.fuzz.draw import control, loops, products, shaping, sources, steps
-from mlsysc.tools.fuzz.draw.draft import Draft, Shape, Source, Step, Tile
+from mlsysc.tools.fuzz.draw.draft import Draft, Source, Step
+from mlsysc.tools.fuzz.draw.tiles import Shape, Tile
 from mlsysc.tools.fuzz.draw.writes import write
 from mlsysc.tools.fuzz.reference.numbers import FP8, TYPES
 

@@ -7,8 +7,9 @@ from dataclasses import replace
 from mlsysc.dialects.target import Target
 from mlsysc.tools.fuzz.draw import steps
 from mlsysc.tools.fuzz.draw.conversions import computable, converted, tamed
-from mlsysc.tools.fuzz.draw.draft import Draft, Shape, Tile, listed
+from mlsysc.tools.fuzz.draw.draft import Draft
 from mlsysc.tools.fuzz.draw.tensors import DYNAMIC, TensorDraft, argument_of, masked, static
+from mlsysc.tools.fuzz.draw.tiles import Shape, Tile, listed, merged, resized
 from mlsysc.tools.fuzz.reference.numbers import FP8, summed_type
 
 MAX_MATRICES = 24
@@ -32,20 +33,14 @@ def _product(d: Draft, x: Tile, columns: int | None = None, plain: bool = False)
     if d.maybe(0.5):
         order = [*range(len(batch)), len(batch) + 1, len(batch)]
         w = _transposed(d, argument_of(d, (*batch, n, k), dtype), order)
+    elif d.maybe(0.8):
+        w = argument_of(d, (*batch, k, n), dtype)
     else:
-        w = (
-            argument_of(d, (*batch, k, n), dtype)
-            if d.maybe(0.8)
-            else converted(d, d.tile((*batch, k, n), 1), dtype, 4)
-        )
+        w = converted(d, d.tile((*batch, k, n), 1), dtype, 4)
     shape, total = (*x.shape[:-1], n), "i32" if dtype == "i8" else "f32"
     result = Tile("", shape, total, x.size * w.size * math.sqrt(k) * 2, x.is_exact and w.is_exact)
-    if (
-        len(shape) == 2
-        and not set(DYNAMIC) & {shape[0], k}
-        and shape[0] % 16 == k % 16 == 0
-        and d.maybe(0.25)
-    ):
+    is_even = all(size % 16 == 0 and size not in DYNAMIC for size in x.shape)
+    if len(shape) == 2 and is_even and d.maybe(0.25):
         rows, depth = (math.gcd(size, d.pick([16, 32, 64])) for size in (shape[0], k))
         return d.let(replace(result, text=f"lang.dot_in_tiles({x}, {w}, {rows}, {depth})"))
     if plain or d.maybe(0.6):
@@ -82,26 +77,22 @@ def _reduced(d: Draft, x: Tile) -> Tile:
 def _located(d: Draft, x: Tile) -> Tile:
     d.use("kernels", 1, MAX_KERNELS)
     x, axis = converted(d, x, "f32"), d.pick(range(len(x.shape)))
-    return d.let(
-        Tile(f"{x}.argmax({axis}).to(i32)", x.shape[:axis] + x.shape[axis + 1 :], "i32", x.shape[axis])
-    )
+    return d.let(Tile(f"{x}.argmax({axis}).to(i32)", resized(x.shape, axis), "i32", x.shape[axis]))
 
 
 def _scanned(d: Draft, x: Tile) -> Tile:
     d.use("kernels", 1, MAX_KERNELS)
     x, axis = tamed(d, computable(d, x), 1000), d.pick(range(len(x.shape)))
-    return d.let(
-        Tile(f"{x}.cumsum({axis})", x.shape, summed_type(x.dtype), x.size * x.shape[axis], x.is_exact)
-    )
+    dtype, size = summed_type(x.dtype), x.size * x.shape[axis]
+    return d.let(replace(x, text=f"{x}.cumsum({axis})", dtype=dtype, size=size))
 
 
 def _scattered(d: Draft, x: Tile) -> Tile:
     """The gradient of an embedding."""
     x = converted(d, x, "f32", 1000)
     table, indices = argument_of(d, (24, x.shape[1]), "f32"), argument_of(d, x.shape[:1], "i32", (0, 24))
-    return d.let(
-        replace(x, text=f"lang.add_rows({table}, {indices}, {x})", shape=table.shape, size=8 * x.size)
-    )
+    text = f"lang.add_rows({table}, {indices}, {x})"
+    return d.let(replace(x, text=text, shape=table.shape, size=8 * x.size))
 
 
 def _reshaped(d: Draft, x: Tile) -> Tile:
@@ -122,31 +113,23 @@ def _resized(d: Draft, x: Tile) -> Tile:
             x = replace(x, text=f"lang.flip({x}, {axis})")
         case "update":
             taken = range(d.pick([0, size // 2]), size, d.pick([1, 1, 2]))[: d.pick([1, max(1, size // 4)])]
-            part = converted(
-                d, d.tile(x.shape[:axis] + static((len(taken),)) + x.shape[axis + 1 :], 1), x.dtype
-            )
-            cuts = (
-                slice(taken.start, taken.stop, taken.step) if at == axis else "slice(None)" for at in axes
-            )
-            text = f"lang.updated({x}, {listed(list(cuts))}, {part})"
-            x = Tile(text, x.shape, x.dtype, max(x.size, part.size), x.is_exact and part.is_exact)
+            part = converted(d, d.tile(resized(x.shape, axis, *static((len(taken),))), 1), x.dtype)
+            cut = slice(taken.start, taken.stop, taken.step)
+            key = listed([cut if at == axis else "slice(None)" for at in axes])
+            x = merged(f"lang.updated({x}, {key}, {part})", x, part)
         case "slice":
             taken = range(d.pick([0, size // 2, min(1, size - 1)]), size, d.pick([1, 1, 2]))
             taken = taken[: d.pick([size, max(1, size // 2)])]
-            key = (f"{taken.start}:{taken.stop}:{taken.step}" if at == axis else ":" for at in axes)
-            x, size = replace(x, text=f"{x}[{', '.join(key)}]"), len(taken)
+            key = ", ".join(f"{taken.start}:{taken.stop}:{taken.step}" if at == axis else ":" for at in axes)
+            x, size = replace(x, text=f"{x}[{key}]"), len(taken)
         case "concatenate":
             other = converted(d, d.tile(x.shape, 1), x.dtype)
-            text = f"lang.concatenate([{x}, {other}], {axis})"
-            x, size = (
-                Tile(text, x.shape, x.dtype, max(x.size, other.size), x.is_exact and other.is_exact),
-                2 * size,
-            )
+            x, size = merged(f"lang.concatenate([{x}, {other}], {axis})", x, other), 2 * size
         case _:
             ends = d.pick([0, 1, 8]), d.pick([1, 8])
             widths = [ends if at == axis else (0, 0) for at in axes]
             x, size = replace(x, text=f"lang.pad({x}, {widths}, {d.pick([0, 1])})"), size + sum(ends)
-    return d.let(replace(x, shape=x.shape[:axis] + static((size,)) + x.shape[axis + 1 :]))
+    return d.let(replace(x, shape=resized(x.shape, axis, *static((size,)))))
 
 
 def _embedded(d: Draft, shape: Shape) -> Tile:
@@ -158,10 +141,8 @@ def _convolved(d: Draft) -> Tile:
     dtype = d.pick(["f16", "bf16", "f32"])
     images, channels, filters = d.pick([1, 2, 5]), d.pick([3, 8, 16, 32, 64]), d.pick([4, 16, 32, 64])
     extent, stride, dilation = d.pick([1, 2, 3, 3]), d.pick([1, 1, 2]), d.pick([1, 1, 2])
-    x, padding = (
-        argument_of(d, (images, channels, d.pick([7, 8, 12]), d.pick([7, 8, 16])), dtype),
-        d.pick([0, 1]),
-    )
+    x = argument_of(d, (images, channels, d.pick([7, 8, 12]), d.pick([7, 8, 16])), dtype)
+    padding = d.pick([0, 1])
     padded = f"lang.pad({x}, {[(0, 0)] * 2 + [(padding, padding)] * 2}, 0)" if padding else x
     sizes = [(size + 2 * padding - (extent - 1) * dilation - 1) // stride + 1 for size in x.shape[2:]]
     w = argument_of(d, (filters, channels, extent, extent), dtype)
@@ -170,11 +151,8 @@ def _convolved(d: Draft) -> Tile:
     if min(sizes) < 2 or d.maybe(0.6):
         return y
     y = converted(d, d.step(y, 0), "f32")
-    return d.let(
-        replace(
-            y, text=f"lang.max_pool({y}, 2, 2)", shape=y.shape[:2] + static((sizes[0] // 2, sizes[1] // 2))
-        )
-    )
+    halves = static((sizes[0] // 2, sizes[1] // 2))
+    return d.let(replace(y, text=f"lang.max_pool({y}, 2, 2)", shape=y.shape[:2] + halves))
 
 
 def chain(chance: random.Random, target: Target) -> Draft:

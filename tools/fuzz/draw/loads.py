@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from mlsysc.tools.fuzz.draw.draft import Buffer, Draft, Shape, Size, Tile, listed
+from mlsysc.tools.fuzz.draw.draft import Draft
 from mlsysc.tools.fuzz.draw.places import Along, bounds_of, spread, window
+from mlsysc.tools.fuzz.draw.tiles import Buffer, Shape, Size, Tile, listed
 
 
 def _source(d: Draft, dtype: str, sizes: tuple[Size, ...]) -> Buffer:

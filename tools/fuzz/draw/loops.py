@@ -9,12 +9,15 @@ from dataclasses import replace
 from mlsysc.tools.fuzz.draw import loads, places, products, steps
 from mlsysc.tools.fuzz.draw.control import MAX_TRIPS, condition, loop
 from mlsysc.tools.fuzz.draw.conversions import converted
-from mlsysc.tools.fuzz.draw.draft import Buffer, Draft, Position, Scope, Shape, Tile, listed
+from mlsysc.tools.fuzz.draw.draft import Draft
+from mlsysc.tools.fuzz.draw.tiles import Buffer, Position, Scope, Shape, Tile, listed
 from mlsysc.tools.fuzz.draw.writes import write
 from mlsysc.tools.fuzz.reference.numbers import FLOATS
 
 ACCUMULATED = 3000
 """The size to assume for a sum while its loop is being drawn."""
+MAX_CARRIED = 48 * 1024
+"""Elements: three quarters of an SM's registers."""
 
 
 def _initial(d: Draft, shape: Shape) -> Tile:
@@ -23,7 +26,7 @@ def _initial(d: Draft, shape: Shape) -> Tile:
     text = f"lang.zeros({listed(shape)}, {dtype})"
     if d.maybe(0.15):
         text = str(converted(d, loads.load(d, shape, d.pick(d.types)), dtype))
-    d.use("registers", max(shape, default=1) * min(shape, default=1) if len(shape) > 1 else 0, 48 * 1024)
+    d.use("registers", math.prod(shape), MAX_CARRIED)
     return d.let(Tile(text, shape, dtype, ACCUMULATED, "smooth" not in d.features or dtype == "i32"), "s")
 
 

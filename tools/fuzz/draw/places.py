@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mlsysc.tools.fuzz.draw.draft import CALLS, Draft, Position, Shape, Size, listed
+from mlsysc.tools.fuzz.draw.draft import CALLS, Draft
+from mlsysc.tools.fuzz.draw.tiles import Position, Shape, Size, listed
 
 Along = Sequence[Position | None]
 """For each axis of a tile, the position that should move it, as in a GEMM."""
@@ -23,17 +24,14 @@ class Window:
         leading = len(self.offsets) - len(shape)
         ranges = [spread(f"lang.arange({extent})", axis, len(shape)) for axis, extent in enumerate(shape)]
         moved = zip(self.offsets[leading:], ranges, strict=True)
-        return [
-            *self.offsets[:leading],
-            *(at if start == "0" else f"({start} + {at})" for start, at in moved),
-        ]
+        inside = [at if start == "0" else f"({start} + {at})" for start, at in moved]
+        return [*self.offsets[:leading], *inside]
 
 
 def spread(vector: str, axis: int, rank: int) -> str:
     """A vector along one axis of a tile."""
-    return (
-        vector if rank == 1 else f"{vector}[{', '.join(':' if at == axis else 'None' for at in range(rank))}]"
-    )
+    key = ", ".join(":" if at == axis else "None" for at in range(rank))
+    return vector if rank == 1 else f"{vector}[{key}]"
 
 
 def ragged(d: Draft, size: int) -> int:
@@ -67,9 +65,7 @@ def window(d: Draft, shape: Shape, along: Along = (), private: bool = False) -> 
             offset, size = f"{position.count} * {extent}", _size(d, ragged(d, position.most * extent))
         left = [other for other in left if other != position]
         if extent > 8 and d.maybe(0.15, "shifts"):
-            offset = f"{offset} {d.pick(['+ 8', '+ 8', '- 8', '+ 1', '- 1'])}".replace(
-                "0 + ", "", offset == "0"
-            )
+            offset = f"{offset} {d.pick(['+ 8', '+ 8', '- 8', '+ 1', '- 1'])}".removeprefix("0 + ")
         offsets.append(offset)
         sizes.append(size)
     innermost = d.positions[-1:] if d.loops and not along else []

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from mlsysc.tools.fuzz.draw import loads, places, sources
 from mlsysc.tools.fuzz.draw.conversions import converted
-from mlsysc.tools.fuzz.draw.draft import Draft, Position, Shape, Tile, per_thread
+from mlsysc.tools.fuzz.draw.draft import Draft, per_thread
+from mlsysc.tools.fuzz.draw.tiles import Position, Shape, Tile
 from mlsysc.tools.fuzz.reference.numbers import FP8, Invalid, size_of
 
 MAX_PLAIN = 256

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from mlsysc.tools.fuzz.draw.conversions import computable, converted, tamed
-from mlsysc.tools.fuzz.draw.draft import Draft, Shape, Tile, listed
+from mlsysc.tools.fuzz.draw.draft import Draft
+from mlsysc.tools.fuzz.draw.tiles import Shape, Tile, listed, merged, resized
 from mlsysc.tools.fuzz.reference.numbers import summed_type
 
 MAX_SORTED = 4096
@@ -12,10 +13,6 @@ MAX_SORTED = 4096
 
 def _axis(d: Draft, shape: Shape) -> int:
     return d.pick([len(shape) - 1, *range(len(shape))])
-
-
-def _resized(shape: Shape, axis: int, extent: int) -> Shape:
-    return (*shape[:axis], extent, *shape[axis + 1 :])
 
 
 def _key(axis: int, part: str) -> str:
@@ -29,7 +26,7 @@ def sliced(d: Draft, shape: Shape, depth: int) -> Tile:
     if len(shape) == 1 and d.maybe(0.3):
         x, part = d.tile((4, half), depth), str(d.pick(range(4)))
     else:
-        x = d.tile(_resized(shape, axis, 2 * half), depth)
+        x = d.tile(resized(shape, axis, 2 * half), depth)
         part = d.pick([f":{half}", f"{half}:", "::2", "1::2", f"{half // 2}:{half // 2 + half}", "::-2"])
     return d.let(replace(x, text=f"{x}{_key(axis, part)}", shape=shape))
 
@@ -39,12 +36,12 @@ def joined(d: Draft, shape: Shape, depth: int) -> Tile:
     axis = _axis(d, shape)
     if shape[axis] % 2:
         return d.tile(shape, depth)
-    x = computable(d, d.tile(_resized(shape, axis, shape[axis] // 2), depth))
+    x = computable(d, d.tile(resized(shape, axis, shape[axis] // 2), depth))
     y = converted(d, d.tile(x.shape, depth), x.dtype)
     text = f"lang.concatenate([{x}, {y}], {axis})"
     if d.maybe(0.3):
         text = f"lang.stack([{x}, {y}], {axis + 1}).reshape{listed(shape)}"
-    return d.let(Tile(text, shape, x.dtype, max(x.size, y.size), x.is_exact and y.is_exact))
+    return d.let(replace(merged(text, x, y), shape=shape))
 
 
 def located(d: Draft, shape: Shape, depth: int) -> Tile:

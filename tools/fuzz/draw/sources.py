@@ -4,7 +4,8 @@ import math
 from dataclasses import replace
 
 from mlsysc.tools.fuzz.draw import loads, places, steps
-from mlsysc.tools.fuzz.draw.draft import CALLS, Draft, Shape, Tile, listed
+from mlsysc.tools.fuzz.draw.draft import CALLS, Draft
+from mlsysc.tools.fuzz.draw.tiles import Shape, Tile, listed
 
 
 def in_scope(d: Draft, shape: Shape) -> list[Tile]:
@@ -36,14 +37,8 @@ def gathered(d: Draft, shape: Shape, depth: int) -> Tile:
 
 def counted(d: Draft, shape: Shape, depth: int) -> Tile:
     indices = places.window(d, shape).indices(shape) or ["lang.full((), 3)"]
-    return d.let(
-        Tile(
-            f"lang.full({listed(shape)}, {' * 3 + '.join(f'({at})' for at in indices)}, i32)",
-            shape,
-            "i32",
-            2000,
-        )
-    )
+    total = " * 3 + ".join(f"({at})" for at in indices)
+    return d.let(Tile(f"lang.full({listed(shape)}, {total}, i32)", shape, "i32", 2000))
 
 
 def invariant(d: Draft, shape: Shape, depth: int) -> Tile:

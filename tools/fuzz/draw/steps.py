@@ -5,8 +5,23 @@ from dataclasses import replace
 
 from mlsysc.tools.fuzz.draw import places, stores
 from mlsysc.tools.fuzz.draw.conversions import computable, converted, tamed
-from mlsysc.tools.fuzz.draw.draft import CALLS, Draft, Shape, Tile
-from mlsysc.tools.fuzz.reference.numbers import UNSIGNED, size_of, summed_type
+from mlsysc.tools.fuzz.draw.draft import CALLS, Draft
+from mlsysc.tools.fuzz.draw.tiles import Shape, Tile, resized
+from mlsysc.tools.fuzz.reference.numbers import FLOATS, UNSIGNED, size_of, summed_type
+
+BINARY = ["{} + {}", "{} + {}", "{} - {}", "{} * {}", "lang.maximum({}, {})", "lang.minimum({}, {})"]
+MASKS = ["{0} >= {1}", "{0} + {2} > {1}", "{1} < {2}", "({0} >= {1}) & ({0} - {1} < {2})"]
+"""Conditions on the row, the column and an edge."""
+WRAPPING_MASKS = ["({1} * 1103515245 + 12345 > 0) | ({0} < 3)", "({1} + 100).to(i8) >= 0"]
+ON_INTEGERS = [
+    *("{0} // {2}", "{0} % {2}", "{0} >> {2}", "{0} << {2}", "{0} ^ ({0} >> 3)", "~{0} & {1}", "abs({0})"),
+    *("lang.maximum({0}, 0) // {2}", "{0} << ({0} & 7)", "{0} // (({0} & 3) + 1)", "{0} | {2}"),
+]
+"""Expressions in a tile, a large number and a small one."""
+SMOOTH = [
+    *("lang.exp2({})", "lang.exp({})", "lang.tanh({})", "lang.erf({})", "{0} / (1 + lang.exp(-{0}))"),
+    *("lang.rsqrt(abs({}) + 1)", "lang.log(abs({}) + 1)", "lang.sqrt(abs({}))"),
+]
 
 
 def stepped(d: Draft, shape: Shape, depth: int) -> Tile:
@@ -15,15 +30,12 @@ def stepped(d: Draft, shape: Shape, depth: int) -> Tile:
 
 def combine(d: Draft, x: Tile, y: Tile, view: str = "{}") -> Tile:
     """A binary op. `view` lines `y` up with `x`."""
-    form = d.pick(
-        ["{} + {}", "{} + {}", "{} - {}", "{} * {}", "lang.maximum({}, {})", "lang.minimum({}, {})"]
-    )
+    form = d.pick(BINARY)
     dtype = x.dtype if y.is_exact or x.is_float else "f32"
-    limit = 40 if "*" in form and (x.is_float or not y.is_exact) else None
-    x, y = (
-        converted(d, x, dtype, limit and (limit if dtype.endswith("16") else 4000)),
-        converted(d, y, dtype, limit),
-    )
+    if "*" in form and dtype in FLOATS:
+        x, y = converted(d, x, dtype, 40 if size_of(dtype) == 2 else 4000), converted(d, y, dtype, 40)
+    else:
+        x, y = converted(d, x, dtype), converted(d, y, dtype)
     size = x.size * y.size if "*" in form else x.size + y.size
     return d.let(Tile(form.format(x, view.format(y)), x.shape, dtype, size, _stays_exact(dtype, size, x, y)))
 
@@ -34,7 +46,7 @@ def _stays_exact(dtype: str, size: float, *operands: Tile) -> bool:
 
 def reduced(d: Draft, x: Tile, axis: int) -> Tile:
     x, kind = computable(d, x), d.pick(["sum", "sum", "max", "min"])
-    shape = x.shape[:axis] + x.shape[axis + 1 :]
+    shape = resized(x.shape, axis)
     if kind != "sum":
         return d.let(replace(x, text=f"{x}.{kind}({axis})", shape=shape))
     x = tamed(d, x, 2**20 / x.shape[axis]) if x.is_float else x
@@ -66,13 +78,9 @@ def retyped(d: Draft, x: Tile, depth: int) -> Tile:
 
 def masked(d: Draft, x: Tile, depth: int) -> Tile:
     indices = places.window(d, x.shape).indices(x.shape)[-len(x.shape) :]
-    edge = (
-        d.scalar("index", [d.pick([0, 5, 40, 64, 100, 1000]) for _ in range(CALLS)]) if d.maybe(0.4) else 40
-    )
-    forms = ["{0} >= {1}", "{0} + {2} > {1}", "{1} < {2}", "({0} >= {1}) & ({0} - {1} < {2})"]
-    forms += ["({1} * 1103515245 + 12345 > 0) | ({0} < 3)", "({1} + 100).to(i8) >= 0"] * (
-        "integers" in d.features
-    )
+    edges = [0, 5, 40, 64, 100, 1000]
+    edge = d.scalar("index", [d.pick(edges) for _ in range(CALLS)]) if d.maybe(0.4) else 40
+    forms = MASKS + WRAPPING_MASKS * ("integers" in d.features)
     condition = d.pick(forms).format(indices[0], indices[-1], edge)
     if d.maybe(0.25) and (other := d.tile(x.shape, 0)).is_exact:
         condition = f"{computable(d, other)} > 0"
@@ -89,26 +97,14 @@ def wrapped(d: Draft, x: Tile, depth: int) -> Tile:
     dtype = d.pick(["i8", "i16", "i32", "i32", "i64", *[d.pick(list(UNSIGNED))] * 3 * (d.form == "lang")])
     x = converted(d, x, dtype)
     large = {1: 77, 2: 25173, 4: 1103515245, 8: 6364136223846793005}[size_of(dtype)]
-    forms = [
-        "{0} // {2}",
-        "{0} % {2}",
-        "{0} >> {2}",
-        "{0} << {2}",
-        "{0} ^ ({0} >> 3)",
-        "~{0} & {1}",
-        "abs({0})",
-    ]
-    forms += ["lang.maximum({0}, 0) // {2}", "{0} << ({0} & 7)", "{0} // (({0} & 3) + 1)", "{0} | {2}"]
     x = d.let(replace(x, text=f"{x} * {large} + {d.pick([0, 1, 100])}", size=math.inf))
-    return d.let(replace(x, text=d.pick(forms).format(x, large, d.pick([1, 2, 3, 4, 7]))))
+    return d.let(replace(x, text=d.pick(ON_INTEGERS).format(x, large, d.pick([1, 2, 3, 4, 7]))))
 
 
 def smooth(d: Draft, x: Tile, depth: int) -> Tile:
     x = converted(d, x, "f32")
     x = d.let(replace(x, text=f"{x} * {2.0 ** (1 - int(x.size).bit_length())}"))
-    forms = ["lang.exp2({})", "lang.exp({})", "lang.tanh({})", "lang.erf({})", "{0} / (1 + lang.exp(-{0}))"]
-    forms += ["lang.rsqrt(abs({}) + 1)", "lang.log(abs({}) + 1)", "lang.sqrt(abs({}))"]
-    return d.let(Tile(d.pick(forms).format(x), x.shape, "f32", 4, is_exact=False))
+    return d.let(Tile(d.pick(SMOOTH).format(x), x.shape, "f32", 4, is_exact=False))
 
 
 def with_transpose(d: Draft, x: Tile, depth: int) -> Tile:

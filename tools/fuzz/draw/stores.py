@@ -4,8 +4,9 @@ import math
 from dataclasses import replace
 
 from mlsysc.tools.fuzz.draw.conversions import tamed
-from mlsysc.tools.fuzz.draw.draft import Buffer, Draft, Shape, Tile, listed
+from mlsysc.tools.fuzz.draw.draft import Draft
 from mlsysc.tools.fuzz.draw.places import Window, bounds_of, spread, window
+from mlsysc.tools.fuzz.draw.tiles import Buffer, Shape, Tile, listed
 from mlsysc.tools.fuzz.reference.numbers import FLOATS, size_of
 
 

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from mlsysc.dialects.target import Target
 from mlsysc.tools.fuzz.draw import steps
-from mlsysc.tools.fuzz.draw.draft import CALLS, Draft, Shape, Size, Source, Step, Tile
+from mlsysc.tools.fuzz.draw.draft import CALLS, Draft, Source, Step
 from mlsysc.tools.fuzz.draw.places import spread
+from mlsysc.tools.fuzz.draw.tiles import Shape, Size, Tile
 from mlsysc.tools.fuzz.reference.numbers import FP8, TYPES, UNSIGNED, Invalid
 
 STATIC = (1, 3, 8, 16, 16, 24, 32, 32, 33, 64, 64, 64, 96, 128, 128, 129, 256, 384)

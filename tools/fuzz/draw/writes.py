@@ -2,7 +2,8 @@
 
 from mlsysc.tools.fuzz.draw import products, steps, stores
 from mlsysc.tools.fuzz.draw.conversions import converted, largest
-from mlsysc.tools.fuzz.draw.draft import Draft, Tile
+from mlsysc.tools.fuzz.draw.draft import Draft
+from mlsysc.tools.fuzz.draw.tiles import Tile
 from mlsysc.tools.fuzz.reference.numbers import FLOATS
 
 SIGNED = ("i8", "i16", "i32", "i64")
