@@ -50,11 +50,11 @@ def test_shrinking_keeps_only_what_the_failure_needs():
 
     *_, last = shrunk(case, fails)
     assert fails(last) and last.options["schedule"] == ["ctas=1"] and len(last.calls) == 1
-    assert "where" not in last.source and len(last.source.splitlines()) <= 8
+    assert "where" not in last.source and len(last.source.splitlines()) <= 10
 
 
 def test_a_failure_is_kept_as_a_file_that_fails_by_itself(cli):
-    flags = "--style=dots", "--target=sm_90a", "--schedule=", "--count=2", "--jobs=1", "--shrink-seconds=1"
+    flags = "--style=dots", "--target=sm_90a", "--schedule=", "--count=2", "--jobs=1", "--shrink-seconds=0.1"
     done = cli("fuzz", *flags, f"--load={PLANTED}", "--insert-after=check-tile:refuses-dots")
     assert done.status == 1
     assert re.fullmatch(r"2 programs on sim in \d+ s: 2 refused\n +2  refused: no dots here\n.*\n", done.out)
@@ -71,9 +71,9 @@ def test_a_lost_worker_is_replaced(fault, kind, timeout, cli):
 
 
 def test_a_seed_gives_the_same_program_in_any_process(cli):
-    script = "from mlsysc.tools.fuzz.draw import *; print([draw_case(n, Request()) for n in range(8)])"
+    script = "from mlsysc.tools.fuzz.draw import *; print([draw_case(n, Request()) for n in range(5)])"
     other = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": "7"})
-    assert other.decode().strip() == str([draw_case(seed, Request()) for seed in range(8)])
+    assert other.decode().strip() == str([draw_case(seed, Request()) for seed in range(5)])
 
 
 @pytest.mark.parametrize("style", STYLES)

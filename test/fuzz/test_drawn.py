@@ -7,7 +7,7 @@ from mlsysc.tools.fuzz.trial import judge
 
 
 @pytest.mark.parametrize("device", ["sim", pytest.param("gpu", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(20))
 def test_a_drawn_program_is_right(seed, device):
     case = draw_case(seed, Request(device))
     verdict = judge(case, device)

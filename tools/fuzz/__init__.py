@@ -107,7 +107,7 @@ def main(args: argparse.Namespace) -> int:
         print(f"{programs} on {args.device} in {took:.0f} s: {counts}", flush=True)
         _report(campaign)
         campaign.shrink(args.shrink_seconds)
-    return 1 if campaign.failures else 0
+    return 1 if campaign.failures or campaign.undrawn else 0
 
 
 def replay(path: str) -> NoReturn:

@@ -77,6 +77,8 @@ class Campaign:
     """The seconds after which one case counts as hung."""
     counts: Counter[str] = field(default_factory=Counter)
     failures: list[Failure] = field(default_factory=list)
+    undrawn: list[int] = field(default_factory=list)
+    """The seeds on which the generator itself failed."""
 
     def __post_init__(self) -> None:
         self._workers = [Worker() for _ in range(self.jobs)]
@@ -114,9 +116,10 @@ class Campaign:
 
         def attempt(worker: Worker, seed: int) -> None:
             try:
-                case = worker.call(draw_case, seed, request, timeout=self.timeout)
+                case = worker.call(draw_case, seed, request)
             except WorkerLost as lost:
-                print(f"warning: the generator failed on seed {seed}: {lost}", file=sys.stderr)
+                print(f"error: the generator failed on seed {seed}: {lost}", file=sys.stderr)
+                self.undrawn.append(seed)
             else:
                 self._try(worker, str(seed), case)
 
