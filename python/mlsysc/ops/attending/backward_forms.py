@@ -74,11 +74,13 @@ class BackwardForm:
             open_keys = {key: value for key, value in keys.items() if key not in asked}
             return Schedule(tile=(rows, step, padded(form.width)), **open_keys)
 
+        # More than two stages would leave no shared memory for TMA to add dQ from.
+        adds_dq = card.wgmma and width <= 128 and not self.deterministic
         return BackwardTiling(
-            AttentionTiling(rows, step, schedule(rows, step)),
+            AttentionTiling(rows, step, schedule(rows, step, stages=2 if adds_dq else None)),
             AttentionTiling(*by_query, schedule(*by_query)),
             rare=schedule(64 if width <= 128 else 32, 32, stages=1, warp_specialize=False, epilogue="direct"),
-            adds_dq=card.wgmma and width <= 128 and not self.deterministic,
+            adds_dq=adds_dq,
             dv_apart=width > 128,
         )
 

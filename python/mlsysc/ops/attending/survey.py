@@ -62,7 +62,7 @@ def survey(
         if is_open:
             entry = _entry(mask())
         entries[b, h, tile, block] = entry
-    for b, h, tile in lang.grid(*extents, schedule=f"{HELPER},consumers=1"):
+    for b, h, tile in lang.grid(*extents, schedule=f"{HELPER},consumers=1,stages=1"):
         count = lang.zeros((), lang.i32)
         for first in range(0, blocks, _CHUNK):
             numbers = first + lang.arange(_CHUNK)
