@@ -122,7 +122,7 @@ class Model(Program):
         return bytes(safetensors.numpy.save(self.weights, _MARK))
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the cubin to `path`, and the manifest and the weights beside it. Gives the manifest's path."""
+        """Write the cubin to `path`, with the manifest and the weights beside it. Gives the manifest's."""
         if self.cubin is None or not Path(path).name or Path(path).suffix == SUFFIX:
             raise LaunchError(f"{path}: error: saving needs ptxas, and the cubin's name, such as model.cubin")
         file = Path(path).with_suffix(SUFFIX)

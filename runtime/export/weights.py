@@ -1,5 +1,7 @@
 """For a model: C that copies its safetensors file to the GPU, and passes the weights to its functions."""
 
+from typing import Any
+
 from mlsysc.runtime.export.syntax import quote
 from mlsysc.runtime.models import Model
 
@@ -14,14 +16,16 @@ def _fingerprint(content: bytes) -> int:
     return state
 
 
+def _row(name: str, array: Any, offset: int) -> str:
+    shape = ", ".join(map(str, array.shape or [0]))
+    return f"    {{{quote(name)}, {offset}, {array.nbytes}, {array.ndim}, {{{shape}}}}},\n"
+
+
 def weights_loader(model: Model, prefix: str) -> str:
     if not model.weights:
         return ""
     count, most_axes = len(model.weights), max(1, *(array.ndim for array in model.weights.values()))
-    rows = "".join(
-        f"    {{{quote(name)}, {offset}, {array.nbytes}, {array.ndim}, {{{', '.join(map(str, array.shape or [0]))}}}}},\n"
-        for (name, array), offset in zip(model.weights.items(), model.offsets(), strict=True)
-    )
+    rows = "".join(map(_row, model.weights, model.weights.values(), model.offsets()))
     return f"""
 #include <stdio.h>
 #include <stdlib.h>
@@ -40,7 +44,9 @@ static inline void {prefix}_free_weights({prefix}_weights *weights) {{
 
 /* Copy the weights from the model's safetensors file to the GPU of the current context. */
 static inline mlsysc_status {prefix}_load_weights(const char *path, {prefix}_weights *weights) {{
-  static const struct {{ const char *name; long offset; size_t bytes; int rank; int64_t shape[{most_axes}]; }} table[] = {{
+  static const struct {{
+    const char *name; long offset; size_t bytes; int rank; int64_t shape[{most_axes}];
+  }} table[] = {{
 {rows}  }};
   mlsysc_status status = {{CUDA_SUCCESS, ""}};
   uint64_t fingerprint = {_FNV_START}u;
@@ -50,7 +56,8 @@ static inline mlsysc_status {prefix}_load_weights(const char *path, {prefix}_wei
     fingerprint = (fingerprint ^ (unsigned char)fgetc(file)) * {_FNV_PRIME}u;
   if (fingerprint != {_fingerprint(model.header)}u) {{
     status.code = CUDA_ERROR_INVALID_VALUE;
-    snprintf(status.message, sizeof status.message, "%s is missing, or does not hold this model's weights", path);
+    snprintf(status.message, sizeof status.message,
+             "%s is missing, or does not hold this model's weights", path);
   }}
   for (int at = 0; at < {count} && status.code == CUDA_SUCCESS; at++) {{
     mlsysc_array *array = &weights->arrays[at];

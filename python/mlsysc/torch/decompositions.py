@@ -111,7 +111,7 @@ def _product_of_patches(x: Tensor, weight: Tensor, bias: Tensor | None, *setting
     )
     if not is_tiling or taps == [1, 1] or not (x.is_contiguous() and weight.is_contiguous()):
         return NotImplemented
-    images, channels, down, across = *x.shape[:2], x.shape[2] // taps[0], x.shape[3] // taps[1]
+    (images, channels), down, across = x.shape[:2], x.shape[2] // taps[0], x.shape[3] // taps[1]
     x = x[:, :, : down * taps[0], : across * taps[1]].view(images, channels, down, taps[0], across, taps[1])
     patches = x.permute(0, 2, 4, 1, 3, 5).reshape(images * down * across, channels * taps[0] * taps[1])
     product = (

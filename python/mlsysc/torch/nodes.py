@@ -50,7 +50,7 @@ def signature_of(node: fx.Node) -> str:
 
 def kind_of(node: fx.Node) -> Kind | None:
     entry = TABLE.get(node.target) if node.op == "call_function" else None
-    return entry and entry.kind
+    return entry.kind if entry else None
 
 
 def operands_of(node: fx.Node) -> list[fx.Node]:

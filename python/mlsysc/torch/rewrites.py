@@ -9,19 +9,22 @@ from mlsysc.torch import attention
 from mlsysc.torch.masks import narrow_masks
 from mlsysc.torch.nodes import WRITE, aliases_of, is_alias, value_of
 from mlsysc.torch.randomness import SEED_RANGE
-from mlsysc.torch.sizes import are_equal, have_one_layout, is_dense, is_known
+from mlsysc.torch.sizes import are_equal, have_one_layout, is_dense, is_known, memory_order
 
 aten = torch.ops.aten
 
 
 def rewrite(graph: fx.Graph) -> None:
     narrow_masks(graph)
-    for node in graph.find_nodes(op="call_function", target=attention.FORWARD):
-        _share_heads(node)
-    for node in graph.find_nodes(op="call_function", target=aten.as_strided.default):
-        _drop_restriding(node)
-    for node in graph.find_nodes(op="call_function", target=aten.view.default):
-        _drop_round_trip(node)
+    rules = {
+        attention.FORWARD: _share_heads,
+        aten.as_strided.default: _drop_restriding,
+        aten.as_strided_scatter.default: _drop_whole_scatter,
+        aten.view.default: _drop_round_trip,
+    }
+    for node in graph.nodes:
+        if node.target in rules:
+            rules[node.target](node)
     _draw_seeds_together(graph)
     graph.eliminate_dead_code()
     for node in graph.find_nodes(op="call_function", target=operator.getitem):
@@ -56,15 +59,30 @@ def _share_heads(node: fx.Node) -> None:
 def _drop_restriding(node: fx.Node) -> None:
     """Pooling and its gradient set the strides of axes of size one, which moves no element."""
     source, result = node.args[0], value_of(node)
-    if have_one_layout(value_of(source), result) and is_known(
-        value_of(source).storage_offset() == result.storage_offset()
-    ):
+    if _is_reshape(value_of(source), result):
+        node.target, node.args, node.kwargs = aten.view.default, (source, [*node.args[1]]), {}
+    elif have_one_layout(value_of(source), result) and _start_together(value_of(source), result):
         node.target, node.args, node.kwargs = aten.alias.default, (source,), {}
-    elif source.target is aten.as_strided_scatter.default and not source.kwargs and is_dense(result):
-        with result.fake_mode:
-            written = value_of(source).as_strided(*fx.map_arg(source.args[2:], value_of))
-        if have_one_layout(written, result) and is_known(written.storage_offset() == result.storage_offset()):
-            node.target, node.args, node.kwargs = aten.clone.default, (source.args[1],), {}
+
+
+def _drop_whole_scatter(node: fx.Node) -> None:
+    """A scatter through such a view replaces every element."""
+    whole, part = value_of(node), node.args[1]
+    if node.kwargs or part.target is not aten.copy.default or len(part.users) > 1 or whole.dim() != 1:
+        return
+    with whole.fake_mode:
+        window = whole.as_strided(*fx.map_arg(node.args[2:], value_of))
+    if _is_reshape(whole, window) and _is_reshape(whole, value_of(part)):
+        node.target, node.args = aten.view.default, (part, [-1])
+
+
+def _start_together(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return is_known(first.storage_offset() == second.storage_offset())
+
+
+def _is_reshape(first: torch.Tensor, second: torch.Tensor) -> bool:
+    is_plain = all(is_dense(x) and memory_order(x) == tuple(range(x.dim())) for x in (first, second))
+    return is_plain and is_known(first.numel() == second.numel()) and _start_together(first, second)
 
 
 def _drop_round_trip(view: fx.Node) -> None:

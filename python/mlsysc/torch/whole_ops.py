@@ -81,9 +81,10 @@ def _attend(place: dict[str, Any], out: list[Any], q: Tensor, k: Tensor, v: Tens
 
 @_runs(attention.BACKWARD)
 def _attend_backward(place: dict[str, Any], out: list[Any], *args: Any) -> Any:
-    keywords = _keywords(*args[6:])
+    (d_out, q, k, v, result, lse), keywords = args[:6], _keywords(*args[6:])
     learned = [keywords["bias"]] if out[3:] else []
-    results = attending.attention_backward(*args[:6], **keywords, wrt=learned, gradients=out[:3], **place)
+    keywords |= {"wrt": learned, "gradients": out[:3], **place}
+    results = attending.attention_backward(d_out, q, k, v, result, lse, **keywords)
     return [*results[:3], *(x.to(bias.dtype) for x, bias in zip(results[3:], learned, strict=True))]
 
 

@@ -74,7 +74,7 @@ def _uniform(out: Like, seed: Array, *_: Any) -> Array:
 def _normal(out: Like, seed: Array, *_: Any) -> Array:
     def element(index: Index) -> V:
         distance, angle = map(_fraction, _random_words(out, seed, index))
-        radius = math("sqrt", math("absf", math("log", 1 - distance) * 2))
+        radius = math("sqrt", math("absf", math("log", -distance + 1) * 2))
         return cast(radius * math("cos", angle * tau), torch.float32, out.dtype)
 
     return generated(out, element)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from mlsysc.passes.kit import V, constant_value, convert, maximum, minimum, select
+from mlsysc.passes.kit import V, constant_value, convert, element_bytes, maximum, minimum, select
 from mlsysc.torch.aten.arrays import Array, Like, mapped
 from mlsysc.torch.aten.function import number
 from mlsysc.torch.aten.scalars import apply, cast, is_float, like, math, type_of, widened
@@ -106,6 +106,10 @@ def _half_exp(x: V) -> V:
     return root * 0.5 * root
 
 
+def _bits(x: V) -> int:
+    return 8 * element_bytes(x.type)
+
+
 def _scaled(x: V, alpha: V | None) -> V:
     return x if alpha is None or constant_value(alpha) == 1 else x * alpha
 
@@ -151,13 +155,13 @@ def _remainder(x: V, y: V) -> V:
 @arithmetic(aten.bitwise_left_shift.Tensor, aten.bitwise_left_shift.Tensor_Scalar)
 @arithmetic(aten.__lshift__.Tensor, aten.__lshift__.Scalar)
 def _left_shift(x: V, places: V) -> V:
-    return select(places.below(x.type.width), x << places, 0)
+    return select(places.below(_bits(x)), x << places, 0)
 
 
 @arithmetic(aten.bitwise_right_shift.Tensor, aten.bitwise_right_shift.Tensor_Scalar)
 @arithmetic(aten.__rshift__.Tensor, aten.__rshift__.Scalar)
 def _right_shift(x: V, places: V) -> V:
-    return apply("arith.shrsi", x, select(places.below(x.type.width), places, x.type.width - 1))
+    return apply("arith.shrsi", x, select(places.below(_bits(x)), places, _bits(x) - 1))
 
 
 @arithmetic(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
@@ -174,7 +178,7 @@ def _pow(x: V, exponent: V) -> V:
 
 def _multiplied(x: V, times: int) -> V:
     if times < 0:
-        return 1 / _multiplied(x, -times)
+        return like(x, 1) / _multiplied(x, -times)
     if times < 2:
         return x if times else like(x, 1)
     half = _multiplied(x, times // 2)

@@ -82,8 +82,8 @@ class Function:
     def finish(self, results: Sequence[ir.Value]) -> str:
         """Return `results`, and give the text. Equal computations give equal texts."""
         func.ReturnOp(list(results))
-        types = ([value.type for value in values] for values in (self.block.arguments, results))
-        self.op.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*types))
+        signature = ir.FunctionType.get([x.type for x in self.block.arguments], [x.type for x in results])
+        self.op.attributes["function_type"] = ir.TypeAttr.get(signature)
         PassManager.parse("builtin.module(cse)").run(self.module.operation)
         return str(self.module)
 
