@@ -122,7 +122,7 @@ class _Flattener:
             ]
         if isinstance(node, ast.For | ast.While):
             return self.loop(node)
-        if isinstance(node, SCOPES):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             return [node]
         if isinstance(node, ast.Try) and node.orelse and any(map(self._jumps, node.body)):
             node.orelse = [under(str(self.loops[-1].live if self.loops else _RUNNING), node, node.orelse)]
