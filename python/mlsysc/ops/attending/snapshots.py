@@ -28,7 +28,7 @@ _IMPLICIT_NAMES = frozenset({"__call__", "__getitem__", "forward"})
 class Snapshot:
     """`make` builds the object again from its rebuilt `parts`. `key` says all else that it depends on."""
 
-    key: Hashable
+    key: Any
     make: Callable[..., Any] = field(compare=False)
     parts: tuple["Snapshot", ...] = ()
 
@@ -54,7 +54,7 @@ def take(function: Any, is_slot: Callable[[Any], bool]) -> tuple[Snapshot, list[
             return snapshot, walk.arrays
 
 
-def _constant(item: Any, key: Hashable) -> Snapshot:
+def _constant(item: Any, key: Any) -> Snapshot:
     return Snapshot((type(item), key), lambda: item)
 
 
@@ -103,7 +103,7 @@ class _Walk:
         finally:
             self._open.pop()
 
-    def _made(self, key: Hashable, make: Callable[..., Any], parts: Sequence[Any]) -> Snapshot:
+    def _made(self, key: Any, make: Callable[..., Any], parts: Sequence[Any]) -> Snapshot:
         return Snapshot(key, make, tuple(map(self.of, parts)))
 
     def _compound(self, item: Any) -> Snapshot:
@@ -129,7 +129,7 @@ class _Walk:
             )
         if isinstance(item, dict | list | set):
             return _constant(copy.copy(item), repr(item))
-        has_state = hasattr(item, "__dict__") or getattr(kind, "__slots__", ())
+        has_state = hasattr(item, "__dict__") or bool(getattr(kind, "__slots__", False))
         if (
             has_state
             and not hasattr(item, "cache_info")
