@@ -3,7 +3,9 @@
 A workload takes a `Setting` and gives a function of no arguments, which launches once.
 """
 
+import contextlib
 import math
+import re
 import runpy
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +16,7 @@ import ml_dtypes
 import numpy as np
 
 import mlsysc
-from mlsysc import lang, ops
+from mlsysc import ops
 from mlsysc.compiler.check import random_arguments
 from mlsysc.runtime.arguments import example_shapes
 
@@ -47,23 +49,44 @@ def module(name):
     return runpy.run_path(str(EXAMPLES / name))
 
 
+def _arguments(program, size):
+    """Random arguments with all dynamic sizes alike: the largest modest ones that the program accepts."""
+
+    def is_modest(extent):
+        shapes = example_shapes(program.spec, extent)
+        return all(math.prod(shape or ()) <= size * ELEMENTS_PER_SIZE for shape in shapes)
+
+    extents = [size >> halvings for halvings in range((size // 8).bit_length())]
+    modest = list(filter(is_modest, extents))
+    for extent in modest:
+        with contextlib.suppress(mlsysc.LaunchError):
+            program.plan(*(arguments := random_arguments(program, extent)))
+            return arguments
+    return random_arguments(program, 2 * max(modest, default=4))
+
+
 def example(source, s):
-    """A program on random arguments, with all its dynamic sizes alike."""
-    program, size = mlsysc.compile(source, schedule=s.schedule), s.size
-    while size > 8 and any(
-        math.prod(shape or ()) > s.size * ELEMENTS_PER_SIZE for shape in example_shapes(program.spec, size)
-    ):
-        size //= 2
-    arguments = random_arguments(program, size)
+    program = mlsysc.compile(source, schedule=s.schedule)
+    arguments = _arguments(program, s.size)
     return partial(program, *(s.place(x) if isinstance(x, np.ndarray) else x for x in arguments))
 
 
+def kernel_example(path, name, s):
+    return example(module(path)[name], s)
+
+
+def layer_norm_backward(s):
+    """Its other results are atomic sums of floats, whose order changes."""
+    launch = kernel_example("lang/layer_norm.py", "layer_norm_backward", s)
+    return lambda: launch()[0]
+
+
 def _examples():
+    """No file is run yet, since some register ops."""
     found = {path.name: partial(example, path) for path in sorted(EXAMPLES.glob("*.mlir"))}
     for path in sorted(EXAMPLES.glob("*/*.py")):
-        if "@lang.kernel" in path.read_text():
-            kernels = {name: item for name, item in module(path).items() if isinstance(item, lang.Kernel)}
-            found |= {f"{path.name}:{name}": partial(example, kernel) for name, kernel in kernels.items()}
+        for name in re.findall(r"^@lang\.kernel\ndef (\w+)", path.read_text(), re.MULTILINE):
+            found[f"{path.name}:{name}"] = partial(kernel_example, path, name)
     return found
 
 
@@ -167,6 +190,7 @@ def mixture_of_experts(s):
 
 WORKLOADS = {
     **_examples(),
+    "layer_norm.py:layer_norm_backward": layer_norm_backward,
     "block_scaled.py:mxfp8": partial(block_scaled, kernel="mxfp8", quantize="to_mxfp8"),
     "block_scaled.py:nvfp4": partial(block_scaled, kernel="nvfp4", quantize="to_nvfp4"),
     "moe.py": mixture_of_experts,
