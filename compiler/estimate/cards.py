@@ -1,7 +1,8 @@
 """What the estimate knows of a card beyond the rates of one SM, which are in `dialects/rates.py`.
 
-Latencies and DRAM's rate are from `bench/estimates/micro.py`. Those marked as fitted were adjusted on the
-calibration cases of `bench/estimates/cases.py`.
+The latencies of L2, DRAM and TMA and the rate of DRAM are from `bench/estimates/micro.py` on an H200. Those
+marked as fitted are from `bench/estimates/fit.py`, on 39 of that card's calibration pairs. The rest are
+guesses. The H100 differs only in DRAM, whose rate is scaled by the ratio of the two cards' data sheets.
 """
 
 from dataclasses import dataclass, field, replace
@@ -19,50 +20,50 @@ class Card:
     rates: Rates = field(default_factory=Rates)
     sms: int = 132
     megahertz: float = 1980
-    dram_share: float = 0.95
+    dram_share: float = 0.945
     """Of that rate, which kernels reach. Fitted."""
     l2_capacity: float = 30e6
     """What stays in L2 from one launch to the next."""
-    port_bytes: float = 75
+    port_bytes: float = 66.5
     """Between one SM and L2, in a cycle. Fitted."""
     l2_bytes: float = 10000
     """Between all the SMs and L2, in a cycle. Neighbouring SMs share what they both ask for."""
-    store_cost: float = 1.5
+    store_cost: float = 1.74
     """Of a byte that goes to L2, beside one that comes from it. Fitted."""
     l2_latency: float = 280
     dram_latency: float = 660
     tma_latency: float = 90
     """More than a load's."""
-    congestion: float = 0.5
+    congestion: float = 0.386
     """What a card whose memory is fully busy adds to those latencies, as a share. Fitted."""
     cluster_latency: float = 400
-    cta_latency: float = 400
+    cta_latency: float = 450
     """From the exit of a CTA to the start of the next. Fitted."""
-    launch_microseconds: float = 1.5
+    launch_microseconds: float = 1.17
     """Fitted."""
-    unhidden: float = 0.3
+    unhidden: float = 0.222
     """The share of a phase's dependent latency that its other instructions do not fill. Fitted."""
-    extra_instructions: float = 0.1
+    extra_instructions: float = 0.117
     """What ptxas adds to the PTX's, as a share. Fitted."""
-    crowding: float = 0.2
+    crowding: float = 0.192
     """The share of the slower units' time in which a scheduler issues nothing else. Fitted."""
-    line_cycles: float = 1.5
+    line_cycles: float = 1.72
     """Of the path to L2, for each line that a thread's store touches. Fitted."""
-    lone_cycles: float = 1.8
+    lone_cycles: float = 2.28
     """Between two instructions of one warp. Fitted."""
-    mma_queue: float = 200
+    mma_queue: float = 211
     """The cycles of wgmma that a warp can start before it stalls. Fitted."""
-    tail: float = 0.06
+    tail: float = 0.07
     """What each doubling of a request's lines adds to its latency, since the slowest counts. Fitted."""
-    event_cycles: float = 8
+    event_cycles: float = 6.77
     """Of a signal, or a wait that passes. Fitted."""
-    tensor_power: float = 0.5
-    """The next four say what each unit at full load adds to the cycle time, less `spare_power`. Fitted."""
-    issue_power: float = 0.1
+    tensor_power: float = 0.446
+    """What each unit at full load adds to the cycle time, less `spare_power`. Fitted, but for L2 and DRAM."""
+    issue_power: float = 0.117
     l2_power: float = 0.1
     dram_power: float = 0.1
-    spare_power: float = 0.25
+    spare_power: float = 0.127
 
 
 _H200 = Card("H200", dram_gigabytes=4300)
-CARDS = {"h100": replace(_H200, name="H100", dram_gigabytes=3100), "h200": _H200}
+CARDS = {"h100": replace(_H200, name="H100", dram_gigabytes=3000), "h200": _H200}

@@ -25,6 +25,7 @@ from mlsysc.dialects.pipe.attributes import ORDERED
 from mlsysc.dialects.schedule import record
 from mlsysc.passes.analysis.accesses import READS, WRITES, buffer_of
 from mlsysc.passes.analysis.alignment import may_assume, tma_conditions
+from mlsysc.passes.analysis.dependence import sources
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
 from mlsysc.passes.analysis.limits import MAX_EXTENT, Limits, limits_of
@@ -95,8 +96,9 @@ def _may_be_asynchronous(host: Host, store: Op) -> bool:
     ):
         return False
     for op in walk(role_of(store), *READS, *WRITES):
-        # `order-memory` has made an earlier load of an argument that `out=` may be finish first.
+        # A load of an argument that `out=` may be has finished if the stored tile is computed from it.
         is_alias = isinstance(op, READS) and buffer_of(op) != buffer_of(store)
+        is_alias = is_alias and (not op.results or op.results[0] in sources([store.value]))
         is_over = is_alias and comes_before(op, store) and not shared_loops(op, store)
         if ORDERED in op.attributes or (not is_over and may_meet(store, op)):
             return False
