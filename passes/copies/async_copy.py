@@ -33,6 +33,7 @@ from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.analysis.operands import best_engine, dots_fed_by
 from mlsysc.passes.analysis.rings import acquire, declare_ring, engine_of, only_element, wait
+from mlsysc.passes.analysis.running_ahead import Ahead
 from mlsysc.passes.kit import (
     Op,
     Schedule,
@@ -84,7 +85,7 @@ class AsyncCopy:
             loads = Loads(kernel, pipe.Engine[wanted.upper()], prefetch)
             for copies in rings_for(loads.copies):
                 while copies:
-                    together = [copy for copy in copies if _can_start_with(copy, copies[0], loads)]
+                    together = [copy for copy in copies if _can_start_with(copy, copies, loads.ahead)]
                     copies = [copy for copy in copies if copy not in together]
                     _copy_through_ring(together)
             if loads.copies:
@@ -120,19 +121,16 @@ def _drop_what_needs_alignment(kernel: Op, host: Host) -> None:
                 del copy.attributes["multicast"]
 
 
-def _can_start_with(copy: Copy, first: Copy, loads: Loads) -> bool:
-    """Whether both can run ahead, or neither. If so, the copy's address is moved to before the first."""
-
-    def runs_ahead(load: Op) -> bool:
-        return loads.ahead.can_repeat(address_of(load), load)
-
-    return copy == first or (
-        runs_ahead(copy.load) == runs_ahead(first.load) and _hoist(address_of(copy.load), first.load, loads)
-    )
+def _can_start_with(copy: Copy, copies: list[Copy], ahead: Ahead) -> bool:
+    """Whether it and the first can both run ahead, or neither. If so, its address is moved before that one."""
+    first = copies[0].load
+    is_alike = len({ahead.can_repeat(address_of(load), load) for load in (copy.load, first)}) == 1
+    return copy.load == first or (is_alike and _hoist(address_of(copy.load), copies, ahead))
 
 
-def _hoist(values: Iterable[ir.Value], above: Op, loads: Loads) -> bool:
-    """Move what makes `values` to before `above`, if that is only arithmetic and loads of constants."""
+def _hoist(values: Iterable[ir.Value], copies: list[Copy], ahead: Ahead) -> bool:
+    """Move what makes `values` to before the first copy, if it is only arithmetic and loads of constants."""
+    above = copies[0].load
     block = above.operation.block
 
     def late(operands: Iterable[ir.Value]) -> list[Op]:
@@ -141,7 +139,7 @@ def _hoist(values: Iterable[ir.Value], above: Op, loads: Loads) -> bool:
 
     def can_move(op: Op) -> bool:
         if isinstance(op, tile.LoadOp | tile.GatherOp):
-            return buffer_of(op) not in loads.ahead.changing and all(op != c.load for c in loads.copies)
+            return buffer_of(op) not in ahead.changing and all(op != copy.load for copy in copies)
         return is_pure(op) and not op.regions
 
     needed = set(closure(late(values), lambda maker: late(maker.operands)))
