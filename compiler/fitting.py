@@ -6,7 +6,7 @@ from mlir import ir
 
 from mlsysc.compiler.pipeline import Call
 from mlsysc.dialects import pipe, tile
-from mlsysc.dialects.schedule import record, recorded_on
+from mlsysc.dialects.schedule import Schedule, record, recorded_on
 from mlsysc.passes.heuristic.reasons import add_reasons
 from mlsysc.passes.kit import Op, body, move, walk
 from mlsysc.passes.planner.fallback import NoRoom
@@ -22,6 +22,8 @@ class Fitter:
         self.module, self._run = module, run
         self._kept: Op = None
         self._calls: list[Call] = []
+        self._tried: dict[int, list[Schedule]] = {}
+        """The schedules that each kernel has failed with."""
         self._first: NoRoom | None = None
         """The error to show if nothing fits: the later ones are about schedules that nobody chose."""
 
@@ -48,16 +50,16 @@ class Fitter:
     def _step_down(self, failure: NoRoom) -> bool:
         place = walk(self.module, pipe.KernelOp).index(failure.kernel)
         grid = walk(self._kept, tile.GridOp, pipe.KernelOp)[place]
-        # A key that is already there was overruled, as the general variant does, so it would change nothing.
-        if (
-            failure.step is None
-            or not isinstance(grid, tile.GridOp)
-            or recorded_on(grid) | failure.step == recorded_on(grid)
-        ):
+        if not isinstance(grid, tile.GridOp):
             return False
-        record(grid, **failure.step)
-        add_reasons(grid, dict.fromkeys(failure.step, f"{failure.resource} would not suffice otherwise"))
-        remark(grid, f"this kernel steps down to {failure.step}, for want of {failure.resource}")
+        tried = self._tried.setdefault(place, [])
+        tried.append(recorded_on(grid))
+        step = next((step for step in failure.steps if recorded_on(grid) | step not in tried), None)
+        if step is None:
+            return False
+        record(grid, **step)
+        add_reasons(grid, dict.fromkeys(step, f"{failure.resource} would not suffice otherwise"))
+        remark(grid, f"this kernel steps down to {step}, for want of {failure.resource}")
         for op in reversed(list(self.module.body.operations)):
             op.operation.erase()
         copy = self._kept.operation.clone(ip=False)

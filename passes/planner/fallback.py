@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from mlsysc.dialects import pipe
-from mlsysc.dialects.target import WARPGROUP_WARPS
 from mlsysc.errors import CompileError
 from mlsysc.passes.kit import Op, Schedule, ancestors, error, request_of, schedule_of
 
@@ -22,8 +21,8 @@ class NoRoom(CompileError):
 
     kernel: Op
     resource: str
-    step: Schedule | None
-    """The keys to try next, if there are any."""
+    steps: list[Schedule]
+    """The keys that could be tried next, best first."""
 
 
 def no_room(op: Op, resource: str, message: str, note: str, stages: int | None = None) -> NoRoom:
@@ -36,9 +35,7 @@ def no_room(op: Op, resource: str, message: str, note: str, stages: int | None =
         for step in _steps(schedule, resource, stages)
     )
     failure.resource = resource
-    failure.step = next(
-        (Schedule(**step) for step in steps if step and not step.keys() & request.keys()), None
-    )
+    failure.steps = [Schedule(**step) for step in steps if step and not step.keys() & request.keys()]
     return failure
 
 
@@ -53,7 +50,8 @@ def _steps(schedule: Schedule, resource: str, stages: int | None) -> Iterator[di
         yield {"stages": 1}
     if resource == REGISTERS:
         yield _ALONE
-        if schedule.consumers < WARPGROUP_WARPS:
-            yield {"consumers": 2 if schedule.consumers == 1 else WARPGROUP_WARPS, **_ALONE}
+        # More warps each hold less of a tile. But where they all need whole rows, fewer have more room.
+        for count in (2, 4, 1):
+            yield {"consumers": count, **_ALONE}
     if resource != REGISTERS or schedule.mma == "tcgen05":
         yield {"mma": "sync", **_ALONE}
