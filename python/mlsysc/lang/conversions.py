@@ -86,7 +86,8 @@ def converted(value: Value, element: DType) -> Value:
         return elementwise("arith.fptoui", [value], element)
     if source.is_unsigned and element.is_float:
         return elementwise("arith.uitofp", [value], element)
-    if element == bf16 and not source.is_float and source.bits >= 32 and _holds(f32, value):
+    is_rounded = element == bf16 and not source.is_float and source.bits >= 32 and not _holds(bf16, value)
+    if is_rounded and _holds(f32, value):
         return converted(converted(value, f32), element)  # Exact so far, and faster than the general way.
     span = None if source.is_float or not spans.within(value.span, element.limits) else value.span
     if source.is_unsigned and source.bits < element.bits:
