@@ -163,7 +163,7 @@ def _hold_work_in_place(plan: Plan, costs: Costs) -> None:
             is_needed, hidden[op] = constant_value(op.acc) == 0 and has_waited and work > 0, 0
         if any(isinstance(element_type(result.type), ir.FloatType) for result in op.results):
             work += costs.issue[op]
-            hidden = {mma: cycles + costs.issue[op] for mma, cycles in hidden.items()}
+            hidden = {mma: cycles + costs.issue[op] * is_elementwise(op) for mma, cycles in hidden.items()}
         if is_needed:
             op.attributes[AFTER_WORK] = ir.UnitAttr.get()
 

@@ -35,6 +35,8 @@ from mlsysc.passes.threads.team import i32
 from mlsysc.passes.threads.thread import Fragment, Thread, fragment, lowers
 from mlsysc.passes.threads.words import bitcast, vector_of
 
+_FEW_STEPS = 4
+"""So many descriptors are better kept in registers than computed between the MMAs."""
 # The fields of a matrix descriptor. Addresses and offsets count 16-byte chunks.
 _ADDRESS_MASK = 0x3FFFF
 _LEADING_OFFSET_BIT, _STRIDE_OFFSET_BIT, _SWIZZLE_BIT = 16, 32, 62
@@ -64,7 +66,8 @@ def _descriptors(
     fixed |= _SWIZZLE_CODES[width] << _SWIZZLE_BIT
     start = ((thread.shared_address & _ADDRESS_MASK) + thread[buffer] + offset(first, 0)) // CHUNK_BYTES
     loop = enclosing(op, scf.ForOp)
-    if loop is not None and not defined_in(buffer, loop):
+    is_deep = (columns if k_major else rows) * element_bytes(type) > _FEW_STEPS * DEPTH_BYTES
+    if is_deep and loop is not None and not defined_in(buffer, loop):
         start = ptx.pin(start)  # Or LLVM keeps every descriptor in registers of its own, throughout the loop.
     low, high = start + (fixed & 0xFFFFFFFF), i32(int(np.uint32(fixed >> 32).astype(np.int32)))
     return lambda across, k: bitcast(vector_of([low + offset(across, k) // CHUNK_BYTES, high]), int_type(64))
