@@ -85,6 +85,21 @@ def merged(kernel: Kernel, outer: Expr, inner: Expr, both: Expr) -> Kernel:
     return replace(kernel, axes=joined(kernel.axes), stores=stores)
 
 
+def without_unit_dimensions(expr: Expr) -> Expr:
+    """Joins each dimension of size one with the one before. Its stride may be one that TMA cannot take."""
+    if expr.op != "read":
+        return expr
+    groups: list[tuple[int, ...]] = []
+    for at, (position, size) in enumerate(zip(expr.operands, expr.data.shape, strict=True)):
+        if groups and (position.number, size.number) == (0, 1):
+            groups[-1] += (at,)
+        else:
+            groups.append((at,))
+    if len(groups) == len(expr.operands):
+        return expr
+    return joined_view(expr.data, tuple(groups)).read([expr.operands[group[0]] for group in groups])
+
+
 def _without_divisions(expr: Expr) -> Expr:
     if expr.op == "flat":
         return flatten(*parts_of(expr))

@@ -40,7 +40,7 @@ from mlsysc.passes.linalg.grouping import group_kernels
 from mlsysc.passes.linalg.host import HostCode
 from mlsysc.passes.linalg.kernels import Kernel
 from mlsysc.passes.linalg.memory import MemoryPlan, plan_memory, stored_outputs
-from mlsysc.passes.linalg.merging import merge_axes
+from mlsysc.passes.linalg.merging import merge_axes, without_unit_dimensions
 from mlsysc.passes.linalg.online_softmax import fold_softmaxes
 from mlsysc.passes.linalg.product_tiles import is_faster_joined
 from mlsysc.passes.linalg.reader import read_function
@@ -84,7 +84,8 @@ def _plan(function: Function, target: Target, schedule: Schedule) -> MemoryPlan:
 
 
 def _shaped(kernel: Kernel) -> Kernel:
-    return with_joined_pixels(with_single_rows(merge_axes(kernel.rewritten(without_padding))))
+    kernel = with_joined_pixels(with_single_rows(merge_axes(kernel.rewritten(without_padding))))
+    return kernel.rewritten(without_unit_dimensions) if kernel.find("dot") else kernel
 
 
 def _tile(source: Op) -> Op:

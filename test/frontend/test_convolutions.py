@@ -73,7 +73,8 @@ def test_channels_that_fill_no_tile(channels, loops):
 
 
 def test_a_pointwise_convolution_is_a_plain_product():
-    assert "tile.gather" not in only_kernel("conv_2d_nhwc_fhwc", window=1, padding=0)
+    kernel = only_kernel("conv_2d_nhwc_fhwc", window=1, padding=0)
+    assert "tile.gather" not in kernel and "memref<40x32xf16>" in kernel
 
 
 @pytest.mark.parametrize("device", ["sim", pytest.param("gpu", marks=pytest.mark.gpu)])
