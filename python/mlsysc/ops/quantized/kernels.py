@@ -15,7 +15,8 @@ from mlsysc.ops.quantized.packing import BLOCK, HALF_BITS, LANES
 from mlsysc.ops.variants import by_name
 
 Index = Value | int
-_BF16_FRACTION_BITS, _BF16_128 = 7, 0x4300
+_BF16_FRACTION_BITS = 7
+_WHOLE_UNITS = {lang.bf16: (128, 0x4300), lang.f16: (1024, 0x6400)}
 _BOTH = 1 | 1 << HALF_BITS
 """Repeats a constant in both halves of a word."""
 _REORDERED = 1024
@@ -29,28 +30,26 @@ def _pairs(words: Value, bits: int) -> Value:
     return words.reshape(rows, count // LANES, LANES)[:, :, None, :] >> shifts[:, None]
 
 
-def _halves(pairs: Value) -> Value:
-    """The low and the high half of each word, side by side. Neither leaves its thread."""
-    return (pairs[..., None] >> (lang.arange(2) * HALF_BITS).to(lang.i32)).reshape(pairs.shape[0], BLOCK)
-
-
-def _as_bf16(pairs: Value) -> Value:
-    return _halves(pairs).to(lang.i16).bitcast(lang.bf16)
+def _halves(pairs: Value, dtype: lang.DType = lang.bf16) -> Value:
+    """The bits of the low and the high half of each word, side by side. Neither leaves its thread."""
+    both = pairs[..., None] >> (lang.arange(2) * HALF_BITS).to(lang.i32)
+    return both.reshape(pairs.shape[0], BLOCK).to(lang.i16).bitcast(dtype)
 
 
 def _e2m1(pairs: Value) -> Value:
     """With its sign on top and the rest across the end of the exponent, a code is its value over 2^126."""
     twice = (pairs & 0xF * _BOTH) * (1 << _BF16_FRACTION_BITS - 1 | 1 << 12)
-    return _as_bf16(twice.bitcast(lang.u32) & 0x81C0 * _BOTH) * 2.0**126
+    return _halves(twice.bitcast(lang.u32) & 0x81C0 * _BOTH) * 2.0**126
 
 
 def _centred(pairs: Value, bits: int, dtype: lang.DType) -> Value:
-    """Integer codes less the middle one."""
-    if bits <= _BF16_FRACTION_BITS or dtype != lang.bf16:
-        return ((_halves(pairs) & 2**bits - 1) - 2 ** (bits - 1)).to(dtype)
+    """Integer codes less the middle one. Each is set into a power of two whose last bit counts ones."""
+    power, pattern = _WHOLE_UNITS[dtype]
+    if 2**bits <= power:
+        return _halves(pairs & (2**bits - 1) * _BOTH | pattern * _BOTH, dtype) - (power + 2 ** (bits - 1))
     # A byte does not fit the fraction. Its top bit goes to the exponent, and says to take off 128 or 256.
-    low, offset = (each | _BF16_128 * _BOTH for each in (pairs & 0x7F * _BOTH, ~pairs & 0x80 * _BOTH))
-    return _as_bf16(low) - _as_bf16(offset)
+    low, offset = (each | pattern * _BOTH for each in (pairs & 0x7F * _BOTH, ~pairs & 0x80 * _BOTH))
+    return _halves(low) - _halves(offset)
 
 
 def _e8m0(exponents: Value) -> Value:
