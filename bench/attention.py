@@ -160,7 +160,7 @@ def _gradients(attend: Callable[..., Any], d_out: Any, *arrays: Any) -> Call:
     return functools.partial(torch.autograd.grad, attend(*leaves), leaves, d_out, retain_graph=True)
 
 
-def backward(group: str, case: Attention, deterministic: bool = False) -> Race:
+def backward(group: str, case: Attention) -> Race:
     def with_lse(*arrays: Any) -> Call:
         return functools.partial(case.ours, *arrays, return_lse=True)
 
@@ -169,9 +169,7 @@ def backward(group: str, case: Attention, deterministic: bool = False) -> Race:
         return [normal(*arrays[0].shape), *arrays, *alone(with_lse(*arrays))()]
 
     def ours(*arrays: Any, schedule: str | None) -> Any:
-        return ops.attention_backward(
-            *arrays, **case.keywords(), deterministic=deterministic, schedule=schedule
-        )
+        return ops.attention_backward(*arrays, **case.keywords(), schedule=schedule)
 
     def errors(results: Any, *arrays: Any) -> list[float]:
         references = _gradients(case.reference, *(x[0, 0].double() for x in arrays[:4]))()
@@ -185,7 +183,7 @@ def backward(group: str, case: Attention, deterministic: bool = False) -> Race:
     return Race(
         *(
             group,
-            f"{case.name} {'deterministic' if deterministic else 'backward'}",
+            f"{case.name} backward",
             2.5 * case.work,
             inputs,
             ours,
@@ -299,7 +297,6 @@ VARIANTS = [cell(128, TOKENS if variant == "documents" else 4096, True, variant)
 RACES = [
     *(forward("suite", case) for case in SUITE),
     *(backward("backward", case) for case in SUITE),
-    *(backward("deterministic", case, deterministic=True) for case in SUITE),
     *(forward("models", case) for case in MODELS),
     *(forward("variants", case) for case in VARIANTS),
     *(backward("variants", case) for case in VARIANTS if case.variant in ("softcap", "documents")),
@@ -309,11 +306,7 @@ RACES = [
     *(latent(16, 1), latent(128, 2)),
 ]
 QUICK = [
-    *(
-        f"{cell} 4096{kind}"
-        for cell in ("d64 full", "d128 causal")
-        for kind in ("", " backward", " deterministic")
-    ),
+    *(f"{cell} 4096{kind}" for cell in ("d64 full", "d128 causal") for kind in ("", " backward")),
     *("ViT-B", "BERT padded", "Llama 512", "Whisper cross", "one query", "one query, padded"),
     *("d128 full fp8 8192", "decoding, pages of 64", "latent 1x16", "latent 2x128"),
 ]

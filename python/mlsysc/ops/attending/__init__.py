@@ -127,7 +127,7 @@ def attention_backward(
         made = [*zip(outs, (q, k, v), [dtype] * 3, strict=True), *((None, each, "f32") for each in wrt)]
         return tuple(_zeros(given, like, type) for given, like, type in made)
     distinct = tuple(dict.fromkeys(wanted))
-    form = BackwardForm(call.form, is_fixed, d_lse is not None, distinct)
+    form = BackwardForm(call.form, d_lse is not None, distinct)
     place = Placement(target, schedule, device, call.q.device)
     results = place.run(form, None, [*call.arguments, d_out, out, *sums], (*outs, *[None] * len(distinct)))
     more = (

@@ -4,9 +4,9 @@ With P the weights and D each query's sum of `out * d_out`:
 
     dV = P^T dO        dS = P * (dO V^T - D)        dK = dS^T Q        dQ = dS K
 
-A tile of keys keeps dK and dV, with the scores transposed so that P^T and dS^T are left operands. It may add
-its share of dQ to memory as it goes. Otherwise tiles of queries compute dQ in a pass of their own, which
-costs two more products, and adds in a fixed order.
+A tile of keys keeps dK and dV, with the scores transposed so that P^T and dS^T are left operands. A tile of
+queries computes dQ in a pass of its own. That costs two more products than adding each key tile's share of dQ
+to memory, but it is faster on Hopper, and it adds in a fixed order.
 """
 
 import math
@@ -62,7 +62,7 @@ class Backward:
         return by_head(batched(array, self.form.ragged), self.form.ragged)
 
     @lang.function
-    def prepare(self, dq_sums: Array | None) -> None:
+    def prepare(self) -> None:
         """A query that saw no key gets a shift of infinity, and so weights of zero."""
         out, lse = self.view(self.given["out"]), self.view(self.given["lse"])
         d_lse = self.view(self.given["d_lse"]) if "d_lse" in self.given else None
@@ -80,8 +80,6 @@ class Backward:
             self.rows["delta"].store(corner, lang.where(sums == -math.inf, 0.0, delta))
             if "excess" in self.rows:
                 self.rows["excess"].store(corner, lang.zeros(_ROWS))
-            if dq_sums is not None:
-                dq_sums.store((*corner, 0), lang.zeros((_ROWS, self.width)))
 
     @lang.function
     def find_excess(self, walk: QueryWalk) -> None:
@@ -155,9 +153,7 @@ class Backward:
         return lang.exp2((scores - shift) * softmax.LOG2_E)
 
     @lang.function
-    def by_key(
-        self, walk: KeyWalk, dk: Array | None, dv: Array | None, dq_sums: Array | None, learned: Any
-    ) -> None:
+    def by_key(self, walk: KeyWalk, dk: Array | None, dv: Array | None, learned: Any) -> None:
         rows, step, group, dtype = walk.rows, walk.step, self.form.group, self.q.dtype
 
         @lang.function
@@ -174,8 +170,6 @@ class Backward:
                 d_scores = found.of_scaled.to(dtype)
                 if dv is not None:
                     dv_tile += found.weights.to(dtype) @ d_out
-                if dq_sums is not None:
-                    at.queries.store(dq_sums, head, block.first, d_scores.T @ k, combine="add")
                 if dk is not None:
                     dk_tile += d_scores @ q
                 for read, gradient in found.of_reads:
@@ -190,9 +184,6 @@ class Backward:
                 at.keys.load(self.k, h, first, (rows, self.width)),
                 at.keys.load(self.v, h, first, (rows, self.value_width)),
             )
-            if self.form.hides and dq_sums is not None:
-                # A hidden key must not reach dQ. If a visible one is not finite, its queries' shifts say so.
-                k = lang.where(lang.isfinite(k), k, 0)
             totals = dk and lang.zeros((rows, self.width)), dv and lang.zeros((rows, self.value_width))
             if group == 1:
                 totals = visit(totals, (b, h, j), at, first, k, v)
@@ -223,13 +214,6 @@ class Backward:
                 )
                 total += found.of_scaled.to(q.dtype) @ k
             own.store(dq, h, queries.first, total * self.given["scale"])
-
-    @lang.function
-    def finish(self, dq_sums: Array, dq: Array) -> None:
-        batch, heads, queries, _ = dq.shape
-        for b, h, i in lang.grid(batch, heads, lang.cdiv(queries, _ROWS), schedule=f"{HELPER},consumers=2"):
-            corner = b, h, i * _ROWS, 0
-            dq.store(corner, dq_sums.load(corner, (_ROWS, self.width)) * self.given["scale"])
 
     @lang.function
     def of_sinks(self) -> Array:
@@ -302,18 +286,14 @@ def attention_backward(*arguments: Any, form: BackwardForm, tiling: BackwardTili
     learned = {
         name: lang.empty(given[name].shape, lang.f32, clear=True) for name in form.wanted if "." in name
     }
-    dq_sums = lang.empty((*dq.shape[:3], work.width), lang.f32) if tiling.adds_dq else None
-    work.prepare(dq_sums)
+    work.prepare()
     if forward.may_be_huge:
         rows, step, _ = tiling.rare.tile
         work.find_excess(QueryWalk(forward, given, work.q, rows, step, surveys=False))
     walk = KeyWalk(forward, given, work.q, tiling.by_key.rows, tiling.by_key.step)
     if tiling.dv_apart:
-        work.by_key(walk, None, dv, None, {})
-    work.by_key(walk, dk, None if tiling.dv_apart else dv, dq_sums, learned)
-    if dq_sums is None:
-        work.by_query(QueryWalk(forward, given, work.q, tiling.by_query.rows, tiling.by_query.step), dq)
-    else:
-        work.finish(dq_sums, dq)
+        work.by_key(walk, None, dv, {})
+    work.by_key(walk, dk, None if tiling.dv_apart else dv, learned)
+    work.by_query(QueryWalk(forward, given, work.q, tiling.by_query.rows, tiling.by_query.step), dq)
     makers = {"bias": work.of_bias, "sinks": work.of_sinks}
     return (*results, *(learned[name] if name in learned else makers[name]() for name in form.wanted))

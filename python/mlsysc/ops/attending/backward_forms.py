@@ -23,8 +23,6 @@ class BackwardTiling:
     by_query: AttentionTiling
     rare: "Schedule"
     """Of the grids that few calls need."""
-    adds_dq: bool
-    """Whether the tiles of keys add their shares of dQ in memory, in any order."""
     dv_apart: bool
     """Whether dK and dV are too wide to be held together."""
 
@@ -32,7 +30,6 @@ class BackwardTiling:
 @dataclass(frozen=True)
 class BackwardForm:
     forward: AttentionForm
-    deterministic: bool = False
     with_d_lse: bool = False
     wanted: tuple[str, ...] = ()
     """The arguments beyond q, k and v that get a gradient."""
@@ -74,13 +71,10 @@ class BackwardForm:
             open_keys = {key: value for key, value in keys.items() if key not in asked}
             return Schedule(tile=(rows, step, padded(form.width)), **open_keys)
 
-        # More than two stages would leave no shared memory for TMA to add dQ from.
-        adds_dq = card.wgmma and width <= 128 and not self.deterministic
         return BackwardTiling(
-            AttentionTiling(rows, step, schedule(rows, step, stages=2 if adds_dq else None)),
+            AttentionTiling(rows, step, schedule(rows, step)),
             AttentionTiling(*by_query, schedule(*by_query)),
             rare=schedule(64 if width <= 128 else 32, 32, stages=1, warp_specialize=False, epilogue="direct"),
-            adds_dq=adds_dq,
             dv_apart=width > 128,
         )
 

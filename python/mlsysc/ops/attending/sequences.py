@@ -36,9 +36,9 @@ class Tokens:
         rank = len(array.shape)
         return array.load(self.corner(head, at, rank), shape, self.bounds(end, rank))
 
-    def store(self, array: Array, head: Index, at: Index, tile: Value, **settings: Any) -> None:
+    def store(self, array: Array, head: Index, at: Index, tile: Value) -> None:
         rank = len(array.shape)
-        array.store(self.corner(head, at, rank), tile, self.bounds(None, rank), **settings)
+        array.store(self.corner(head, at, rank), tile, self.bounds(None, rank))
 
 
 @dataclass(frozen=True)
