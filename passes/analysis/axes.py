@@ -43,7 +43,7 @@ def regrown(
     digits = [count, *cut.dims[axis + 1], Digit(REG, steps[1], _FASTEST)]
     made = Layout.build([*cut.dims[:axis], digits, *cut.dims[axis + 3 :]], layout.replica)
     is_too_large = math.prod(made.local_shape) > (MOST_REPEATED if made.replica else MOST_HELD)
-    return None if size > shape[axis] and is_too_large else made
+    return None if is_too_large and (size > shape[axis] or block == 1) else made
 
 
 def across_slice(op: Op, layout: Layout, backward: bool) -> Layout | None:

@@ -89,6 +89,10 @@ def test_halves_and_masks_along_the_first_axis(run):
     agrees(run, formula, integers(16, 8, dtype=np.float16), integers(16, 8) > 0)
 
 
+def test_a_join_of_odd_length_beside_a_sort(run):
+    agrees(run, lambda xp, x: (xp.concatenate([x, x[81:]]), xp.sort(x)), integers(128, dtype=np.float32))
+
+
 def test_numbers_of_four_bits(run):
     def formula(xp, words, x):
         kinds = ((lang.u4, None), (lang.i4, lang.bf16), (lang.f4e2m1, f32))

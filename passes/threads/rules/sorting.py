@@ -8,16 +8,18 @@ For a top-k, two sorted runs of k give their smaller half, which is bitonic, and
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from mlir import ir
+
 from mlsysc.dialects import tile
 from mlsysc.dialects.layout import LANE, REG, Digit
 from mlsysc.passes.analysis.axes import thread_bits
 from mlsysc.passes.analysis.layouts import layout_of
-from mlsysc.passes.kit import Op, V, element_bytes, maximum, minimum, select
+from mlsysc.passes.kit import Op, V, select
 from mlsysc.passes.layouts.across_warps import precedes
+from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.rules.folding import Item, along_rows
 from mlsysc.passes.threads.shuffles import from_partner
 from mlsysc.passes.threads.thread import Fragment, Thread, lowers
-from mlsysc.passes.threads.words import WORD_BYTES
 
 
 class _Bit(NamedTuple):
@@ -38,8 +40,12 @@ def _bits(digits: Sequence[Digit]) -> list[_Bit]:
 
 
 def _ordered(one: Item, other: Item) -> tuple[Item, Item]:
-    if len(one) == 1 and element_bytes(one[0].type) <= WORD_BYTES:
-        return [minimum(one[0], other[0])], [maximum(one[0], other[0])]
+    """LLVM must not see minima and maxima: on a network of them, its analyses take exponential time."""
+    if len(one) == 1 and isinstance(one[0].type, ir.IntegerType) and one[0].type.width in (32, 64):
+        low, high = (
+            ptx.compute(f"{name}.s{one[0].type.width}", one[0].type, *one, *other) for name in ("min", "max")
+        )
+        return [low], [high]
     swaps, pairs = precedes(other, one), list(zip(one, other, strict=True))
     return [select(swaps, b, a) for a, b in pairs], [select(swaps, a, b) for a, b in pairs]
 
