@@ -125,7 +125,9 @@ class HostCode:
         return memref.ReinterpretCastOp(type, allocation, [], [], [], [0], shape, strides).result
 
     def collapsed(self, source: Any, tensor: Tensor) -> ir.Value:
-        if tensor.base in self.plan.pitches:
+        # Only an argument's last stride is known to be 1. If that dimension has one element, say more.
+        ends_in_one = source.type.shape[-1:] == [1] and source.type.has_static_shape
+        if tensor.base in self.plan.pitches or (ends_in_one and tensor.base.argument is not None):
             return self.front_of(base_of(source), tensor)
         return memref.collapse_shape(
             _collapsed_type(source.type, tensor.groups), source, _reassociation(tensor.groups)

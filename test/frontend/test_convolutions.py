@@ -72,6 +72,11 @@ def test_channels_that_fill_no_tile(channels, loops):
     assert only_kernel("conv_2d_nhwc_hwcf", channels=channels).count("scf.for") == loops
 
 
+def test_weights_that_end_in_dimensions_of_one_have_contiguous_rows():
+    text = tiled(*convolution("conv_2d_nchw_fchw", window=1, padding=0))
+    assert re.search(r"reinterpret_cast %arg1 .* strides: \[32, 1\]", text)
+
+
 def test_a_pointwise_convolution_is_a_plain_product():
     kernel = only_kernel("conv_2d_nhwc_fhwc", window=1, padding=0)
     assert "tile.gather" not in kernel and "memref<40x32xf16>" in kernel
