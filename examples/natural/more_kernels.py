@@ -1,4 +1,4 @@
-"""More kernels written the natural way. They were not in view when the planner was designed."""
+"""Ten more kernels written the natural way: with no schedule, and no thought for the compiler."""
 
 import math
 
