@@ -190,7 +190,8 @@ def main() -> int:
         show(row, options.kernels)
     measured = [row for row in rows if "failure" not in row]
     if measured:
-        print(f"geometric mean {statistics.geometric_mean(map(ratio, measured)):.3f}")
+        peer = "eager PyTorch alone" if options.alone else "the faster of Inductor and eager PyTorch"
+        print(f"geometric mean {statistics.geometric_mean(map(ratio, measured)):.3f}, beside {peer}")
     if options.json:
         options.json.write_text(json.dumps(rows, indent=1) + "\n")
     checked = [row for row in measured if row["error"]]
