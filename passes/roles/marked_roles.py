@@ -1,8 +1,8 @@
 """Moves the ops that a user marked with `pipe.role` into roles of their own.
 
-    %e = math.exp %s {pipe.role = "softmax"}
+    %e = math.exp %s {pipe.role = "powers"}
 becomes
-    pipe.role "softmax" { %s = read "mail"; %e = math.exp %s; write %e to "mail1" }
+    pipe.role "powers" { %s = read "mail"; %e = math.exp %s; write %e to "mail1" }
     pipe.role "main"    { write %s to "mail"; %e = read "mail1" }
 
 Both ends of each exchange stand where the value is made, so the roles wait for each other in the order of the

@@ -250,7 +250,7 @@ def _adds_one(op: Op) -> bool:
 def _may_fuse(op: Op) -> bool:
     """Whether a product may go unrounded into a sum. Then nothing else may see it rounded.
 
-    A softmax would subtract the largest of the rounded products from the exact ones, which for large values
+    A kernel may subtract the largest of the rounded products from the exact ones, which for large values
     overflows. It may compute those products twice, so no difference is fused beside a maximum.
     """
     if isinstance(op, arith.MulFOp):
