@@ -71,7 +71,7 @@ def _add_variant(function: Op, name: str) -> Op:
 
 def _widen_or_ask(function: Op) -> list[Expr]:
     """Widen the grids that are known to gain by it. For those that only may, give the conditions."""
-    conditions = []
+    conditions: list[Expr] = []
     for widening in filter(None, map(widening_for, walk(function, tile.GridOp))):
         with before(widening.grid):
             gains = Host(function).formula(gains_by(widening)) or 0
