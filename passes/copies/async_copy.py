@@ -122,7 +122,7 @@ def _drop_what_needs_alignment(kernel: Op, host: Host) -> None:
 
 
 def _can_start_with(copy: Copy, copies: list[Copy], ahead: Ahead) -> bool:
-    """Whether it and the first can both run ahead, or neither. If so, its address is moved before that one."""
+    """Whether it and the first both run ahead, or neither does. If so, its address moves before that one."""
     first = copies[0].load
     is_alike = len({ahead.can_repeat(address_of(load), load) for load in (copy.load, first)}) == 1
     return copy.load == first or (is_alike and _hoist(address_of(copy.load), copies, ahead))

@@ -228,13 +228,12 @@ class _Prices:
             cost = 1 / 2 if left.is_in_place else MAKING_INSTRUCTIONS
             cycles = left.weight * left.elements * (repeats - (not left.is_stored)) * cost / rates.issue_lanes
         if not right.is_in_place:
-            cycles += right.weight * self._through_shared(
-                right.elements * right.size * (1 + 3 * right.is_stored)
-            )
+            size = right.elements * right.size * (1 + 3 * right.is_stored)
+            cycles += right.weight * self._through_shared(size)
 
         width, steps = n // share.across, k * left.size // DEPTH_BYTES
-        read = (width + (0 if in_registers else WGMMA_ROWS)) * DEPTH_BYTES / rates.shared_bytes
-        each = max(WGMMA_ROWS * width * DEPTH_BYTES / rates.tensor_flops, read)
+        reading = (width + (0 if in_registers else WGMMA_ROWS)) * DEPTH_BYTES / rates.shared_bytes
+        each = max(WGMMA_ROWS * width * DEPTH_BYTES / rates.tensor_flops, reading)
         return cycles + weight * placement.warpgroups * share.slabs(m) * steps * each
 
     def _share_of(self, placement: Placement, value: ir.Value) -> Share | None:

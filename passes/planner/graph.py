@@ -139,9 +139,9 @@ class Graph:
             )
 
     def _edge(self, before: Op, after: Op, distance: int, through: str) -> Iterator[Edge]:
-        ends = [ancestor_in(self.loop.body, op) for op in (before, after)]
-        if ends[0] is not None and ends[1] is not None and ends[1] != terminator(self.loop.body):
-            yield Edge(*ends, distance, through)
+        first, second = (ancestor_in(self.loop.body, op) for op in (before, after))
+        if first is not None and second is not None and second != terminator(self.loop.body):
+            yield Edge(first, second, distance, through)
 
     def _through_values(self) -> Iterator[Edge]:
         for op in self.ops:

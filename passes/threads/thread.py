@@ -195,7 +195,7 @@ def _packed_axis(value: ir.Value) -> int | None:
 
 def flat_types(values: Iterable[ir.Value]) -> list[ir.Type]:
     """The types of what `Thread.flatten` gives."""
-    types = []
+    types: list[ir.Type] = []
     for value in values:
         count = math.prod(layout_of(value).local_shape) if is_tile(value) else 1
         type = (

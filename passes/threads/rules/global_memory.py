@@ -71,11 +71,11 @@ class Memory:
     def choose_run(self, most: int) -> int:
         """How many neighbours to access at once, with what that assumes added to the guard."""
         op, host = self.op, self.thread.host
-        edges = ([], []) if RUN in op.attributes else (op.offsets, op.bounds)
+        offsets, bounds = ([], []) if RUN in op.attributes else (op.offsets, op.bounds)
         most = math.gcd(most, run_of(op)) if RUN in op.attributes or BY_ELEMENT in op.attributes else most
-        run = widest_run(host, memory_of(op), *edges, most)
+        run = widest_run(host, memory_of(op), offsets, bounds, most)
         if run > 1:
-            self.thread.parameters.assume(vector_conditions(host, memory_of(op), *edges, run))
+            self.thread.parameters.assume(vector_conditions(host, memory_of(op), offsets, bounds, run))
         return run
 
     def runs(self, layout: Layout, offsets: Sequence[V], run: int) -> Iterator[tuple[V, V]]:
