@@ -89,7 +89,7 @@ def test_an_odd_tile(tile, device):
     [
         ("tile=128x256x64,stages=5", r"5 stages need 24\d KiB .* has 227 KiB.*\nnote: use stages=4"),
         ("tile=256x256x64,consumers=2", r"need \d+ registers .* there are \d+\nnote: use a smaller tile"),
-        ("tile=128x256x40", r"multiply-adds.*\nnote: "),
+        ("tile=128x256x40,consumers=2", r"multiply-adds.*\nnote: "),
         ("tile=127x127x16", r"need 16145 registers.*\nnote: "),
     ],
 )

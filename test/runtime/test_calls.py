@@ -102,7 +102,7 @@ def test_a_written_argument_is_copied_back_and_returned(edited, draw):
 @pytest.mark.parametrize("dtype", DTYPES.values(), ids=list(DTYPES))
 def test_types_agree_with_numpy(dtype):
     assert (of_numpy(dtype.numpy), dtype.numpy.itemsize) == (dtype, dtype.size)
-    assert dtype.is_integer == (dtype.numpy.kind in "ib")
+    assert dtype.is_integer == (dtype.numpy.kind in "iub")
 
 
 def read_only(array):
