@@ -20,8 +20,9 @@ from mlsysc.compiler.pipeline import MODULE, Call
 from mlsysc.compiler.plugins import is_builtin
 from mlsysc.dialects import tile
 from mlsysc.errors import CompileError, Error
-from mlsysc.passes.kit import closure, error, walk
+from mlsysc.passes.kit import closure, walk
 from mlsysc.passes.registry import NEEDS, Needs, Pass
+from mlsysc.passes.remarks import remark
 
 
 class _Fault(Exception):
@@ -34,8 +35,8 @@ def run_pass(module: ir.Module, call: Call, load: Sequence[str] = ()) -> float:
     `load` names the plugin files that a reproducer needs.
     """
     runnable = call.resolve()
-    if _needs_kernels(call.name) and (grids := walk(module, tile.GridOp)):
-        raise error(grids[0], f"the pass {call.name} must run after map-work", "run --map-work first")
+    for grid in walk(module, tile.GridOp) if _needs_kernels(call.name) else []:
+        remark(grid, f"the pass {call.name} left this grid alone: it must run after map-work")
     is_users = not isinstance(runnable, PassManager) and not is_builtin(type(runnable))
     with _reproducible(module, call, load, may_abort=is_users):
         start = time.perf_counter()

@@ -23,9 +23,10 @@ def test_a_misplaced_pass_is_an_error(flag, message, cli, samples):
     assert finished.status == 1 and message in finished.err
 
 
-def test_a_pass_on_kernels_does_not_ignore_grids(opt, samples):
+def test_a_pass_on_kernels_says_that_it_leaves_grids_alone(opt, samples):
     finished = opt(samples / "small.mlir", "--tile-linalg", "--warp-specialize")
-    assert finished.status == 1 and "must run after map-work" in finished.err
+    assert finished.status == 0 and "tile.grid" in finished.out
+    assert "must run after map-work" in finished.out
 
 
 def test_a_misspelt_directive_is_an_error(cli, samples):
