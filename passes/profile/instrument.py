@@ -13,6 +13,7 @@ synchronised, so the MMAs and waits stay in their order. The pass runs after `de
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from mlir import ir
 from mlir.dialects import builtin, func, llvm, memref, nvvm, scf
@@ -39,7 +40,7 @@ from mlsysc.passes.kit import (
     walk,
 )
 from mlsysc.passes.kit.errors import place
-from mlsysc.passes.manifest import LAUNCH_NOTES, to_attribute
+from mlsysc.passes.manifest import LAUNCH_NOTES, to_attribute, to_json
 from mlsysc.passes.profile.records import FIELDS, HEADER_ROWS, LAUNCH_KEY
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.ptx import pointer_type
@@ -68,7 +69,7 @@ class Profile:
             raise error(
                 module.operation, "there is no pipe.kernel to profile", "start from linalg, tile or pipe IR"
             )
-        if any(LAUNCH_NOTES in kernel.attributes for kernel in kernels):
+        if any(LAUNCH_KEY in _notes(kernel) for kernel in kernels):
             raise error(kernels[0], "this kernel is profiled already")
         functions = {function: walk(function, pipe.KernelOp) for function in walk(module, func.FuncOp)}
         tracks = max(len(_track_names(roles_of(kernel))) for kernel in kernels)
@@ -83,6 +84,11 @@ class Profile:
             rows = _add_result(function, ir.MemRefType.get([*shape, FIELDS], int_type()))
             for number, kernel in enumerate(launched):
                 _instrument(kernel, _Recorder(kernel, rows, number))
+
+
+def _notes(kernel: Op) -> Any:
+    """What passes have noted for a kernel's launch so far, such as remarks."""
+    return to_json(kernel.attributes[LAUNCH_NOTES], kernel) if LAUNCH_NOTES in kernel.attributes else {}
 
 
 def _add_result(function: Op, type: ir.MemRefType) -> ir.Value:
@@ -139,7 +145,7 @@ def _instrument(kernel: Op, recorder: "_Recorder") -> None:
         with ir.InsertionPoint(body(role)), role.location:
             recorder.close()
     kernel.attributes[LAUNCH_NOTES] = to_attribute(
-        {LAUNCH_KEY: {"tracks": _track_names(roles), "sites": sites}}
+        _notes(kernel) | {LAUNCH_KEY: {"tracks": _track_names(roles), "sites": sites}}
     )
 
 
