@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from mlir import ir
 
@@ -11,16 +10,24 @@ from mlsysc.dialects.library import elements_data
 
 DATA = "mlsysc.data"
 """On a `memref.alloc` of a static shape: the elements that it holds. No kernel may write it."""
-_STORED_AS: dict[str, Any] = {
+_STORED_AS: dict[str, str] = {
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-    "bf16": ml_dtypes.bfloat16,
-    "f8E4M3FN": ml_dtypes.float8_e4m3fn,
-    "f8E5M2": ml_dtypes.float8_e5m2,
-    "f8E8M0FNU": ml_dtypes.float8_e8m0fnu,
-    "i1": np.bool_,
-    "index": np.int64,
+    "bf16": "bfloat16",
+    "f8E4M3FN": "float8_e4m3fn",
+    "f8E5M2": "float8_e5m2",
+    "f8E8M0FNU": "float8_e8m0fnu",
+    "i1": "bool",
+    "index": "int64",
 }
+
+
+def _numpy_type(name: str) -> np.dtype[Any]:
+    if hasattr(np, name):
+        return np.dtype(name)
+    import ml_dtypes  # This takes half a second, which most compilations need not pay.
+
+    return np.dtype(getattr(ml_dtypes, name))
 
 
 def elements_of(attribute: Any) -> Any:
@@ -28,7 +35,7 @@ def elements_of(attribute: Any) -> Any:
     data = elements_data(attribute)
     if data is None or str(attribute.type.element_type) not in _STORED_AS:
         return None
-    shape, dtype = attribute.type.shape, np.dtype(_STORED_AS[str(attribute.type.element_type)])
+    shape, dtype = attribute.type.shape, _numpy_type(_STORED_AS[str(attribute.type.element_type)])
     is_dense, count = isinstance(attribute, ir.DenseElementsAttr), math.prod(shape)
     if is_dense and dtype == np.bool_:  # These alone are stored as bits.
         data = np.unpackbits(np.frombuffer(data, np.uint8), count=count, bitorder="little").tobytes()
