@@ -171,6 +171,9 @@ def is_crowded(role: Op) -> bool:
     dots, available = walk(role, tile.DotOp, pipe.MmaOp), available_registers(role)
     if CROWDED in role.attributes or available < _row_registers(role):
         return True
+    row = _row_registers(role)
+    if row and row + WORKING_REGISTERS > available and is_general(Host(role).function):
+        return True  # It has the addresses of its copies beside a row of tensor memory.
     dots = [dot for dot in dots if isinstance(parent(dot), scf.ForOp)] or dots  # Not a peeled iteration's.
     loops = {parent(dot) for dot in dots if isinstance(parent(dot), scf.ForOp)}
     beside = [op for loop in loops for op in loop.body.operations if any(map(is_tile, op.results))]
