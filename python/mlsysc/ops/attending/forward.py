@@ -80,12 +80,14 @@ def _attend(
         if tiling.fp8_weights:
             total += weights.to(lang.f8e4m3) @ v.load((keys.entry, head, 0, block.first), (width, step)).T
         else:
+            # Rounded before the wait for the values, the weights take half the registers during it.
+            weights = weights.to(form.wide_dtype)
             values = keys.load(v, head, block.first, (step, width), block.end).to(form.wide_dtype)
             if form.hides and not tiling.surveys:
                 # No list keeps the loop away from padding, where a weight of zero would let NaN through.
                 is_seen = tile.visible(query_end=queries.at.queries.length).broadcast_to(tile.shape).any(0)
                 values = lang.where(is_seen[:, None], values, 0)
-            total += weights.to(values.dtype) @ values
+            total += weights @ values
         state = peak, weight, total
     factor = times(scale_at(given, "v_scale", queries.at.batch, head), given.get("kept_scale", 1))
     sums = softmax.log_sum(state, exponent)
