@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import func, memref
+from mlir.dialects import func, memref, scf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES
@@ -26,7 +26,18 @@ from mlsysc.passes.analysis.expr import Expr, conjunction
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.operands import dots_fed_by
 from mlsysc.passes.heuristic.grid_size import gains_by, parts_for, sum_to_spread, widening_for
-from mlsysc.passes.kit import Op, V, after, before, clone, element_bytes, erase_dead_ops, register_pass, walk
+from mlsysc.passes.kit import (
+    Op,
+    V,
+    after,
+    before,
+    clone,
+    element_bytes,
+    enclosing,
+    erase_dead_ops,
+    register_pass,
+    walk,
+)
 from mlsysc.passes.manifest import GUARD, to_attribute
 from mlsysc.passes.tile.partial_sums import Sum
 from mlsysc.passes.tile.split_k import allocate_parts, split
@@ -111,7 +122,8 @@ def _possible_assumptions(host: Host, function: Op) -> Iterator[list[Expr]]:
         )
         if isinstance(moved.type, ir.ShapedType):
             memory = memory_of(access)
-            if not isinstance(access, tile.LoadOp) or dots_fed_by(access.result):
+            is_streamed = enclosing(access, scf.ForOp) is not None
+            if not isinstance(access, tile.LoadOp) or is_streamed or dots_fed_by(access.result):
                 yield tma_conditions(host, access, memory, access.offsets)
             for run in _RUNS:
                 if run * element_bytes(memory.type) <= CHUNK_BYTES:
