@@ -70,10 +70,16 @@ def _is_library(module: str) -> bool:
     return snapshots.is_library(module)
 
 
-def _parts_of(function: FunctionType) -> tuple[Any, ...]:
-    """The globals that it reads, the contents of its closure, and its two kinds of defaults."""
+def _traced_parts(function: FunctionType) -> Any:
+    """None, unless the traced code defines the function."""
     parts: Any = None
     comptime(_open_if_traced)
+    return parts
+
+
+def _parts_of(function: FunctionType) -> tuple[Any, ...]:
+    """The globals that it reads, the contents of its closure, and its two kinds of defaults."""
+    parts = _traced_parts(function)
     if parts is not None:
         return dict(parts[0]), *parts[1:]
     scope, read = function.__globals__, _names_in(function.__code__)[0]
@@ -134,7 +140,7 @@ def _describe(item: Any, names: tuple[str, ...], tensors: list[Tensor], depth: i
     if isinstance(item, MethodType):
         return "partial", each((item.__func__, (item.__self__,), {}), _names_in(item.__func__.__code__)[1])
     if isinstance(item, FunctionType):
-        if _is_library(item.__module__):
+        if _traced_parts(item) is None and _is_library(item.__module__):
             return "constant", item
         return "function", item.__code__, each(_parts_of(item), _names_in(item.__code__)[1] + names)
     if isinstance(item, ModuleType) and _is_library(item.__name__):
