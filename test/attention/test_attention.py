@@ -10,7 +10,9 @@ from ml_dtypes import bfloat16
 import mlsysc
 from mlsysc import lang, ops
 from mlsysc.ops.attending.forms import Lengths, plain_form
+from mlsysc.ops.places import gpu_for
 from mlsysc.ops.variants import program_for
+from mlsysc.runtime.arrays.view import HOST
 
 
 @pytest.mark.parametrize(
@@ -85,7 +87,8 @@ def test_strided_inputs_run_in_place(device):
     out = np.zeros((2, 70, 2, 64), np.float16).swapaxes(1, 2)
     ops.attention(q, k, v, out=out, device=device)
     assert_close(out, reference(q, k, v)[0])
-    assert program_for(plain_form("f16", 64), Lengths(4, 70, 70), "sm_90a").last_run.copied == ()
+    gpu = gpu_for("sm_90a", HOST, device)
+    assert program_for(plain_form("f16", 64), Lengths(4, 70, 70), "sm_90a", "", gpu).last_run.copied == ()
 
 
 @pytest.mark.parametrize("kv_heads", [1, 4])
