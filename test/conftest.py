@@ -14,6 +14,12 @@ from mlsysc.testing.lit import DATA_FOLDERS, features, tool_folders
 
 ROOT = Path(__file__).resolve().parent.parent
 MISSING = {"gpu": "needs a Hopper GPU, and none is present", "ptxas": "needs ptxas, and none is installed"}
+SLOW = (
+    *("attention", "targets", "tuner/test_search.py", "docs/test_examples.py", "tools/test_bisect.py"),
+    *("ops/test_delta_rule.py", "ops/test_moe.py", "ops/test_cross_entropy.py"),
+    *("kernels/test_mutants.py", "kernels/test_pipeline.py", "kernels/test_natural.py"),
+)
+"""What simulates large kernels, or many. A plain `./dev test` leaves these to `./dev test -m slow`."""
 available = functools.cache(features)
 
 
@@ -33,6 +39,9 @@ def _needs_torch(item):
 def pytest_collection_modifyitems(items):
     for item in filter(_needs_torch, items):
         item.add_marker("torch")
+    for item in items:
+        if any(item.path.is_relative_to(ROOT / "test" / place) for place in SLOW):
+            item.add_marker("slow")
 
 
 def pytest_runtest_setup(item):
