@@ -17,7 +17,7 @@ from products import PEER
 
 from mlsysc.dialects.schedule import Schedule
 from mlsysc.dialects.target import find_target
-from mlsysc.passes.heuristic.gemm_model import RATES, Rates, time_of
+from mlsysc.passes.heuristic.gemm_model import RATES, FittedRates, time_of
 from mlsysc.passes.heuristic.gemm_traffic import Numbers, Sizes, Tiling
 
 TOLERANCE = 0.15
@@ -58,7 +58,7 @@ class Timings:
         return np.split(np.arange(len(self.shape)), np.flatnonzero(np.diff(self.shape)) + 1)
 
 
-def fit(timings: Timings, start: Rates = RATES) -> Rates:
+def fit(timings: Timings, start: FittedRates = RATES) -> FittedRates:
     """Least squares on logarithms. Schedules far slower than their shape's best matter little."""
     from scipy.optimize import least_squares
 
@@ -66,17 +66,17 @@ def fit(timings: Timings, start: Rates = RATES) -> Rates:
     weights = (best / timings.measured) ** 2
 
     def errors(logarithms: Numbers) -> Numbers:
-        error = np.log(time_of(timings.tiling, Rates(*np.exp(logarithms))) / timings.measured)
+        error = np.log(time_of(timings.tiling, FittedRates(*np.exp(logarithms))) / timings.measured)
         levels = np.bincount(timings.shape, weights * error) / np.bincount(timings.shape, weights)
         error -= (1 - LEVEL_WEIGHT) * levels[timings.shape]
         # A slow schedule that looks fast gets chosen; a fast one that looks slow only leaves another.
         return np.concatenate([np.where(error < 0, 1, weights) * error, INERTIA * (logarithms - first)])
 
     first = np.log(dataclasses.astuple(start))
-    return Rates(*np.exp(least_squares(errors, first, loss="soft_l1", f_scale=TOLERANCE).x))
+    return FittedRates(*np.exp(least_squares(errors, first, loss="soft_l1", f_scale=TOLERANCE).x))
 
 
-def report(timings: Timings, rates: Rates) -> str:
+def report(timings: Timings, rates: FittedRates) -> str:
     predicted, measured = time_of(timings.tiling, rates), timings.measured
     shapes = timings.each_shape()
     chosen = [own[predicted[own].argmin()] for own in shapes]

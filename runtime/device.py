@@ -11,7 +11,7 @@ from mlsysc.runtime.arguments import Operand
 from mlsysc.runtime.arrays.libraries import NUMPY
 from mlsysc.runtime.arrays.view import Library, View
 from mlsysc.runtime.manifest import Launch, Value
-from mlsysc.runtime.plan import Plan
+from mlsysc.runtime.plan import LaunchPlan
 
 Relaunch: TypeAlias = Callable[[Sequence[Any], int], None]
 """Starts a job again, given a stream and, for each value, a number or the address of its allocation."""
@@ -19,7 +19,7 @@ Relaunch: TypeAlias = Callable[[Sequence[Any], int], None]
 
 @dataclass(frozen=True)
 class Job:
-    plan: Plan
+    plan: LaunchPlan
     operands: Sequence[Operand]
     """One for each value of the manifest, all in the device's memory."""
     fresh: frozenset[int]

@@ -12,12 +12,12 @@ from mlsysc.runtime.device import Device, Job, Relaunch, Run
 from mlsysc.runtime.dtypes import DTYPES
 from mlsysc.runtime.manifest import Manifest, Value
 from mlsysc.runtime.overlap import overlap
-from mlsysc.runtime.plan import Fact, Facts, Layout, Plan, choose_variant, make_plan
+from mlsysc.runtime.plan import Fact, Facts, LaunchPlan, Layout, choose_variant, make_plan
 
 
 @dataclass(frozen=True)
 class Arrangement:
-    plan: Plan
+    plan: LaunchPlan
     shapes: list[tuple[int, ...]]
     copies: list[int]
     """The given arrays that the plan cannot use where they are."""

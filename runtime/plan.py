@@ -89,7 +89,7 @@ class PlannedLaunch:
 
 
 @dataclass(frozen=True)
-class Plan:
+class LaunchPlan:
     variant: m.Variant
     launches: tuple[PlannedLaunch, ...]
 
@@ -118,7 +118,7 @@ def _first_variant(manifest: m.Manifest, facts: Facts) -> m.Variant | None:
     return next((variant for variant in manifest.variants if facts(variant.guard)), None)
 
 
-def make_plan(variant: m.Variant, facts: Facts, resident: Callable[[m.Launch], int]) -> Plan:
+def make_plan(variant: m.Variant, facts: Facts, resident: Callable[[m.Launch], int]) -> LaunchPlan:
     launches = []
     for launch in variant.launches:
         grid = Facts(facts.values, facts.sms, partial(resident, launch)).each(launch.grid)
@@ -131,7 +131,7 @@ def make_plan(variant: m.Variant, facts: Facts, resident: Callable[[m.Launch], i
             )
         params = tuple(_plan_param(param, facts, launch.kernel) for param in launch.params)
         launches.append(PlannedLaunch(launch, grid, params))
-    return Plan(variant, tuple(launches))
+    return LaunchPlan(variant, tuple(launches))
 
 
 def _plan_param(param: m.Param, facts: Facts, kernel: str) -> Param:

@@ -18,7 +18,7 @@ from mlsysc.runtime.cuda import driver
 from mlsysc.runtime.cuda.device import CudaDevice
 from mlsysc.runtime.device import Device, Run
 from mlsysc.runtime.execution import Execution, arrange, execute
-from mlsysc.runtime.plan import Plan
+from mlsysc.runtime.plan import LaunchPlan
 from mlsysc.runtime.remarks import remarks_in
 from mlsysc.runtime.warm import WarmCalls
 
@@ -174,7 +174,7 @@ class Program:
                 for launch in variant.launches:
                     device.resident(launch)
 
-    def plan(self, *args: Any, out: Any = None) -> Plan:
+    def plan(self, *args: Any, out: Any = None) -> LaunchPlan:
         """The variant and the launches that the simulator would run for these arguments."""
         return arrange(self.spec, bind(self.spec, args, out), self._simulator(0), in_place=True).plan
 

@@ -23,7 +23,7 @@ UNSTEADY = 0.5
 
 
 @dataclass(frozen=True)
-class Rates:
+class FittedRates:
     """Bytes or operations in a microsecond, fixed costs in microseconds, and ratios."""
 
     multiply: float = 6.58e6
@@ -76,10 +76,10 @@ class Rates:
     """Limits that are close to each other hurt together: they combine as this norm, not as a maximum."""
 
 
-RATES = Rates()
+RATES = FittedRates()
 
 
-def time_of(tiling: Tiling, rates: Rates = RATES) -> Numbers:
+def time_of(tiling: Tiling, rates: FittedRates = RATES) -> Numbers:
     """Of one call whose operands start in DRAM."""
     streaming = tiling.dram_bytes / rates.dram
     crossing = _crossbar_bytes(tiling, rates) / rates.crossbar
@@ -102,18 +102,18 @@ def time_of(tiling: Tiling, rates: Rates = RATES) -> Numbers:
     return starting + _slowest(rates, computing, streaming) + caution + finishing
 
 
-def _slowest(rates: Rates, *times: Numbers) -> Numbers:
+def _slowest(rates: FittedRates, *times: Numbers) -> Numbers:
     most = functools.reduce(np.maximum, times)
     return np.asarray(most * sum((time / most) ** rates.sharpness for time in times) ** (1 / rates.sharpness))
 
 
-def _throttling(tiling: Tiling, crossing: Numbers, streaming: Numbers, rates: Rates) -> Numbers:
+def _throttling(tiling: Tiling, crossing: Numbers, streaming: Numbers, rates: FittedRates) -> Numbers:
     """What an iteration loses to the power limit when all the SMs are busy. Moving bytes takes power too."""
     in_an_sm = tiling.operations / rates.multiply_power + tiling.read_bytes / rates.shared_power
     return in_an_sm + rates.crossbar_power * crossing + rates.dram_power * streaming / tiling.in_sequence
 
 
-def _crossbar_bytes(tiling: Tiling, rates: Rates) -> Numbers:
+def _crossbar_bytes(tiling: Tiling, rates: FittedRates) -> Numbers:
     requests, straddling = tiling.requests, tiling.sizes.straddling
     extra = rates.drift * tiling.steps * tiling.row_bytes + rates.straddled * straddling
     settled = 1 - np.exp(-tiling.waves / SETTLING_WAVES)
@@ -123,7 +123,7 @@ def _crossbar_bytes(tiling: Tiling, rates: Rates) -> Numbers:
     return (requests.first + again) * (1 + rates.straddle * straddling) + rates.outside * requests.outside
 
 
-def _epilogue(tiling: Tiling, rates: Rates) -> Numbers:
+def _epilogue(tiling: Tiling, rates: FittedRates) -> Numbers:
     whole = tiling.columns * tiling.sizes.result_bytes
     row_bytes = np.where(tiling.parts > 1, tiling.width * SUM_BYTES, whole)
     extra_panels = row_bytes // np.gcd(row_bytes, LINE_BYTES) - row_bytes // LINE_BYTES

@@ -8,7 +8,7 @@ from typing import Any
 
 from mlsysc.runtime.cuda.driver import Gpu, active, api, call, driver_version
 from mlsysc.runtime.device import Relaunch
-from mlsysc.runtime.plan import Plan
+from mlsysc.runtime.plan import LaunchPlan
 
 LEAST_LAUNCHES = 4
 """Fewer are launched about as quickly one by one."""
@@ -19,7 +19,7 @@ MOST_GRAPHS = 32
 _SINCE_DRIVER = (12, 3)
 
 
-def is_worth_a_graph(plan: Plan) -> bool:
+def is_worth_a_graph(plan: LaunchPlan) -> bool:
     return len(plan.launches) >= LEAST_LAUNCHES and (driver_version() or (0, 0)) >= _SINCE_DRIVER
 
 

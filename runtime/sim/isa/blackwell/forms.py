@@ -30,7 +30,7 @@ _SCALES = (np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e8m0fnu)
 
 
 @dataclass(frozen=True)
-class Form:
+class MmaForm:
     m: int
     n: int
     k: int
@@ -62,7 +62,7 @@ class Form:
 
 
 @lru_cache(maxsize=256)
-def decode(descriptor: int, kind: str, ctas: int) -> Form:
+def decode(descriptor: int, kind: str, ctas: int) -> MmaForm:
     def bits(low: int, count: int) -> int:
         return descriptor >> low & (1 << count) - 1
 
@@ -77,7 +77,7 @@ def decode(descriptor: int, kind: str, ctas: int) -> Form:
     elif any(type.dtype == E2M1_PACKED.dtype and bits(at, 1) for type, at in ((left, 15), (right, 16))):
         fault = "four-bit operands must be K-major"
     else:
-        return Form(
+        return MmaForm(
             m=m,
             n=n,
             k=K_BYTES // left.size * (1 + (left is E2M1_PACKED)),

@@ -17,7 +17,7 @@ from ...values import B64, PRED, U32, WARP_SIZE, Array, first_lane
 from .. import fragments
 from ..descriptors import K_BYTES, Tile
 from . import forms
-from .forms import Form
+from .forms import MmaForm
 from .pipe import Pipe, each_thread, shared_tile, start
 from .tensor_memory import LANES, TensorMemory, cta_group, group_of, split
 
@@ -28,7 +28,7 @@ _Operand = tuple[Array, Array | None, str]  # Numbers by (row, k), which rows ha
 
 @dataclass
 class _Operation:
-    form: Form
+    form: MmaForm
     ctas: list[Cta]
     result: int  # An address in tensor memory, as `left` may be.
     left: Tile | int
