@@ -24,8 +24,8 @@ class Fitter:
         self._calls: list[Call] = []
         self._tried: dict[int, list[Schedule]] = {}
         """The schedules that each kernel has failed with."""
-        self._first: NoRoom | None = None
-        """The error to show if nothing fits: the later ones are about schedules that nobody chose."""
+        self._first: dict[int, NoRoom] = {}
+        """The error to show if a kernel never fits: later ones are about schedules that nobody chose."""
 
     def run(self, call: Call) -> float:
         """Run a pass, and if need be those before it again. Gives the seconds that it took."""
@@ -38,17 +38,17 @@ class Fitter:
                 seconds = sum(map(self._run, pending))
                 break
             except NoRoom as failure:
-                self._first = self._first or failure
-                if self._kept is None or not self._step_down(failure):
-                    raise self._first from None
+                place = walk(self.module, pipe.KernelOp).index(failure.kernel)
+                first = self._first.setdefault(place, failure)
+                if self._kept is None or not self._step_down(place, failure):
+                    raise first from None
                 pending = self._calls
         if call.name == LAST and self._kept is not None:
             self._kept.erase()
             self._kept = None
         return seconds
 
-    def _step_down(self, failure: NoRoom) -> bool:
-        place = walk(self.module, pipe.KernelOp).index(failure.kernel)
+    def _step_down(self, place: int, failure: NoRoom) -> bool:
         grid = walk(self._kept, tile.GridOp, pipe.KernelOp)[place]
         if not isinstance(grid, tile.GridOp):
             return False

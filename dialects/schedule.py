@@ -16,7 +16,7 @@ from mlsysc.errors import CompileError
 
 ATTRIBUTE = "mlsysc.schedule"
 REQUEST = "mlsysc.request"
-"""On a kernel: the keys that the user asked for on the op that it was made from."""
+"""On a kernel: the keys that the user asked for in `lang.grid`, or on the op that it was made from."""
 
 
 @dataclass(frozen=True)
@@ -236,6 +236,11 @@ def request_of(op: ir.OpView | ir.Operation) -> Schedule:
     if REQUEST in op.attributes:
         return request_of(parent) | Schedule.parse(ir.StringAttr(op.attributes[REQUEST]).value)
     return request_of(parent) | recorded_on(op) if op.operation.name == "func.func" else request_of(parent)
+
+
+def ask(kernel: ir.OpView | ir.Operation, keys: Schedule) -> None:
+    """Mark keys as the user's own for this kernel alone."""
+    kernel.attributes[REQUEST] = ir.StringAttr.get(str(keys))
 
 
 def record(op: ir.OpView, **choices: Any) -> None:

@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from mlir import ir
 
 from mlsysc.dialects.constants import DATA, elements_of
-from mlsysc.dialects.schedule import ATTRIBUTE, Schedule, recorded_on
+from mlsysc.dialects.schedule import ATTRIBUTE, REQUEST, Schedule, recorded_on
 from mlsysc.errors import CompileError
 from mlsysc.passes.kit import Op, ancestors, error, register_pass, walk
-from mlsysc.passes.linalg.supported import REQUEST
 
 MODULE, FUNCTION, ARGUMENT, ALLOCATION, GRID = (
     "builtin.module",

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from mlir import ir
 
 from mlsysc.dialects import tile
+from mlsysc.dialects.schedule import ask
 from mlsysc.passes.kit import V, grid, when
 from mlsysc.passes.linalg.expressions import all_of, apply, choose, compare, number, substitute
 from mlsysc.passes.linalg.folds import build_folds, scan_along
 from mlsysc.passes.linalg.grouping import Launch
 from mlsysc.passes.linalg.host import HostCode
 from mlsysc.passes.linalg.kernels import Kernel
-from mlsysc.passes.linalg.supported import REQUEST
 from mlsysc.passes.linalg.tensors import Store
 from mlsysc.passes.linalg.tiles import TileBuilder, TileValue, by_tiles, start_of
 from mlsysc.passes.linalg.tiling import GridPlan
@@ -40,7 +40,7 @@ def build_grid(host: HostCode, launch: Launch, tilings: Sequence[GridPlan]) -> N
         if tilings[0].schedule:
             tilings[0].schedule.attach(op)
         if launch[0].requests:
-            op.attributes[REQUEST] = ir.StringAttr.get(str(launch[0].requests[0].schedule))
+            ask(op, launch[0].requests[0].schedule)
     host.point = end
 
 

@@ -7,8 +7,6 @@ from mlsysc.passes.kit import Op, body, error
 
 MAX_EXTENT = 2**31 - 1
 """An index is 32 bits wide inside a kernel."""
-REQUEST = "mlsysc.request"
-"""On a kernel: the keys that were asked for on its op."""
 _FLOATS = ("f16", "bf16", "f32", "f64", "f8E4M3FN", "f8E5M2", "f8E8M0FNU")
 ELEMENT_TYPES = (*_FLOATS, "i1", "i8", "i16", "i32", "i64", "index")
 

@@ -222,6 +222,22 @@ def test_a_kernel_steps_down_until_it_fits_but_keeps_what_was_asked_for():
         mlsysc.compile(symmetric, target="sm_90a", schedule="stages=8")
 
 
+def test_a_grid_gives_up_what_it_prefers_and_the_error_is_about_the_one_that_insists():
+    @lang.kernel
+    def both(a: array(f16, 128, 128), b: array(f16, 128, 128)):
+        out = lang.empty((128, 128), f32)
+        for schedule in ("", "stages=9"):
+            for _ in lang.grid(1, schedule=schedule, prefer="stages=8"):
+                total = lang.zeros((128, 128))
+                for at in range(0, 128, 64):
+                    total += a.load((0, at), (128, 64)) @ b.load((0, at), (128, 64)).T
+                out.store((0, 0), total if schedule else total + total.T)
+        return out
+
+    with pytest.raises(mlsysc.CompileError, match=r"9 stages need \d+ KiB"):
+        mlsysc.compile(both, target="sm_90a")
+
+
 @lang.kernel
 def product(a: array(f16, "M", "K"), b: array(f16, "N", "K"), bias: array(f32, "N")):
     out = lang.empty((a.shape[0], b.shape[0]), f32)

@@ -8,6 +8,7 @@ from typing import Any
 
 from mlir import ir
 
+from mlsysc.dialects.schedule import Schedule, ask
 from mlsysc.errors import CompileError
 from mlsysc.lang import spans
 from mlsysc.lang.carrying import Carrier
@@ -26,22 +27,27 @@ from mlsysc.lang.tracing import (
 )
 from mlsysc.lang.types import UNSIGNED, i1, i64, index
 from mlsysc.lang.values import Value
-from mlsysc.passes.kit import Schedule
 
 MOST_UNROLLED = 1 << 14
 """Iterations of a loop that may never end at compile time."""
 
 
-def grid(*extents: Any, schedule: str = "") -> Iterator[Any]:
-    """`for i, j in grid(rows, columns):` launches a kernel that runs the body for each work item."""
+def grid(*extents: Any, schedule: str = "", prefer: str = "") -> Iterator[Any]:
+    """`for i, j in grid(rows, columns):` launches a kernel that runs the body for each work item.
+
+    A key of `schedule` that cannot be had is an error. One of `prefer` is then given up.
+    """
     outside_grid("starting a grid")
     sizes, trace = [scalar_index(extent, "a grid's extent") for extent in extents or (1,)], current()
     op = emit_with_regions("tile.grid", [size.ssa for size in sizes])
-    if schedule:
-        try:
-            Schedule.parse(schedule).attach(op)
-        except CompileError as error:
-            raise Mistake(str(error).removeprefix("error: ")) from None
+    try:
+        preferred, asked = Schedule.parse(prefer), Schedule.parse(schedule)
+    except CompileError as error:
+        raise Mistake(str(error).removeprefix("error: ")) from None
+    if preferred or asked:
+        (preferred | asked).attach(op)
+    if asked:
+        ask(op, asked)
     places = open_block(op, types=[size.ssa.type for size in sizes])
     trace.item = tuple(
         Value(at, span=(0, max(size.span[1] - 1, 1))) for at, size in zip(places, sizes, strict=True)

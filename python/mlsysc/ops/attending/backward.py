@@ -67,7 +67,7 @@ class Backward:
         out, lse = self.view(self.given["out"]), self.view(self.given["lse"])
         d_lse = self.view(self.given["d_lse"]) if "d_lse" in self.given else None
         batch, heads, length = self.rows["shift"].shape
-        for b, h, i in lang.grid(batch, heads, length // _ROWS, schedule=f"{HELPER},consumers=2"):
+        for b, h, i in lang.grid(batch, heads, length // _ROWS, prefer=f"{HELPER},consumers=2"):
             corner, rows = (b, h, i * _ROWS), (b, h, i * _ROWS + lang.arange(_ROWS))
             factors = [
                 x.load((*corner, 0), (_ROWS, self.value_width)).to(lang.f32) for x in (out, self.d_out)
@@ -84,7 +84,7 @@ class Backward:
     @lang.function
     def find_excess(self, walk: QueryWalk) -> None:
         """Where all of a row's scores are near the lowest f32, its weights add up to more than one."""
-        for b, h, i in lang.grid(*walk.extents, schedule=str(self.tiling.rare)):
+        for b, h, i in lang.grid(*walk.extents, prefer=str(self.tiling.rare)):
             queries = walk.queries(b, h, i)
             own, keys, blocks = queries.at.queries, queries.at.keys, walk.blocks((b, h, i), queries)
             shift = own.load(self.rows["shift"], h, queries.first, (walk.rows,))
@@ -178,7 +178,7 @@ class Backward:
                     )
             return dk_tile, dv_tile
 
-        for b, h, j in lang.grid(*self.k.shape[:2], walk.tiles, schedule=str(self.tiling.by_key.schedule)):
+        for b, h, j in lang.grid(*self.k.shape[:2], walk.tiles, prefer=str(self.tiling.by_key.schedule)):
             at, first = walk.keys(b, j)
             k, v = (
                 at.keys.load(self.k, h, first, (rows, self.width)),
@@ -198,7 +198,7 @@ class Backward:
     @lang.function
     def by_query(self, walk: QueryWalk, dq: Array) -> None:
         rows, step = walk.rows, walk.step
-        for b, h, i in lang.grid(*walk.extents, schedule=str(self.tiling.by_query.schedule)):
+        for b, h, i in lang.grid(*walk.extents, prefer=str(self.tiling.by_query.schedule)):
             queries, kv_head = walk.queries(b, h, i), h // self.form.group
             own, keys, blocks = queries.at.queries, queries.at.keys, walk.blocks((b, h, i), queries)
             q = self.q.load(own.corner(h, queries.first), (rows, self.width))
@@ -219,7 +219,7 @@ class Backward:
     def of_sinks(self) -> Array:
         sinks, shift, delta = self.given["sinks"], self.rows["shift"], self.rows["delta"]
         result, (batch, heads, queries, _), step = lang.empty(sinks.shape, lang.f32), self.q.shape, 1024
-        for h in lang.grid(heads, schedule=HELPER):
+        for h in lang.grid(heads, prefer=HELPER):
             total, sink = lang.zeros(step), sinks[h].to(lang.f32)
             for b in range(batch):
                 for first in range(0, queries, step):
@@ -243,7 +243,7 @@ class Backward:
             *(1 if isinstance(n, int) else each for n, each in zip(bias.shape[1:], extents[1:], strict=True)),
         ]
         turns = [lang.where(own == 1, extent, 1) for own, extent in zip(owned, extents, strict=True)]
-        for place in lang.grid(*owned, schedule=str(self.tiling.rare)):
+        for place in lang.grid(*owned, prefer=str(self.tiling.rare)):
             total = lang.zeros((rows, step))
             for turn in range(math.prod(turns)):
                 b, h, i, j = (at + turn // math.prod(turns[n + 1 :]) % turns[n] for n, at in enumerate(place))

@@ -37,7 +37,7 @@ def _keys_last(v: Array) -> Array:
     (batch, heads, keys, width), step = v.shape, _TRANSPOSED_KEYS
     copy = lang.empty((batch, heads, width, lang.cdiv(keys, step) * step), v.dtype)
     softmax.require_filled(copy)
-    for b, h, i in lang.grid(batch, heads, lang.cdiv(keys, step), schedule=HELPER):
+    for b, h, i in lang.grid(batch, heads, lang.cdiv(keys, step), prefer=HELPER):
         copy.store((b, h, 0, i * step), v.load((b, h, i * step, 0), (step, padded(width))).T)
     return copy
 
@@ -117,7 +117,7 @@ def attention(*arguments: Any, form: AttentionForm, tiling: AttentionTiling) -> 
     )
     shape = (rows // packed, packed) if packed > 1 else (rows,)
     for *split, b, h, i in lang.grid(
-        *[splits] * bool(tiling.items), *walk.extents, schedule=str(tiling.schedule)
+        *[splits] * bool(tiling.items), *walk.extents, prefer=str(tiling.schedule)
     ):
         queries, part = walk.queries(b, h, i), split[0] if split else 0
         own, blocks = queries.at.queries, walk.blocks((b, h, i), queries, part, splits)

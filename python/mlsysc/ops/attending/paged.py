@@ -84,7 +84,7 @@ def paged_attention(*arguments: Any, form: PagedForm, tiling: AttentionTiling, c
     splits = splits if window is None else lang.maximum(splits, 2)  # One for each edge.
     results = Results(by_token(out), by_token(lse), splits, True, form.group)
 
-    for b, split, h, i in lang.grid(batch, splits, kv_heads, math.prod(tiles), schedule=str(tiling.schedule)):
+    for b, split, h, i in lang.grid(batch, splits, kv_heads, math.prod(tiles), prefer=str(tiling.schedule)):
         first_token, member, column = (
             i // (tiles[1] * tiles[2]) * positions,
             i // tiles[2] % tiles[1] * packed,

@@ -63,7 +63,7 @@ class Results:
         (batch, outer, inner, width), splits = self._out.shape, self._splits
         values, columns = self._values.transpose(1, 2, 0, 3), min(padded(width), _MERGED_COLUMNS)
         extents = lang.where(splits > 1, batch, 0), outer, inner, lang.cdiv(width, columns)
-        for b, i, j, part in lang.grid(*extents, schedule=f"{HELPER},consumers=1"):
+        for b, i, j, part in lang.grid(*extents, prefer=f"{HELPER},consumers=1"):
             split, corner = lang.arange(MOST_SPLITS), (i, j, b * splits, part * columns)
             sums = self._sums.gather((b * splits + split, i, j), split < splits, fill=-math.inf)
             peak = lang.maximum(sums.max(), softmax.NO_PEAK)

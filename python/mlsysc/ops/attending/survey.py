@@ -56,13 +56,13 @@ def survey(
     blocks = lang.cdiv(length, step)
     entries, counts = lang.empty((*extents, blocks), lang.i32), lang.empty(extents, lang.i32)
     lists = lang.empty((*extents, 2, blocks), lang.i32)
-    for b, h, tile, block in lang.grid(*extents, blocks, schedule=f"{HELPER},consumers=2"):
+    for b, h, tile, block in lang.grid(*extents, blocks, prefer=f"{HELPER},consumers=2"):
         is_open, mask = evaluate(b, h, tile, block * step)
         entry = lang.zeros((), lang.i32)
         if is_open:
             entry = _entry(mask())
         entries[b, h, tile, block] = entry
-    for b, h, tile in lang.grid(*extents, schedule=f"{HELPER},consumers=1,stages=1"):
+    for b, h, tile in lang.grid(*extents, prefer=f"{HELPER},consumers=1,stages=1"):
         count = lang.zeros((), lang.i32)
         for first in range(0, blocks, _CHUNK):
             numbers = first + lang.arange(_CHUNK)

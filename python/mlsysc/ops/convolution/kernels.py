@@ -23,7 +23,7 @@ def _transposed(x: Array) -> Array:
     copy = lang.empty((batch, height, width, channels), x.dtype)
     planes, pixels = x.reshape(batch, channels, height * width), copy.reshape(batch, height * width, channels)
     for n, i, j in lang.grid(
-        batch, lang.cdiv(height * width, _SIDE), lang.cdiv(channels, _SIDE), schedule=HELPER
+        batch, lang.cdiv(height * width, _SIDE), lang.cdiv(channels, _SIDE), prefer=HELPER
     ):
         pixels.store((n, i * _SIDE, j * _SIDE), planes.load((n, j * _SIDE, i * _SIDE), (_SIDE, _SIDE)).T)
     return copy
@@ -39,7 +39,7 @@ def _folded(x: Array, form: ConvolutionForm) -> Array:
     )
     pixels = copy.reshape(batch, height * across.outputs, width)
     for n, i, j in lang.grid(
-        batch, lang.cdiv(height * across.outputs, 2 * _SIDE), lang.cdiv(width, step), schedule=HELPER
+        batch, lang.cdiv(height * across.outputs, 2 * _SIDE), lang.cdiv(width, step), prefer=HELPER
     ):
         pixel, place = i * 2 * _SIDE + lang.arange(2 * _SIDE)[:, None], j * step + lang.arange(step)[None, :]
         column = pixel % across.outputs * across.stride - across.padding + place // channels * across.dilation
@@ -60,9 +60,7 @@ def _by_tap(w: Array, form: ConvolutionForm) -> Array:
     w, joined = w if is_last else w.transpose(0, 2, 3, 1), columns if form.folds else 1
     width = lang.cdiv(joined * channels, _ALIGNED_CHANNELS) * _ALIGNED_CHANNELS
     copy = lang.empty((rows * columns // joined, filters, width), w.dtype)
-    for i, j, tap in lang.grid(
-        lang.cdiv(filters, 16), lang.cdiv(width, _SIDE), copy.shape[0], schedule=HELPER
-    ):
+    for i, j, tap in lang.grid(lang.cdiv(filters, 16), lang.cdiv(width, _SIDE), copy.shape[0], prefer=HELPER):
         place = j * _SIDE + lang.arange(_SIDE)[None, :]
         own = tap * joined + place // channels
         indices = i * 16 + lang.arange(16)[:, None], own // columns, own % columns, place % channels
@@ -117,7 +115,7 @@ def conv2d(*arguments: Array, form: ConvolutionForm, tiling: ConvolutionTiling) 
     residual = pixels.view(given["residual"], "residual" in last) if "residual" in given else None
     groups = 1 if form.is_depthwise else form.groups
     filters, across = form.filters // groups, lang.cdiv(form.filters // groups, columns)
-    for tile, j in lang.grid(pixels.count, groups * across, schedule=str(tiling.schedule)):
+    for tile, j in lang.grid(pixels.count, groups * across, prefer=str(tiling.schedule)):
         group, first = (
             (j // across, j // across * filters + j % across * columns) if groups > 1 else (0, j * columns)
         )

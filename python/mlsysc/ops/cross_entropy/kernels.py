@@ -73,7 +73,7 @@ def of_tokens(
     peaks, sums = (lang.empty((parts, lang.cdiv(tokens, rows) * rows), lang.f32) for _ in range(2))
     chosen = lang.empty(tokens, lang.f32)
     lang.require(peaks.shape[1] > 0, "the arrays cannot be empty")
-    for i, j in lang.grid(lang.cdiv(tokens, rows), parts, schedule=schedule):
+    for i, j in lang.grid(lang.cdiv(tokens, rows), parts, prefer=schedule):
         token, word = i * rows + lang.arange(rows), j * columns + lang.arange(columns)[None, :]
         logits = lang.where(
             word < vocabulary, _rows_by_rows(x, i * rows, weight, j * columns, tile), -math.inf
@@ -86,7 +86,7 @@ def of_tokens(
         if gradients:
             gradients[1].store((j * columns, i * rows), weights.to(x.dtype).T)
 
-    for i in lang.grid(lang.cdiv(tokens, 16), schedule=HELPER):
+    for i in lang.grid(lang.cdiv(tokens, 16), prefer=HELPER):
         token = i * 16 + lang.arange(16)
         peak, total = lang.full(16, -math.inf), lang.zeros(16)
         for at in range(0, parts, _SIDE):
@@ -102,7 +102,7 @@ def of_tokens(
         return
 
     dx, kept = gradients
-    for j, i in lang.grid(lang.cdiv(vocabulary, _SIDE), lang.cdiv(hidden, 2 * _SIDE), schedule=HELPER):
+    for j, i in lang.grid(lang.cdiv(vocabulary, _SIDE), lang.cdiv(hidden, 2 * _SIDE), prefer=HELPER):
         token, corner = i * 2 * _SIDE + lang.arange(2 * _SIDE), (j * _SIDE, i * 2 * _SIDE)
         label, counts = _labels(labels, token, ignored, vocabulary)
         share = lang.exp(peaks[j * _SIDE // columns, token] - lse[token])
@@ -110,7 +110,7 @@ def of_tokens(
         gradient = kept.load(corner, (_SIDE, 2 * _SIDE)) * share[None, :] - lang.where(is_label, BOOST, 0.0)
         kept.store(corner, lang.where(counts[None, :], gradient, 0.0))
 
-    for i, j in lang.grid(lang.cdiv(tokens, rows), lang.cdiv(hidden, columns), schedule=schedule):
+    for i, j in lang.grid(lang.cdiv(tokens, rows), lang.cdiv(hidden, columns), prefer=schedule):
         total = _product(
             lambda at, i=i: kept.load((at, i * rows), (depth, rows)).T,  # type: ignore[misc]
             lambda at, j=j: weight.load((at, j * columns), (depth, columns)),  # type: ignore[misc]
@@ -123,7 +123,7 @@ def of_tokens(
 @lang.kernel
 def reduce(losses: Array, labels: Array, ignored: Value, is_mean: Value, *, tile: Tile) -> Any:
     (tokens,), loss, scales = losses.shape, lang.empty((), lang.f32), lang.empty(losses.shape, lang.f32)
-    for _ in lang.grid(1, schedule=HELPER):
+    for _ in lang.grid(1, prefer=HELPER):
         totals, counts = lang.zeros(_RUN), lang.zeros(_RUN, lang.i32)
         for at in range(0, tokens, _RUN):
             token = at + lang.arange(_RUN)
@@ -146,7 +146,7 @@ def rescale(scales: Array, labels: Array, ignored: Value, dx: Array, *, tile: Ti
     def scales_at(token: Value) -> Any:
         return lang.where(_labels(labels, token, ignored, 0)[1], scales[token], 0.0)
 
-    for _ in lang.grid(1, schedule=HELPER):
+    for _ in lang.grid(1, prefer=HELPER):
         sizes = lang.zeros(_RUN)
         for at in range(0, tokens, _RUN):
             sizes = lang.maximum(sizes, abs(scales_at(at + lang.arange(_RUN))))
@@ -154,7 +154,7 @@ def rescale(scales: Array, labels: Array, ignored: Value, dx: Array, *, tile: Ti
         for at in range(0, tokens, _RUN):
             token = at + lang.arange(_RUN)
             shares[token] = lang.where(largest == 0, 0.0, scales_at(token) / largest)
-    for i, j in lang.grid(lang.cdiv(tokens, _SIDE), lang.cdiv(hidden, _SIDE), schedule=HELPER):
+    for i, j in lang.grid(lang.cdiv(tokens, _SIDE), lang.cdiv(hidden, _SIDE), prefer=HELPER):
         corner = i * _SIDE, j * _SIDE
         dx.store(corner, dx.load(corner, (_SIDE, _SIDE)) * scales_at(i * _SIDE + lang.arange(_SIDE))[:, None])
     return shares, factor
@@ -178,12 +178,12 @@ def of_vocabulary(
     (tokens, hidden), words, (rows, columns, depth) = x.shape, weight.shape[0], tile
     schedule, known = str(Schedule(tile=tile)), lang.minimum(tokens, hidden)
     gradients = lang.empty((words, lang.cdiv(tokens, depth) * depth), x.dtype)
-    for i, j in lang.grid(lang.cdiv(words, _SIDE), lang.cdiv(known, 2 * _SIDE), schedule=HELPER):
+    for i, j in lang.grid(lang.cdiv(words, _SIDE), lang.cdiv(known, 2 * _SIDE), prefer=HELPER):
         corner, token = (i * _SIDE, j * 2 * _SIDE), j * 2 * _SIDE + lang.arange(2 * _SIDE)
         gradients.store(corner, kept.load(corner, (_SIDE, 2 * _SIDE)) * shares[token][None, :])
 
     others = lang.where(tokens > hidden, gradients.shape[1] - hidden, 0)
-    for i, j in lang.grid(lang.cdiv(words, rows), lang.cdiv(others, columns), schedule=schedule):
+    for i, j in lang.grid(lang.cdiv(words, rows), lang.cdiv(others, columns), prefer=schedule):
         logits, token = (
             _rows_by_rows(weight, i * rows, x, hidden + j * columns, tile),
             hidden + j * columns + lang.arange(columns),
@@ -193,7 +193,7 @@ def of_vocabulary(
         gradient = lang.exp(logits - lse[token][None, :]) - lang.where(is_label, 1.0, 0.0)
         gradients.store((i * rows, hidden + j * columns), gradient * share)
 
-    for i, j in lang.grid(lang.cdiv(words, rows), lang.cdiv(hidden, columns), schedule=schedule):
+    for i, j in lang.grid(lang.cdiv(words, rows), lang.cdiv(hidden, columns), prefer=schedule):
         total = _product(
             lambda at, i=i: gradients.load((i * rows, at), (rows, depth)),  # type: ignore[misc]
             lambda at, j=j: x.load((at, j * columns), (depth, columns)),  # type: ignore[misc]

@@ -53,7 +53,7 @@ def gated_delta_rule(*arguments: Any, form: DeltaRuleForm, columns: int, schedul
     gates = lang.empty((batch, heads, chunks, 2, CHUNK), lang.f32)
     final = lang.empty((batch, heads, q.shape[3], value_width), lang.f32) if form.with_state else None
 
-    for b, n, h in lang.grid(batch, chunks, heads, schedule=f"{HELPER},{schedule}"):
+    for b, n, h in lang.grid(batch, chunks, heads, prefer=f"{HELPER},{schedule}"):
         place = lang.arange(CHUNK)
         q_tile, k_tile = (x.load((b, h // group, n * CHUNK, 0), (CHUNK, width)) for x in (q, k))
         g, beta = (given[name][b, n * CHUNK + place, h].to(lang.f32) for name in ("g", "beta"))
@@ -65,7 +65,7 @@ def gated_delta_rule(*arguments: Any, form: DeltaRuleForm, columns: int, schedul
         gates.store((b, h, n, 0, 0), lang.exp(sums))
         gates.store((b, h, n, 1, 0), lang.exp(g.sum() - sums))
 
-    for b, h, j in lang.grid(batch, heads, lang.cdiv(value_width, columns), schedule=schedule):
+    for b, h, j in lang.grid(batch, heads, lang.cdiv(value_width, columns), prefer=schedule):
         state = lang.zeros((columns, width))
         if "initial_state" in given:
             state = given["initial_state"].load((b, h, 0, j * columns), (width, columns)).T.to(lang.f32)

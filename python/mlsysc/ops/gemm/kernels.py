@@ -144,7 +144,7 @@ def matmul(*arguments: Any, form: ProductForm, schedule: Schedule) -> Array:
         for name in sorted(work.given.keys() & {"a", "residual"}):
             work.given[name] = work.given[name].reshape(m, work.given[name].shape[-1])
     tiles = lang.cdiv(m, work.rows), lang.cdiv(n, work.columns)
-    for *batch, i, j in lang.grid(*extents, *tiles, schedule=str(schedule)):
+    for *batch, i, j in lang.grid(*extents, *tiles, prefer=str(schedule)):
         row, column = i * work.rows, j * work.columns
         for part, sums in zip(work.parts, work.sums(batch, row, column, k), strict=True):
             c.store((*batch, row, column + part), work.finish(sums, batch, row, column + part))
@@ -173,7 +173,7 @@ def list_tiles(offsets: Array, m: Any, rows: int) -> Array:
     """`_find_tile` for each row of tiles. A search in each work item would hold up its tensor cores."""
     most = lang.minimum(lang.cdiv(m, rows) + offsets.shape[0], m)
     table = lang.empty((most, 3), lang.i32)
-    for number in lang.grid(most, schedule=_FOR_SCALARS):
+    for number in lang.grid(most, prefer=_FOR_SCALARS):
         for place, found in enumerate(_find_tile(offsets, m, number, rows)):
             table[number, place] = found
     return table
@@ -185,7 +185,7 @@ def grouped_matmul(*arguments: Any, form: ProductForm, schedule: Schedule) -> Ar
     (m, k), n, groups = work["a"].shape, form.n, work["b"].shape[0]
     c = work.result((m, n))
     table = list_tiles(work.given["offsets"], m, work.rows)
-    for i, j in lang.grid(table.shape[0], lang.cdiv(n, work.columns), schedule=str(schedule)):
+    for i, j in lang.grid(table.shape[0], lang.cdiv(n, work.columns), prefer=str(schedule)):
         group, row, end = (table[i, place].to(lang.index) for place in range(3))
         column, is_real = j * work.columns, group < groups
         totals = work.sums([group], row, column, lang.where(is_real, k, 0))

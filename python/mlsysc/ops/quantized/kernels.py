@@ -115,7 +115,7 @@ class QuantizedWork:
 def _reordered(x: Array, order: Array) -> Array:
     m, (depth,) = x.shape[0], order.shape
     copy = lang.empty((m, depth), x.dtype)
-    for row, part in lang.grid(m, lang.cdiv(depth, _REORDERED), schedule="consumers=1,cluster=1x1"):
+    for row, part in lang.grid(m, lang.cdiv(depth, _REORDERED), prefer="consumers=1,cluster=1x1"):
         copy.store((row, part * _REORDERED), x[row, order.load(part * _REORDERED, _REORDERED)])
     return copy
 
@@ -134,12 +134,12 @@ def quantized_matmul(*arguments: Array, form: QuantizedForm, schedule: Schedule)
     work, (experts, blocks, *_) = QuantizedWork(form, schedule, given), given["weight.words"].shape
     columns = lang.cdiv(n, work.outputs)
     if "offsets" not in given:
-        for i, j in lang.grid(lang.cdiv(m, work.tokens), columns, schedule=str(schedule)):
+        for i, j in lang.grid(lang.cdiv(m, work.tokens), columns, prefer=str(schedule)):
             row, column = i * work.tokens, j * work.outputs
             y.store((row, column), work.finish(work.sums(x, 0, row, column, blocks), [], row, column))
     else:
         table = list_tiles(given["offsets"], m, work.tokens)
-        for i, j in lang.grid(table.shape[0], columns, schedule=str(schedule | {"cluster": (1, 1)})):
+        for i, j in lang.grid(table.shape[0], columns, prefer=str(schedule | {"cluster": (1, 1)})):
             (expert, row, end), column = (table[i, at].to(lang.index) for at in range(3)), j * work.outputs
             sums = work.sums(x, expert, row, column, lang.where((expert < experts) & (row < end), blocks, 0))
             y.store((row, column), work.finish(sums, [expert], row, column), (end, None))
