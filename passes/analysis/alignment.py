@@ -8,61 +8,19 @@ import math
 from collections.abc import Sequence
 
 from mlir import ir
-from mlir.dialects import arith, cf, scf
+from mlir.dialects import cf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES
-from mlsysc.passes.analysis.expr import INDEX_BITS, Expr, apply, is_multiple
+from mlsysc.passes.analysis.expr import Expr, apply, is_multiple
 from mlsysc.passes.analysis.host import Host, View
-from mlsysc.passes.kit import Op, body, constant_value, element_bytes, enclosing, owner, producer, terminator
+from mlsysc.passes.analysis.multiples import Multiples
+from mlsysc.passes.analysis.multiples import known_divisor as known_divisor
+from mlsysc.passes.kit import Op, body, element_bytes, enclosing
 
 VARIANT = "mlsysc.variant"
 GENERAL = "general"
 MAX_TMA_RANK = 5
-_SEARCH_DEPTH = 12
-
-
-def known_divisor(value: ir.Value, depth: int = _SEARCH_DEPTH) -> int:
-    """A number that divides an integer value; 0 if the value is 0. Only its factors of 2 survive wrapping."""
-    number = constant_value(value)
-    if number is not None:
-        return abs(number)
-    op = producer(value)
-    if depth == 0:
-        return 1
-    if op is None:
-        loop = owner(value)
-        if isinstance(loop, scf.ForOp) and value == loop.induction_variable:
-            return math.gcd(known_divisor(loop.lowerBound, depth - 1), known_divisor(loop.step, depth - 1))
-        return _carried_divisor(loop, value, depth - 1) if isinstance(loop, scf.ForOp) else 1
-    if isinstance(op, arith.ShLIOp) and constant_value(op.rhs) in range(INDEX_BITS):
-        return known_divisor(op.lhs, depth - 1) << constant_value(op.rhs)
-    if isinstance(op, arith.MulIOp | arith.IndexCastOp):
-        return math.prod(known_divisor(operand, depth - 1) for operand in op.operands)
-    if isinstance(
-        op, arith.AddIOp | arith.SubIOp | arith.MinSIOp | arith.MaxSIOp | arith.MinUIOp | arith.MaxUIOp
-    ):
-        return math.gcd(*(known_divisor(operand, depth - 1) for operand in op.operands))
-    if isinstance(op, arith.SelectOp):
-        return math.gcd(known_divisor(op.true_value, depth - 1), known_divisor(op.false_value, depth - 1))
-    if isinstance(op, scf.IfOp):
-        position = ir.OpResult(value).result_number
-        yielded = (terminator(region.blocks[0]).operands[position] for region in op.regions)
-        return math.gcd(*(known_divisor(each, depth - 1) for each in yielded))
-    if isinstance(op, scf.ForOp):
-        return _carried_divisor(op, op.inner_iter_args[ir.OpResult(value).result_number], depth - 1)
-    return 1
-
-
-def _carried_divisor(loop: Op, value: ir.Value, depth: int) -> int:
-    """For a carried value that each iteration adds something to, or replaces, as a pipeline's stages do."""
-    position = list(loop.inner_iter_args).index(value)
-    yielded = terminator(loop.body).operands[position]
-    update = producer(yielded, arith.AddIOp)
-    if update is None or value not in list(update.operands):
-        return math.gcd(known_divisor(loop.initArgs[position], depth), known_divisor(yielded, depth))
-    step = update.rhs if update.lhs == value else update.lhs
-    return math.gcd(known_divisor(loop.initArgs[position], depth), known_divisor(step, depth // 2))
 
 
 def _rows_aligned(view: View, run: int) -> list[Expr]:
@@ -72,6 +30,14 @@ def _rows_aligned(view: View, run: int) -> list[Expr]:
     return [apply("eq", ("misalignment", view.buffer), 0), int(view.strides[-1] == 1), *starts]
 
 
+def edge_conditions(
+    host: Host, offsets: Sequence[ir.Value], bounds: Sequence[ir.Value], run: int
+) -> list[Expr]:
+    """What it takes for an access to start, and to be cut off, at a multiple of `run` along a row."""
+    found = Multiples(host).conditions([*list(offsets)[-1:], *list(bounds)[-1:]], run)
+    return [0] if found is None else found
+
+
 def vector_conditions(
     host: Host, memory: ir.Value, offsets: Sequence[ir.Value], bounds: Sequence[ir.Value], run: int
 ) -> list[Expr]:
@@ -79,7 +45,7 @@ def vector_conditions(
     view = host.view(memory)
     if not view.shape:
         return [0]
-    edges = [int(known_divisor(edge) % run == 0) for edge in (*list(offsets)[-1:], *list(bounds)[-1:])]
+    edges = edge_conditions(host, offsets, bounds, run)
     return [*_rows_aligned(view, run), *edges, is_multiple(view.shape[-1], run)]
 
 
@@ -91,9 +57,8 @@ def tma_conditions(host: Host, op: Op, memory: ir.Value, offsets: Sequence[ir.Va
     view, run = host.view(memory), CHUNK_BYTES // element_bytes(memory.type)
     if not 1 <= len(view.shape) <= MAX_TMA_RANK:
         return [0]
-    start = int(known_divisor(list(offsets)[-1]) % run == 0)
     positive = [apply("lt", 0, size) for size in view.shape if size not in _sizes_with_work(host, op)]
-    conditions = [*_rows_aligned(view, run), start, *positive]
+    conditions = [*_rows_aligned(view, run), *edge_conditions(host, offsets, [], run), *positive]
     if isinstance(op, tile.StoreOp | tile.AccumulateOp | pipe.StoreAsyncOp):
         conditions.append(is_multiple(view.shape[-1], run))  # A store clips a row only to whole chunks.
     return conditions

@@ -11,8 +11,8 @@ from mlir import ir
 from mlir.dialects import arith, memref, scf, tensor
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.passes.analysis.alignment import known_divisor
 from mlsysc.passes.analysis.expr import INDEX_BITS
+from mlsysc.passes.analysis.multiples import known_divisor
 from mlsysc.passes.kit import (
     Op,
     constant_value,

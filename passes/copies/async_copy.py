@@ -15,7 +15,6 @@ becomes
 are all treated alike. Each ring has one slot until `pipeline` runs.
 """
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -27,7 +26,7 @@ from mlsysc.dialects.layout import CHUNK_BYTES
 from mlsysc.dialects.pipe.attributes import ASSUMES, BY_ELEMENT, RUN
 from mlsysc.dialects.schedule import record
 from mlsysc.passes.analysis.accesses import buffer_of
-from mlsysc.passes.analysis.alignment import is_general, known_divisor
+from mlsysc.passes.analysis.alignment import edge_conditions, is_general, may_assume
 from mlsysc.passes.analysis.dependence import merged_from
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile
@@ -63,6 +62,7 @@ from mlsysc.passes.kit import (
     walk,
 )
 from mlsysc.passes.planner.loads import Copy, Loads, address_of, first_user, has_zero_fill, rings_for
+from mlsysc.passes.tile.widen_gathers import mark_run
 from mlsysc.passes.work.map_work import MapWork
 
 
@@ -87,7 +87,7 @@ class AsyncCopy:
                 while copies:
                     together = [copy for copy in copies if _can_start_with(copy, copies, loads.ahead)]
                     copies = [copy for copy in copies if copy not in together]
-                    _copy_through_ring(together)
+                    _copy_through_ring(together, host)
             if loads.copies:
                 best = max(copy.engine for copy in loads.copies)
                 record(kernel, copy=best.name.lower())
@@ -150,14 +150,14 @@ def _hoist(values: Iterable[ir.Value], copies: list[Copy], ahead: Ahead) -> bool
     return True
 
 
-def _copy_through_ring(copies: list[Copy]) -> None:
+def _copy_through_ring(copies: list[Copy], host: Host) -> None:
     first = copies[0].load
     block = first.operation.block
     ring = declare_ring(first, "operands", [copy.buffer for copy in copies])
     with before(first):
         for copy, buffer in zip(copies, acquire(ring), strict=True):
             with copy.load.location:
-                _start(copy, buffer)
+                _start(copy, buffer, host)
         pipe.commit(ring)
         full = wait(ring)
     readers = set()
@@ -178,7 +178,7 @@ def _copy_through_ring(copies: list[Copy]) -> None:
         pipe.release(ring, [])
 
 
-def _start(copy: Copy, buffer: ir.Value) -> None:
+def _start(copy: Copy, buffer: ir.Value, host: Host) -> None:
     load = copy.load
     if isinstance(load, tile.GatherOp):
         started = pipe.CopyAsyncOp(copy.engine, load.source, [], [], buffer, load.indices)
@@ -193,8 +193,10 @@ def _start(copy: Copy, buffer: ir.Value) -> None:
         (producer(edge) is not None and constant_value(edge) is None) or merged_from(edge) for edge in edges
     ):
         # Once `pipeline` has rebuilt the loop, the alignment of these may no longer show.
-        run = math.gcd(CHUNK_BYTES // element_bytes(copy.buffer), *map(known_divisor, edges))
-        started.attributes[RUN] = ir.IntegerAttr.get(int_type(64), run)
+        run = CHUNK_BYTES // element_bytes(copy.buffer)
+        while not may_assume(host, conditions := edge_conditions(host, load.offsets, load.bounds, run)):
+            run //= 2
+        mark_run(started, run, conditions)
 
 
 def _filled(load: Op, read: ir.Value) -> ir.Value:

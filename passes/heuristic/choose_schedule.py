@@ -43,6 +43,7 @@ from mlsysc.passes.kit import (
     walk,
 )
 from mlsysc.passes.planner.loads import Copy, Loads, address_of
+from mlsysc.passes.planner.sharing import is_apart, stage_bytes
 from mlsysc.passes.remarks import remark
 
 MAX_STAGES = 8
@@ -231,6 +232,11 @@ class _Choices:
             for other in self.dots
         )
 
+    def _elements_beside(self, dot: Op) -> int:
+        """Of the results of a dot and of the others that may be live with it."""
+        beside = [other for other in self.dots if not is_apart(parent(dot), parent(other))]
+        return sum(math.prod(other.result.type.shape) for other in beside)
+
     def _choose_stages_without_dots(self, stage: int) -> None:
         readers = {(buffer_of(copy.load), parent(copy.load)) for copy in self.streamed}
         if len(readers) > len({buffer for buffer, _ in readers}):
@@ -248,14 +254,14 @@ class _Choices:
         )
 
     def _choose_stages(self) -> None:
-        stage = sum(buffer_bytes(copy.buffer) for copy in self.streamed)
+        stage = stage_bytes(self.grid, self.streamed)
         if not stage:
             self.choose("stages", 1, "no loop copies tiles")
             return
         if not self.dots:
             self._choose_stages_without_dots(stage)
             return
-        held = sum(buffer_bytes(copy.buffer) for copy in self.copies) - stage
+        held = sum(buffer_bytes(copy.buffer) for copy in self.copies if not copy.is_streamed)
         loaded = [copy.load.result for copy in self.copies]
         held += sum(buffer_bytes(dot.b.type) for dot in self.dots if _stored(dot.b) not in loaded)
         if self.schedule.pair:
@@ -266,7 +272,7 @@ class _Choices:
             ]
             columns = sum(map(buffer_columns, [*computed, *(dot.result.type for dot in self.dots)]))
             held += sum(map(buffer_bytes, computed)) if columns > self.target.tensor_columns else 0
-        is_light = sum(math.prod(dot.result.type.shape) for dot in self.dots) <= LIGHT_ELEMENTS
+        is_light = all(self._elements_beside(dot) <= LIGHT_ELEMENTS for dot in self.dots)
         is_lone = (
             self.schedule.warp_specialize and self.schedule.consumers == 1 and self.schedule.mma == "wgmma"
         )

@@ -89,20 +89,22 @@ class Loads:
 
     def __init__(self, kernel: Op, limit: pipe.Engine = pipe.Engine.TMA, prefetch: bool = True) -> None:
         self.host, self.limit, self.ahead = Host(kernel), limit, Ahead(kernel)
-        self.copies: list[Copy] = []
-        self.declined: dict[Op, str] = {}
-        loads = [op for op in walk(kernel, tile.LoadOp, tile.GatherOp) if ROLE not in op.attributes]
-        reads = walk(kernel, *READS)
-        self._addresses = set(sources(v for op in reads for v in (*_places(op), *controls(op))))
-        for load in loads:
+        reads, found = walk(kernel, *READS), dict[Op, Copy | str]()
+        early = [op for op in reads if ROLE in op.attributes or isinstance(op, pipe.CopyAsyncOp)]
+        for load in (op for op in reads if op not in early):
             is_operand = bool(dots_fed_by(load.result)) and has_zero_fill(load)
             loop = enclosing(load, scf.ForOp)
             if is_operand or (prefetch and loop is not None and _moves_with(load, loop)):
-                found = self._copy(load, is_operand)
-                if isinstance(found, Copy):
-                    self.copies.append(found)
-                elif loop is not None:
-                    self.declined[load] = found
+                found[load] = self._copy(load, is_operand)
+        early += [load for load, copy in found.items() if isinstance(copy, Copy)]
+        addresses = set(sources(value for op in early for value in (*_places(op), *controls(op))))
+        for load, copy in found.items():
+            if isinstance(copy, Copy) and not copy.is_operand and load.result in addresses:
+                found[load] = "a load that starts early needs it, so it is loaded wherever that one starts"
+        self.copies = [copy for copy in found.values() if isinstance(copy, Copy)]
+        self.declined = {
+            load: why for load, why in found.items() if isinstance(why, str) and enclosing(load, scf.ForOp)
+        }
 
     def _copy(self, load: Op, is_operand: bool) -> Copy | str:
         if not self.ahead.reads_the_same(load):
@@ -126,8 +128,6 @@ class Loads:
     def _why_not_early(self, load: Op) -> str | None:
         if not isinstance(parent(load), scf.ForOp):
             return "it is inside a branch"
-        if load.result in self._addresses:
-            return "another load needs it, so it is loaded wherever that one starts"
         if not self.ahead.can_repeat([*address_of(load), *controls(load)], load):
             return "its address depends on the loop's work"
         if str(element_type(load.result.type)) in ("i1", "index"):

@@ -36,6 +36,7 @@ from mlsysc.passes.planner.expand import expand
 from mlsysc.passes.planner.graph import Graph
 from mlsysc.passes.planner.plan import Plan, has_plan
 from mlsysc.passes.planner.search import plan_loop
+from mlsysc.passes.planner.sharing import merge, rings_in_turns
 from mlsysc.passes.planner.tokens import carry_tokens, chain_mmas
 
 
@@ -53,6 +54,7 @@ class Pipeline:
         for kernel in walk(module, pipe.KernelOp):
             schedule = schedule_of(kernel)
             depth = self.stages or schedule.get("stages", 3)
+            in_turns = rings_in_turns(kernel) if self.expand else []
             for loop in reversed(walk(kernel, scf.ForOp)):  # Inner loops first: expanding a loop clones them.
                 fills = _single_slot_fills(loop) if depth > 1 and not _never_runs(loop) else []
                 for fill in fills:
@@ -65,6 +67,7 @@ class Pipeline:
                 if self.expand and (plan := Plan.take(loop)):
                     Graph(loop).check(plan)
                     expand(loop, plan)
+            merge(in_turns)
             if schedule.warp_specialize and schedule.persistent and depth > 1:
                 _prefetch_next_item(kernel)
             erase_dead_ops(kernel)

@@ -42,10 +42,7 @@ class WidenGathers:
             ]:
                 for length, conditions in possible_runs(host, access):
                     if may_assume(host, conditions):
-                        access.attributes[RUN] = ir.IntegerAttr.get(int_type(64), length)
-                        access.attributes[ASSUMES] = to_attribute(
-                            conjunction(c for c in conditions if c != 1)
-                        )
+                        mark_run(access, length, conditions)
                         break
 
 
@@ -60,6 +57,13 @@ def possible_runs(host: Host, access: Op) -> Iterator[tuple[int, list[Expr]]]:
             if not (is_small and undecided(host, conditions)):
                 yield length, conditions
         length //= 2
+
+
+def mark_run(access: Op, length: int, conditions: list[Expr]) -> None:
+    """Note that so many neighbours can move at once, if the conditions hold."""
+    access.attributes[RUN] = ir.IntegerAttr.get(int_type(64), length)
+    if assumed := [condition for condition in conditions if condition != 1]:
+        access.attributes[ASSUMES] = to_attribute(conjunction(assumed))
 
 
 def run_of(access: Op) -> int:

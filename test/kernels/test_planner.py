@@ -295,3 +295,84 @@ def test_any_op_can_have_a_role(op, device):
 def test_a_role_that_cannot_be_obeyed_is_an_error():
     with pytest.raises(mlsysc.CompileError, match=r"pipe\.role was not obeyed"):
         mlsysc.compile(marked(r"arith\.maximumf"), target="sm_90a", skip=["warp-specialize"])
+
+
+# Offsets, tables and loops in turn
+
+
+def fast_launch(program):
+    return next(v for v in program.manifest["variants"] if v["name"] == "aligned")["launches"][0]
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda at, k: at // 2,
+        lambda at, k: (at >> 1) % 64 | 64,
+        lambda at, k: (at.to(lang.i64) + 21) & -16,
+        lambda at, k: k // 3 + at // 2,
+    ],
+    ids=["halved", "bits", "masked", "a third of the row"],
+)
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
+def test_an_offset_that_is_computed_keeps_its_alignment(start, target, device):
+    @lang.kernel
+    def shifted(a: array(f16, 64, "K"), b: array(f16, 64, 256)):
+        out = lang.empty((64, 64), f32)
+        for _ in lang.grid(1):
+            total = lang.zeros((64, 64))
+            for at in range(0, 256, 64):
+                total += a.load((0, start(at, a.shape[1])), (64, 32)) @ b.load((0, at), (64, 32)).T
+            out.store((0, 0), total)
+        return out
+
+    program = mlsysc.compile(shifted, target=target)
+    assert "not pipelined" not in remarks(program)
+    assert ("cp.async.cg" if target == "sm_80" else "cp.async.bulk") in program.ptx
+    assert "ld.global" not in program.ptx.split(".entry")[1]
+    for k in (192, 200):  # Only the first has an aligned third.
+        testing.check(program, inputs=[whole(64, k), whole(64, 256)], device=device)
+
+
+def test_the_indices_into_a_table_are_loaded_ahead(device):
+    @lang.kernel
+    def looked_up(x: array(f16, 64, 128), codes: array(lang.u8, 64, 64), table: array(f16, 16)):
+        out = lang.empty((64, 64), f32)
+        for _ in lang.grid(1):
+            total = lang.zeros((64, 64))
+            for at in range(0, 128, 64):
+                weights = table[lang.unpack(codes.load((0, at // 2), (64, 32)), lang.u4, i32)]
+                total += weights @ x.load((0, at), (64, 64)).T
+            out.store((0, 0), total)
+        return out
+
+    codes = np.random.default_rng(0).integers(256, size=(64, 64)).astype(np.uint8)
+    program = testing.check(
+        looked_up, inputs=[whole(64, 128), codes, whole(16)], device=device, target="sm_90a"
+    )
+    assert remarks(program).count("not pipelined") == 1  # The table's own.
+
+
+@pytest.mark.parametrize(
+    ("target", "schedule"), [("sm_90a", ""), ("sm_90a", "warp_specialize=0"), ("sm_80", "")]
+)
+def test_loops_in_turn_use_the_same_rings(target, schedule, device):
+    def attending(pieces):
+        @lang.kernel
+        def attend(q: array(f16, 192, 64), k: array(f16, 384, 64), v: array(f16, 384, 64)):
+            out = lang.empty((192, 64), f32)
+            for i in lang.grid(3):
+                queries, total = q.load((i * 64, 0), (64, 64)), lang.zeros((64, 64))
+                for piece, (start, stop) in enumerate(pieces(i * 128)):
+                    for at in range(start, stop, 64):
+                        weights = lang.clip(queries @ k.load((at, 0), (64, 64)).T, -piece, 2)
+                        total += weights.to(f16) @ v.load((at, 0), (64, 64))
+                out.store((i * 64, 0), total)
+            return out
+
+        return mlsysc.compile(attend, target=target, schedule=f"ctas=1,{schedule}")
+
+    one, two = attending(lambda _: [(0, 384)]), attending(lambda middle: [(0, middle), (middle, 320)])
+    testing.check(two, inputs=[whole(192, 64), whole(384, 64), whole(384, 64)[::-1]], device=device)
+    for key in ("schedule", "shared_bytes"):
+        assert fast_launch(two)[key] == fast_launch(one)[key]

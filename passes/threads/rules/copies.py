@@ -24,7 +24,7 @@ from mlsysc.passes.threads.rules.global_memory import Memory, element_places, lo
 from mlsysc.passes.threads.rules.shared_memory import run_pointers, store_run
 from mlsysc.passes.threads.team import i32
 from mlsysc.passes.threads.thread import Thread, lowers, offset_by
-from mlsysc.passes.tile.widen_gathers import run_of
+from mlsysc.passes.tile.widen_gathers import assumed_by, run_of
 from mlsysc.passes.work.lower_work import cluster_mask, cluster_position
 
 RUNS_IN_FLIGHT = 8
@@ -45,7 +45,7 @@ def _boxes(thread: Thread, op: Op, first_row: V | int, rows: int) -> Iterator[tu
             f"TMA on {thread.target.name} cannot copy between {memory.type} and {buffer}",
             "it needs 16-byte aligned rows and offsets, and a buffer with panels",
         )
-    thread.parameters.assume(conditions)
+    thread.parameters.assume([*conditions, *assumed_by(op)])
     width, columns = pipe.panel_width(buffer), buffer.shape[-1]
     if not width:
         tensor_map = thread.parameters.tensor_map(thread.host.view(memory), buffer.shape, 0)

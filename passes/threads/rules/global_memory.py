@@ -76,6 +76,7 @@ class Memory:
         run = widest_run(host, memory_of(op), offsets, bounds, most)
         if run > 1:
             self.thread.parameters.assume(vector_conditions(host, memory_of(op), offsets, bounds, run))
+            self.thread.parameters.assume(assumed_by(op))
         return run
 
     def runs(self, layout: Layout, offsets: Sequence[V], run: int) -> Iterator[tuple[V, V]]:
