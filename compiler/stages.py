@@ -38,6 +38,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
             Step("expand-custom"),
             Step("check-tile"),
             Step("normalize-loops"),
+            Step("count-indices", optional=True),
             Step("narrow-loads", optional=True),
             Step("cse", optional=True),
             Step("expand-scales"),

@@ -13,6 +13,7 @@ import heapq
 import itertools
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mlir import ir
@@ -44,6 +45,8 @@ from mlsysc.passes.kit import (
 from mlsysc.passes.planner.fallback import REGISTERS, no_room
 from mlsysc.passes.remarks import remark
 from mlsysc.passes.tile.widen_gathers import run_of
+
+Seeds = Sequence[tuple[ir.Value, Layout]]
 
 MAX_ELEMENTS = 1024
 """Of one tile in one thread: four times what its registers hold."""
@@ -126,10 +129,10 @@ class _Assignment:
             length = 1 + max((self.cheap[v] for v in filter(is_tile, op.operands)), default=0)
             self.cheap |= dict.fromkeys(op.results if length <= MAX_REMADE_OPS else [], length)
 
-    def _spread(self, seeds: list[tuple[ir.Value, Layout]], through_transposes: bool = True) -> None:
-        """Breadth first, but along ties of equality before derived ones, and those of cheap tiles last."""
+    def _spread(self, seeds: Seeds, wishes: Seeds = (), through_transposes: bool = True) -> None:
+        """Breadth first: ties of equality, then `wishes`, derived ties, and last those of cheap tiles."""
         order = itertools.count()
-        queue = [(0, next(order), value, layout) for value, layout in seeds]
+        queue = [(rank, next(order), *seed) for rank, some in enumerate((seeds, wishes)) for seed in some]
         while queue:
             _, _, value, layout = heapq.heappop(queue)
             if value in self.layouts:
@@ -137,7 +140,8 @@ class _Assignment:
             self.layouts[value] = layout
             for other, derive in self.links[value]:
                 if other not in self.layouts and (through_transposes or not turns_rows(derive)):
-                    rank = 2 if value in self.cheap else 0 if derive is same else 1
+                    is_firm = derive is same and not producer(value, tile.BroadcastOp)
+                    rank = 3 if value in self.cheap else 0 if is_firm else 2
                     if (derived := derive(layout)) is not None:
                         heapq.heappush(queue, (rank, next(order), other, derived))
 
@@ -145,8 +149,9 @@ class _Assignment:
         seeds = [(op.result, fragments.acc) for op, fragments in self.mmas.items()]
         seeds += [(op.result, layout) for op, layout in self.fixed.items() if isinstance(op, pipe.ReadOp)]
         seeds += [(value, layout) for value in self.tiles if (layout := self._written_layout(value))]
-        self._spread(seeds)
-        self._spread([(op.operands[position], layout) for op, position, layout in self._mma_operands()])
+        operands = [(op, op.operands[position], layout) for op, position, layout in self._mma_operands()]
+        self._spread(seeds, [(value, layout) for op, value, layout in operands if op in self.mmas])
+        self._spread([(value, layout) for _, value, layout in operands])
 
     def _written_layout(self, value: ir.Value) -> Layout | None:
         layout = Layout.of(tile_of(value))
@@ -227,13 +232,13 @@ class _Assignment:
             )
         if (value, layout) not in self.remade:
             maker = producer(value)
-            if value in self.cheap:
+            if value in self.cheap or isinstance(maker, tile.BroadcastOp):
                 with after(maker):
                     copy = clone(maker, {})
                 for result in copy.results:
                     self.layouts[result] = layout
                     _set_layout(result, layout)
-                self.cheap |= dict.fromkeys(copy.results, self.cheap[value])
+                self.cheap |= dict.fromkeys(copy.results, self.cheap.get(value, 1))
                 self._satisfy(copy)
                 made = copy.results[ir.OpResult(value).result_number]
             else:

@@ -30,6 +30,7 @@ from mlsysc.passes.kit import (
     register_pass,
     replace,
     schedule_of,
+    users,
     walk,
 )
 
@@ -47,9 +48,15 @@ class SplitMasks:
                     isinstance(parent(op), scf.ForOp)
                     and isinstance(mask, ir.RankedTensorType)
                     and mask.rank > 1
+                    and not _is_an_index(op.result)
                 ):
                     _guard(op)
             erase_dead_ops(grid)
+
+
+def _is_an_index(value: ir.Value) -> bool:
+    """A branch would hide the runs of a gather or a scatter, which would then move single elements."""
+    return any(isinstance(op, tile.GatherOp | tile.ScatterOp) and value in op.indices for op in users(value))
 
 
 def _guard(select: Op) -> None:

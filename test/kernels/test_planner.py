@@ -2,6 +2,7 @@
 
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -376,3 +377,61 @@ def test_loops_in_turn_use_the_same_rings(target, schedule, device):
     testing.check(two, inputs=[whole(192, 64), whole(384, 64), whole(384, 64)[::-1]], device=device)
     for key in ("schedule", "shared_bytes"):
         assert fast_launch(two)[key] == fast_launch(one)[key]
+
+
+def test_a_product_written_with_advancing_indices_and_masks_is_copied_in_vectors(device):
+    @lang.kernel
+    def by_indices(a: array(f16, "M", "K"), b: array(f16, "K", 64)):
+        (m, k), place = a.shape, lang.arange(64)
+        out = lang.empty((m, 64), f32)
+        flat_a, flat_b = a.reshape(m * k), b.reshape(k * 64)
+        for i in lang.grid(lang.cdiv(m, 64), schedule="split_k=1"):
+            left = (i * 64 + place)[:, None] % m * k + place[None, :]
+            right, total = place[:, None] * 64 + place[None, :], lang.zeros((64, 64))
+            for at in range(0, k, 64):
+                inside = place < k - at
+                total += flat_a.gather(left, inside[None, :]) @ flat_b.gather(right, inside[:, None])
+                left, right = left + 64, right + 64 * 64
+            out.store((i * 64, 0), total)
+        return out
+
+    program = testing.check(
+        by_indices, inputs=[whole(70, 136), whole(136, 64)], device=device, target="sm_90a"
+    )
+    assert "ld.global" not in program.ptx.split(".entry")[1]
+    testing.check(program, inputs=[whole(5, 70), whole(70, 64)], device=device)
+
+
+@pytest.mark.parametrize("dtype", [lang.i8, lang.index, lang.i64])
+def test_an_advancing_index_wraps_and_ends_as_it_would_step_by_step(dtype, device):
+    @lang.kernel
+    def walking(x: array(f32, 128), stops: array(i32, 3), stride: i32):
+        out, ends = lang.empty((3, 4), f32), lang.empty((3, 4), lang.i64)
+        for i in lang.grid(3):
+            up, down, total = (lang.arange(4) + 5).to(dtype), lang.full((), 100, dtype), lang.zeros(4)
+            for _ in range(-(2**31) + 1, stops[i], 2**29):
+                down -= stride.to(dtype) * 3
+                total += x[up & 127] + x[down & 127]
+                up = stride.to(dtype) + up
+            out.store((i, 0), total)
+            ends.store((i, 0), up - down)
+        return out, ends
+
+    stops = np.int32([-(2**31), -(2**31) + 2, 2**30 + 2])
+    testing.check(walking, inputs=[np.arange(128, dtype=np.float32), stops, 2**30 + 77], device=device)
+
+
+def test_an_operand_is_computed_in_the_layout_that_its_dot_wants(device):
+    @lang.kernel
+    def quantizing(a: array(f16, 64, 64), b: array(lang.f8e4m3, 64, 64)):
+        out = lang.empty((64, 64), f32)
+        for _ in lang.grid(1):
+            x = a.load((0, 0), (64, 64)).to(f32)
+            scale = abs(x).max(1)[:, None]
+            out.store((0, 0), (x / scale).to(lang.f8e4m3) @ b.load((0, 0), (64, 64)).T * scale)
+        return out
+
+    inputs = [whole(64, 64), whole(64, 64, dtype=ml_dtypes.float8_e4m3fn)]
+    assert "shared memory" not in remarks(
+        testing.check(quantizing, inputs=inputs, device=device, target="sm_90a")
+    )
