@@ -27,6 +27,7 @@ _PTX_SINCE = {
     (12, 9): 88,
     (13, 0): 90,
 }
+_TOO_FEW_REGISTERS = re.compile(r"\(C7600\).* count of '(\d+)'")
 _ENTRY = re.compile(r"Compiling entry function '([^']*)'")
 _FIGURES = {
     "registers": r"Used (\d+) registers",
@@ -122,6 +123,12 @@ def assemble(ptxas: Ptxas, ptx: str, target: str, line_info: bool) -> tuple[byte
             kept.write(ptx.encode())
     except OSError as failure:
         raise refusal(f"cannot use a temporary folder for ptxas: {failure}", "set TMPDIR") from None
+    if short := _TOO_FEW_REGISTERS.search(log):
+        raise refusal(
+            f"this kernel's MMAs do not fit the {short[1]} registers that each of its threads starts with",
+            "use a lower occupancy, fewer consumers or a smaller tile",
+            f"ptxas found that in {kept.name}",
+        )
     complaints = [
         line for line in log.replace("kernel.ptx", kept.name).splitlines() if "info" not in line[:12]
     ]

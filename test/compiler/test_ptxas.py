@@ -85,3 +85,12 @@ def test_all_but_the_cubin_works_without_ptxas(cli, samples, monkeypatch):
     assert ".entry" in cli(samples / "scale.mlir", "--emit=ptx").out
     assert json.loads(cli("run", samples / "scale.mlir", "--check", "--device=sim", "--json").out)["ok"]
     assert "ptxas was not found" in cli(samples / "scale.mlir").err
+
+
+def test_too_few_registers_are_an_error_with_a_remedy(fake, samples):
+    fake(
+        "13.0",
+        "echo \"ptxas fatal : (C7600) Register allocation failed with register count of '72'.\"; exit 255",
+    )
+    with pytest.raises(mlsysc.CompileError, match=r"the 72 registers.*\nnote: use a lower occupancy"):
+        mlsysc.compile(samples / "scale.mlir", cache=False)
