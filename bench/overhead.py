@@ -6,6 +6,7 @@ The first part needs a GPU and a CUDA build of PyTorch, and is left out without 
 """
 
 import argparse
+import importlib.util
 import json
 import os
 import shutil
@@ -24,6 +25,7 @@ import mlsysc
 from mlsysc import lang
 from mlsysc.runtime import Program, gpus, timing
 
+HERE = Path(__file__).resolve().parent
 # Few enough that the driver's queue never fills, which would make the host wait for the GPU.
 CALLS = 200
 ROUNDS = 31
@@ -117,24 +119,36 @@ def launch_microseconds(program: Program, case: Gemm) -> dict[str, dict[str, flo
     return results
 
 
-def command_cost() -> dict[str, float]:
-    """The median wall time and the peak memory of `mlsysc matmul.mlir`, each run with a cache of its own."""
-    seconds, kilobytes = [], []
+def _cold_run(command: list[str]) -> tuple[float, float]:
+    """The seconds and megabytes of a process whose caches are empty."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "static.mlir").write_text(str(LARGE.source()))
+        environment = os.environ | dict.fromkeys(("MLSYSC_CACHE_DIR", "TRITON_CACHE_DIR"), f"{folder}/cache")
+        start = time.perf_counter()
+        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"error: {' '.join(command)} failed")
+    return seconds, usage.ru_maxrss * 1024 / 1e6  # The larger of the compiler's and ptxas's.
+
+
+def command_costs() -> dict[str, dict[str, float]]:
+    """The median wall time and the peak memory of a whole process that compiles one GEMM."""
     program = shutil.which("mlsysc") or str(Path(sys.executable).with_name("mlsysc"))
-    for _ in range(COMMAND_RUNS):
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "matmul.mlir").write_text(str(LARGE.source()))
-            command = [program, "matmul.mlir", "--target=sm_90a"]
-            environment = os.environ | {"MLSYSC_CACHE_DIR": f"{folder}/cache"}
-            start = time.perf_counter()
-            process = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds.append(time.perf_counter() - start)
-            process.returncode = os.waitstatus_to_exitcode(status)
-            if process.returncode:
-                sys.exit("error: the command failed")
-            kilobytes.append(usage.ru_maxrss)  # The larger of the compiler's and ptxas's.
-    return {"seconds": statistics.median(seconds), "megabytes": max(kilobytes) * 1024 / 1e6}
+    flags = ["--target=sm_90a", "-o", "out.cubin"]
+    commands = {
+        "static sizes": [program, "static.mlir", *flags],
+        "dynamic sizes": [program, str(HERE.parent / "examples" / "matmul.mlir"), *flags],
+    }
+    if importlib.util.find_spec("triton"):
+        commands["Triton"] = [sys.executable, str(HERE / "triton_compile.py")]
+    rounds = [[_cold_run(command) for command in commands.values()] for _ in range(COMMAND_RUNS)]
+    return {
+        name: {"seconds": statistics.median(s for s, _ in runs), "megabytes": max(size for _, size in runs)}
+        for name, runs in zip(commands, zip(*rounds, strict=True), strict=True)
+    }
 
 
 def first_matmul_seconds() -> dict[str, float]:
@@ -153,8 +167,9 @@ def main() -> None:
     options = parser.parse_args()
 
     # This comes first: a child's peak memory starts from its parent's, which PyTorch would swell.
-    results: dict[str, Any] = {"command": command_cost()}
-    print("the whole command, empty cache: {seconds:.2f} s, {megabytes:.0f} MB".format(**results["command"]))
+    results: dict[str, Any] = {"commands": command_costs()}
+    for name, cost in results["commands"].items():
+        print("a whole process, empty cache, {}: {seconds:.2f} s, {megabytes:.0f} MB".format(name, **cost))
     if gpus():
         results |= machine() | {
             "launch_microseconds": launch_microseconds(mlsysc.compile(SMALL.source()), SMALL)
