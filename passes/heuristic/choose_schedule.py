@@ -163,10 +163,11 @@ class _Choices:
         )
         self.choose("consumers", *count_consumers(self.grid))
         best = max((copy.engine for copy in self.copies), default=pipe.Engine.SYNC)
+        is_asynchronous = self.schedule.get("copy", "tma") == "tma" and best != pipe.Engine.SYNC
         self.choose("copy", best.name.lower(), "the fastest engine that the loads' alignment allows")
         operands = {copy.engine for copy in self.copies if copy.is_operand}
         by_tma = self.schedule.copy == "tma" and bool(self.streamed) and operands == {pipe.Engine.TMA}
-        is_cheap = self.schedule.copy == "tma" and all(copy.is_cheap_to_start for copy in self.copies)
+        is_cheap = is_asynchronous and all(copy.is_cheap_to_start for copy in self.copies)
         overlaps = bool(self.dots and self.streamed) and is_cheap and self.schedule.consumers < 4
         self.choose(
             "warp_specialize",
@@ -176,7 +177,8 @@ class _Choices:
         chained = is_chained(self.grid)
         if chained and self.schedule.mma == "tcgen05" and self.schedule.consumers > 1:
             self.choose("epilogue", "direct", "five warpgroups leave too few registers for a staged panel")
-        staged = target.tma and bool(self.dots) and self.schedule.copy == "tma"
+        has_producer = is_asynchronous and self.schedule.warp_specialize
+        staged = target.tma and bool(self.dots) and (self.schedule.copy == "tma" or has_producer)
         self.choose(
             "epilogue", "tma" if staged else "direct", "an MMA's fragments are too narrow to store well"
         )

@@ -435,3 +435,19 @@ def test_an_operand_is_computed_in_the_layout_that_its_dot_wants(device):
     assert "shared memory" not in remarks(
         testing.check(quantizing, inputs=inputs, device=device, target="sm_90a")
     )
+
+
+def test_loads_with_bounds_get_a_producer_too(device):
+    @lang.kernel
+    def by_group(x: array(f16, 200, 64), y: array(f16, 200, 64), starts: array(i32, 4)):
+        out = lang.empty((3, 64, 64), f32)
+        for group in lang.grid(3):
+            total, edges = lang.zeros((64, 64)), (starts[group + 1], None)
+            for at in range(starts[group], edges[0], 64):
+                total += x.load((at, 0), (64, 64), edges).T @ y.load((at, 0), (64, 64), edges)
+            out.store((group, 0, 0), total)
+        return out
+
+    inputs = [whole(200, 64), whole(200, 64)[::-1].copy(), np.int32([3, 3, 150, 197])]
+    schedule = fast_launch(testing.check(by_group, inputs=inputs, device=device, target="sm_90a"))["schedule"]
+    assert {"copy=async", "warp_specialize=1", "epilogue=tma"} <= set(schedule.split(","))
