@@ -5,12 +5,15 @@
 import collections
 import dataclasses
 import functools
+import os
+import sys
 import types
 
 import numpy as np
 import pytest
 
-from mlsysc.ops.attending.snapshots import take
+from mlsysc.lang.snapshots import take
+from mlsysc.lang.tracing import Mistake
 
 LIMIT = 0
 
@@ -35,6 +38,11 @@ class Slotted:
     @property
     def twice(self):
         return 2 * self.limit
+
+
+class Derived(Prefix):
+    def compare(self, key):
+        return super().compare(key) and isinstance(self, Prefix)
 
 
 def by_global(limit):
@@ -69,7 +77,7 @@ def by_recursion(limit):
 
 Pair = collections.namedtuple("Pair", "low high")
 MAKERS = [
-    *(by_global, by_helper, by_class, by_module, by_recursion, Prefix),
+    *(by_global, by_helper, by_class, by_module, by_recursion, Prefix, Derived),
     lambda limit: lambda key: key < limit,
     lambda limit: lambda key, *, most=limit: key < most,
     lambda limit: Prefix(limit).compare,
@@ -77,6 +85,11 @@ MAKERS = [
     lambda limit: lambda key, held={"a": [Pair(0, limit)]}: key < held["a"][0].high,
     lambda limit: lambda key, held=Slotted(limit): 2 * key < held.twice,
     lambda limit: lambda key, held=np.array([limit]): key < held[0],
+    lambda limit: lambda key, get={"most": limit}.get: key < get("most"),
+    lambda limit: lambda key, held=collections.OrderedDict(a=Prefix(limit)): held["a"](key),
+    lambda limit: lambda key, held=collections.UserDict(a=limit): key < held["a"],
+    lambda limit: lambda key, held=Slotted(limit), name="".join("limit"): key < getattr(held, name),
+    lambda limit: lambda key, held=frozenset(range(limit)): key in held,
 ]
 
 
@@ -98,3 +111,28 @@ def test_arrays_become_slots():
     assert len(arrays) == 1 and arrays[0] is table
     assert snapshot == take(reader(np.ones(7), None), lambda _: True)[0]
     assert snapshot.rebuild([[10, 20]])(1) == 30
+
+
+def test_what_cannot_be_copied_is_still_told_apart(monkeypatch):
+    def imported():
+        from drawn_settings import limit
+
+        return limit
+
+    monkeypatch.setitem(sys.modules, "drawn_settings", settings := types.ModuleType("drawn_settings"))
+    for function in (imported, functools.cache(lambda: settings.limit), lambda: os.getenv("LIMIT")):
+        taken = []
+        for settings.limit in (3, 3, 5):
+            monkeypatch.setenv("LIMIT", str(settings.limit))
+            taken.append(take(function, lambda _: False)[0])
+        assert taken[0] == taken[1] != taken[2]
+        assert int(taken[2].rebuild(())()) == 5
+
+
+def test_what_a_snapshot_lacks_is_never_stale():
+    hidden, held = memoryview(b"a"), types.SimpleNamespace(limit1=3)
+    with pytest.warns(RuntimeWarning, match="traced again at every call.*memoryview"):
+        first, second = (take(lambda: hidden[0], bool)[0] for _ in range(2))
+    assert first != second and first.rebuild(())() == ord("a")
+    with pytest.raises(Mistake, match="limit1 is read by a computed name"):
+        take(lambda n: getattr(held, f"limit{n}", 0) > 1, bool)[0].rebuild(())(1)

@@ -14,7 +14,7 @@ import mlsysc
 from mlsysc import lang
 from mlsysc.compiler import driver
 from mlsysc.lang.calls import frozen
-from mlsysc.lang.snapshots import Snapshot
+from mlsysc.lang.watching import Watch
 
 FACTOR = 2
 ONES = np.ones(5, np.float32)
@@ -79,7 +79,7 @@ def test_constants_that_are_equal_but_trace_differently_are_told_apart():
     assert frozen({"tile": (2**20, 1.5)}) == frozen({"tile": (int("1048576"), float("1.5"))})
 
 
-def test_a_snapshot_follows_whatever_python_can_read(monkeypatch):
+def test_a_watch_follows_whatever_python_can_read(monkeypatch):
     @dataclasses.dataclass(slots=True)
     class Slotted:
         rows: int = 1
@@ -90,6 +90,9 @@ def test_a_snapshot_follows_whatever_python_can_read(monkeypatch):
         @property
         def rows(self):
             return sizes[0]
+
+    def helper(rows=1, *, columns=1):
+        return rows * columns
 
     sizes, table, weights, module = [1], {"a": [1]}, np.zeros(3), types.ModuleType("settings")
     slotted, settings, space, module.ROWS = Slotted(), Settings(), types.SimpleNamespace(rows=1), 1
@@ -105,14 +108,28 @@ def test_a_snapshot_follows_whatever_python_can_read(monkeypatch):
         (lambda: settings.shared, lambda: setattr(Settings, "shared", 2)),
         (lambda: settings.shared, lambda: setattr(settings, "shared", 3)),
         (functools.cache(lambda: [FACTOR for _ in "a"]), lambda: monkeypatch.setitem(globals(), "FACTOR", 9)),
+        (helper, lambda: setattr(helper, "__defaults__", (2,))),
+        (helper, lambda: helper.__kwdefaults__.update(columns=2)),
+        (lambda: getattr(module, "DEPTH", 1), lambda: setattr(module, "DEPTH", 2)),
+        (lambda: globals()["ONES"], lambda: monkeypatch.setitem(globals(), "ONES", None)),
+        (lambda: scale.function, lambda: monkeypatch.setitem(globals(), "FACTOR", 8)),
         (lambda: os.environ.get("ROWS"), lambda: monkeypatch.setenv("ROWS", "2")),
         (lambda: os.getenv("ROWS"), lambda: monkeypatch.setenv("ROWS", "3")),
     ]
     for number, (function, change) in enumerate(cases):
-        snapshot = Snapshot(function)
-        assert snapshot.holds(), (number, snapshot.unseen)
+        watch = Watch(function)
+        assert watch.holds(), (number, watch.unseen)
         change()
-        assert not snapshot.holds(), number
+        assert not watch.holds(), number
+
+
+def test_a_variable_of_a_comprehension_is_no_global(monkeypatch):
+    @lang.function
+    def doubled(tiles):
+        return [2 * each for each in tiles]
+
+    monkeypatch.setitem(globals(), "each", memoryview(b"a"))
+    assert Watch(doubled).holds()
 
 
 def test_what_cannot_be_watched_is_traced_at_every_call(counts):

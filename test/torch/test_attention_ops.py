@@ -1,5 +1,7 @@
 """Attention, convolution and the fused loss under autograd, each in one graph of `torch.compile`."""
 
+import dataclasses
+
 import pytest
 
 from mlsysc import lang, ops
@@ -44,6 +46,64 @@ def test_attention_with_a_score_that_the_graph_defines(place):
         place, 2, 2, dtype=torch.float32
     )
     assert_same_gradients(ours, theirs, inputs)
+
+
+@dataclasses.dataclass
+class Scaled:
+    factor: float
+
+    @staticmethod
+    def times(s, factor):
+        return s * factor
+
+    @property
+    def twice(self):
+        return 2 * self.factor
+
+    def __call__(self, s, *_):
+        return self.times(s, self.twice)
+
+
+class Shifted(torch.nn.Module):
+    def __init__(self, shift):
+        super().__init__()
+        self.register_buffer("ones", torch.ones(2))
+        self.settings = Scaled(shift)
+
+    def forward(self, s, batch, head, query, key):
+        return s + self.ones[head] * self.settings.factor
+
+
+def repeated(count):
+    def again(s, *_, left=count):
+        return again(s + 1, left=left - 1) if left else s
+
+    return again
+
+
+def chained(first, second):
+    return lambda s, *places: second(first(s, *places), *places)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Scaled,
+        Shifted,
+        lambda n: lambda s, *_, function=(lang.exp, lang.sin)[n - 1], dtype=lang.f32: function(s.to(dtype)),
+        lambda n: chained(*[repeated(1)] * 2) if n == 1 else chained(repeated(1), repeated(2)),
+    ],
+)
+def test_a_compiled_graph_follows_what_a_score_reads(make):
+    from mlsysc.torch import closures
+
+    torch._dynamo.reset()
+    q = torch.ones(1)
+    number_of = torch.compile(
+        lambda score: q * closures.numbered("score", score, q)[0], backend="eager", fullgraph=True
+    )
+    first, again, other = (number_of(make(n)).item() for n in (1, 1, 2))
+    assert first == again != other
 
 
 def test_a_learned_array_alone_is_seen_by_autograd(place):

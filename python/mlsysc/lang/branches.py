@@ -4,6 +4,8 @@ On Python objects they do what they always do. On a run-time condition both side
 same state, and what they leave different becomes a result of the branch.
 """
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +16,7 @@ from mlsysc.lang import spans
 from mlsysc.lang.conversions import as_value, common_type, is_number, loses_precision
 from mlsysc.lang.debugging import check
 from mlsysc.lang.shapes import Shape, broadcast_shapes
-from mlsysc.lang.state import Parts, State, Undefined, are_alike, parts_of, rebuilt, same
+from mlsysc.lang.state import Parts, State, Undefined, are_alike, is_value, parts_of, rebuilt, same
 from mlsysc.lang.tracing import (
     Mistake,
     close_block,
@@ -94,7 +96,7 @@ class _Sides:
 
     def _is_value(self, item: Any, side: int) -> bool:
         current().blocks.append(self.blocks[side])
-        found = is_number(item) or item is NO_RESULT or (isinstance(item, Value) and item.is_in_scope)
+        found = item is NO_RESULT or is_value(item)
         current().blocks.pop()
         return found
 
@@ -111,7 +113,8 @@ class _Sides:
             keys = parts[0] or parts[1] or {}
             parts = [dict.fromkeys(keys, NO_RESULT) if each is None else each for each in parts]
         if parts[0] is None or parts[1] is None or not are_alike(a, parts[0], b, parts[1]):
-            return lambda: Undefined(f"{name} is not a scalar or a tile on both sides of a run-time `if`")
+            reason = f"{name} is not a scalar or a tile on both sides of a run-time `if`"
+            return lambda: Undefined(reason, "give it one before the `if`; of two arrays, load on each side")
         inner = {key: self._merge(name, part, parts[1][key]) for key, part in parts[0].items()}
         return lambda: rebuilt(a, {key: part() for key, part in inner.items()})
 
@@ -129,7 +132,9 @@ class _Sides:
         except Mistake:
             differs = True
         if differs:  # It may be that nothing reads the variable.
-            return lambda: Undefined(f"{name} is {a} on one side of an `if` and {b} on the other")
+            return lambda: Undefined(
+                f"{name} is {a} on one side of an `if` and {b} on the other", "give both one shape and type"
+            )
         is_precise = loses_precision(*given)
         self.merged.append(item := _Merged((a, b), f64 if is_precise else dtype, shape, is_precise))
         return lambda: item.result
@@ -231,6 +236,13 @@ def chain(left: Any, steps: Sequence[tuple[Callable[[Any, Any], Any], Later]]) -
     (compare, operand), *rest = steps
     right = operand()
     return both(compare(left, right), lambda: chain(right, rest)) if rest else compare(left, right)
+
+
+def is_in(item: Any, group: Any) -> Any:
+    """`item in group`. For a tile, it holds element by element."""
+    if not isinstance(item, Value):
+        return item in group
+    return functools.reduce(operator.or_, [item == member for member in group] or [False])
 
 
 def asserts(condition: Any, message: Later | None, text: str) -> None:

@@ -22,8 +22,8 @@ from mlsysc.compiler.source import Source
 from mlsysc.compiler.tuner import records
 from mlsysc.errors import LaunchError
 from mlsysc.lang import types
-from mlsysc.lang.snapshots import Snapshot
 from mlsysc.lang.tracing import Mistake
+from mlsysc.lang.watching import Watch
 from mlsysc.runtime import Program
 from mlsysc.runtime.arguments import library_of
 from mlsysc.runtime.arrays.pytorch import is_watched
@@ -85,11 +85,11 @@ def _build(source: Source, options: Options, generation: int) -> Program:
 
 @dataclass
 class _Entry:
-    """The programs of one set of keywords, for as long as the snapshot holds."""
+    """The programs of one set of keywords, for as long as the watch holds."""
 
     keywords: Mapping[str, Any]
     """They are kept alive, since the key has their identities."""
-    snapshot: Snapshot
+    watch: Watch
     programs: dict[Hashable, Program] = field(default_factory=dict)
     """By the arguments' types and the target."""
     repeatable: tuple[Program, ...] = ()
@@ -136,7 +136,7 @@ class Calls:
     def _repeat(self, present: Hashable, given: Sequence[Any], keywords: Mapping[str, Any], out: Any) -> Any:
         """A program declines unless its operands are like earlier ones, and PyTorch need not see them."""
         entry = self._entries.get(_key(present, keywords))
-        if entry is not None and entry.snapshot.holds():
+        if entry is not None and entry.watch.holds():
             for program in entry.repeatable:
                 if done := program.warm.repeat(given, out, True):
                     program.last_run = done[1]
@@ -181,7 +181,7 @@ class Calls:
         key = _key(_present(args), keywords)
         with self._lock:
             entry = self._entries.get(key)
-            programs = entry.programs if entry is not None and entry.snapshot.holds() else {}
+            programs = entry.programs if entry is not None and entry.watch.holds() else {}
             if (argument_types, target) in programs:
                 return programs[argument_types, target]
             constants = {name: value for name, value in keywords.items() if name not in options}
@@ -191,7 +191,7 @@ class Calls:
             build = _build if cache.may_hold(source, request) else _build.__wrapped__
             program = build(source, request, generation)
             # After the trace, so that what a kernel's Python itself changes does not count.
-            entry = _Entry(keywords, self._snapshot(kernel), programs | {(argument_types, target): program})
+            entry = _Entry(keywords, self._watch(kernel), programs | {(argument_types, target): program})
             if options.get("device") in ("auto", "gpu", None) and options.get("timeout") is None:
                 entry.repeatable = tuple(entry.programs.values())
             self._entries[key] = entry
@@ -199,17 +199,17 @@ class Calls:
                 del self._entries[next(iter(self._entries))]
         return program
 
-    def _snapshot(self, kernel: "Kernel") -> Snapshot:
-        snapshot = Snapshot(kernel.function, *kernel.constants.values())
-        snapshot.watch(vars(records).get, "generation")
-        if snapshot.unseen:
+    def _watch(self, kernel: "Kernel") -> Watch:
+        watch = Watch(kernel.function, *kernel.constants.values())
+        watch.read(vars(records).get, "generation")
+        if watch.unseen:
             warnings.warn(
-                f"{self._name} is traced again at every call, since it can read {snapshot.unseen}, "
+                f"{self._name} is traced again at every call, since it can read {watch.unseen}, "
                 "whose changes cannot be noticed. Pass what it needs as constants, or use mlsysc.compile",
                 RuntimeWarning,
                 stacklevel=2,
             )
-        return snapshot
+        return watch
 
 
 def _present(args: Sequence[Any]) -> Hashable:

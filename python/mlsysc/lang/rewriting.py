@@ -20,13 +20,14 @@ import functools
 import inspect
 import sys
 from collections import ChainMap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any, TypeVar
 
 from mlsysc.lang import branches, jumps, loops
 from mlsysc.lang.jumps import BRANCHES, LOOPS, SCOPE
-from mlsysc.lang.syntax import contains, expression, nodes, statement, under
+from mlsysc.lang.reading import names_in
+from mlsysc.lang.syntax import COMPREHENSIONS, SCOPES, contains, expression, nodes, statement, under
 from mlsysc.lang.tracing import Mistake
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -54,7 +55,7 @@ def function(helper: F) -> F:
     cells |= {LOOPS: CellType(loops), BRANCHES: CellType(branches)}
     wrapper: Any = ast.parse(f"def wrapper({', '.join(cells)}): pass")
     definition.decorator_list, definition.name = [], "_lang_function"
-    wrapper.body[0].body = [_Rewriter().visit(definition)]
+    wrapper.body[0].body = [_Rewriter(helper.__code__).visit(definition)]
     postponed = helper.__code__.co_flags & __future__.annotations.compiler_flag
     code = compile(wrapper, helper.__code__.co_filename, "exec", postponed, dont_inherit=True)
     code = _inner(_inner(code, "wrapper"), definition.name).replace(co_name=helper.__name__)
@@ -84,6 +85,20 @@ def _evaluate_annotations(helper: FunctionType) -> None:
                 helper.__annotations__[name] = eval(text, helper.__globals__, ChainMap(*scopes))
 
 
+def _free_variables(code: CodeType) -> list[str]:
+    inner = (item for item in code.co_consts if isinstance(item, CodeType))
+    return [*code.co_freevars, *(name for each in inner for name in _free_variables(each))]
+
+
+def _bound(parts: Iterable[ast.AST]) -> set[str]:
+    """The names that these very nodes assign, or take as parameters."""
+    return {
+        part.arg if isinstance(part, ast.arg) else part.id
+        for part in parts
+        if isinstance(part, ast.arg) or (isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store))
+    }
+
+
 def _can_wait(*parts: ast.AST) -> bool:
     """Whether expressions mean the same inside a lambda."""
     has_super = any(isinstance(node, ast.Name) and node.id in ("super", "locals") for node in nodes(parts))
@@ -98,15 +113,23 @@ def _as_test(node: ast.expr) -> ast.expr:
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self) -> None:
-        self.count = 0
+    def __init__(self, code: CodeType) -> None:
+        self.count, self._shared = 0, {*names_in(code).globals, *_free_variables(code)}
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         jumps.flatten(node)
+        # In `scope`, a variable of an inner function would be a global, and be watched for nothing.
+        inner = (
+            _bound(nodes(node.body, ()))
+            - _bound([*nodes([node.args]), *nodes(node.body, SCOPES + COMPREHENSIONS)])
+            - self._shared
+        )
         self.generic_visit(node)
         names = [part.id for part in nodes(node.body, ()) if isinstance(part, ast.Name)]
         names += [part.arg for part in ast.walk(node.args) if isinstance(part, ast.arg)]
-        state = [name for name in dict.fromkeys(names) if not name.startswith(_NOT_STATE)]
+        state = [
+            name for name in dict.fromkeys(names) if not name.startswith(_NOT_STATE) and name not in inner
+        ]
         node.body.insert(0, statement(f"{SCOPE} = lambda: [{', '.join(state)}]", node))
         return node
 
@@ -129,19 +152,19 @@ class _Rewriter(ast.NodeTransformer):
             statement(f"{branch}.end()", at),
         ]
 
-    def visit_Assert(self, node: ast.Assert) -> ast.AST:
+    def visit_Assert(self, node: ast.Assert) -> Any:
         text = ast.unparse(node.test)
         node.test = _as_test(node.test)
         self.generic_visit(node)
         message = expression("lambda: X", node, X=node.msg) if node.msg else expression("None", node)
         return statement(
             f"{BRANCHES}.asserts(TEST, MESSAGE, {text!r})", node, TEST=node.test, MESSAGE=message
-        )  # type: ignore[no-any-return]
+        )
 
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
         if not isinstance(node.op, ast.Not):
             return self.generic_visit(node)
-        return expression(f"{BRANCHES}.negation(X)", node, X=self.visit(_as_test(node.operand)))  # type: ignore[no-any-return]
+        return expression(f"{BRANCHES}.negation(X)", node, X=self.visit(_as_test(node.operand)))
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         self.generic_visit(node)
@@ -152,16 +175,20 @@ class _Rewriter(ast.NodeTransformer):
             result = expression(f"{BRANCHES}.{name}(FIRST, lambda: REST)", node, FIRST=part, REST=result)
         return result
 
-    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+    def visit_IfExp(self, node: ast.IfExp) -> Any:
         node.test = _as_test(node.test)
         self.generic_visit(node)
         if not _can_wait(node.body, node.orelse):
             return node
         text = f"{BRANCHES}.choose(TEST, lambda: ONE, lambda: OTHER)"
-        return expression(text, node, TEST=node.test, ONE=node.body, OTHER=node.orelse)  # type: ignore[no-any-return]
+        return expression(text, node, TEST=node.test, ONE=node.body, OTHER=node.orelse)
 
-    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+    def visit_Compare(self, node: ast.Compare) -> Any:
         self.generic_visit(node)
+        if len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn):
+            text = f"{BRANCHES}.is_in(ITEM, GROUP)"
+            text = text if isinstance(node.ops[0], ast.In) else f"{BRANCHES}.negation({text})"
+            return expression(text, node, ITEM=node.left, GROUP=node.comparators[0])
         if len(node.ops) == 1 or not _can_wait(*node.comparators):
             return node
         made: ast.Call = expression(f"{BRANCHES}.chain(FIRST, [])", node, FIRST=node.left)

@@ -1,192 +1,166 @@
-"""Notices when something that a kernel's Python can read has changed, so that its trace may be out of date.
+"""A user's function with all that it can read, as a value to compile for and to look programs up by.
 
-A snapshot follows globals, closures, defaults and constants into helpers, containers, objects and modules.
-Checking it compares identities, and takes a small part of a launch's time. It may report a change that does
-not matter, which costs a trace and no compilation.
+Two snapshots are equal when they trace alike, whichever objects they came from. What is traced is a copy of
+the function, built from the snapshot alone, so it cannot depend on anything else. Arrays are left out: they
+become numbered slots, which a kernel takes as arguments.
 """
 
-import dataclasses
-import dis
-import enum
 import functools
-import numbers
-import operator
-import os
-import re
+import inspect
 import sys
-import types
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
-
-MOST_CHECKS = 2000
-_MISSING = object()
-_LIBRARIES = {*sys.stdlib_module_names, "mlsysc", "mlir", "numpy", "ml_dtypes", "torch"}
-_IMMUTABLE = (
-    *(types.NoneType, types.EllipsisType, numbers.Number, str, bytes, range, slice, enum.Enum, os.PathLike),
-    *(re.Pattern, np.generic, np.dtype, np.ufunc, types.BuiltinFunctionType, types.GenericAlias),
-    *(types.GetSetDescriptorType, types.MemberDescriptorType, types.CodeType),
-)
-# The attributes in which these types keep what they call.
-_WRAPPERS: dict[type, tuple[str, ...]] = {
-    functools.partial: ("func", "args", "keywords"),
-    types.MethodType: ("__self__", "__func__"),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    property: ("fget",),
-}
+from mlsysc.lang.reading import CONTAINERS, Description, Original, Part, Walk, is_library, native_base
+from mlsysc.lang.state import Undefined
 
 
-def _is_library(module: object) -> bool:
-    return str(module).partition(".")[0] in _LIBRARIES
-
-
-def _holds(container: Iterable[Any], items: list[Any]) -> bool:
-    now = list(container)
-    return len(now) == len(items) and all(map(operator.is_, now, items))
-
-
-def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for inner in code.co_consts:
-        if isinstance(inner, types.CodeType):
-            yield from _instructions(inner)
-
-
+@dataclass(frozen=True)
 class Snapshot:
-    def __init__(self, *roots: Any) -> None:
-        self.unseen: str | None = None
-        """Something whose changes cannot be noticed. With one, the snapshot never holds."""
-        self._checks: list[tuple[Callable[[], Any], Any]] = []
-        self._pending, self._seen = list(roots), dict[int, Any]()
-        self._modules: list[types.ModuleType] = []
-        self._names: set[str] = set()
-        """Every name and string in the code. Of a module, only attributes of these names can be read."""
-        self._looked_up: set[tuple[int, str]] = set()
-        while self._pending and not self.unseen:
-            if id(value := self._pending.pop()) not in self._seen:
-                self._seen[id(value)] = value
-                self._visit(value)
-            if not self._pending:
-                self._visit_modules()
-            if len(self._checks) > MOST_CHECKS:
-                self.unseen = f"more than {MOST_CHECKS} objects"
+    description: Description
+    call: object = field(default=None, repr=False)
+    """Sets a snapshot apart from all others, if the function can read something that it does not describe."""
 
-    def holds(self) -> bool:
-        for read, value in self._checks:
-            if read() is not value:
-                return False
-        return not self.unseen
-
-    def watch(self, reader: Callable[..., Any], *args: Any) -> None:
-        """Hold only as long as `reader(*args)` gives the very object that it gives now."""
-        self._checks.append((functools.partial(reader, *args), value := reader(*args)))
-        if value is not _MISSING:
-            self._pending.append(value)
-
-    def _look_up(self, namespace: dict[str, Any], name: str) -> None:
-        if (id(namespace), name) not in self._looked_up:
-            self._looked_up.add((id(namespace), name))
-            self.watch(namespace.get, name, _MISSING)
-
-    def _watch_items(self, container: Iterable[Any], follow: bool = True) -> None:
-        self.watch(_holds, container, items := list(container))
-        self._pending += items if follow else []
-
-    def _visit(self, value: Any) -> None:
-        torch = sys.modules.get("torch")
-        if isinstance(value, types.BuiltinMethodType) and not isinstance(value.__self__, types.ModuleType):
-            self._pending.append(value.__self__)
-        elif isinstance(value, _IMMUTABLE) or (
-            torch and isinstance(value, torch.dtype | torch.device | torch.Size)
-        ):
-            pass
-        elif isinstance(value, types.FunctionType):
-            self._visit_function(value)
-        elif isinstance(value, types.ModuleType):
-            self._modules.append(value)
-        elif isinstance(value, type):
-            self._visit_class(value)
-        elif type(value) in _WRAPPERS:
-            self._pending += [getattr(value, name) for name in _WRAPPERS[type(value)]]
-        elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
-            self.watch(
-                lambda before: (value.shape, value.tobytes()) == before, (value.shape, value.tobytes())
-            )
-        elif torch and isinstance(value, torch.Tensor) and not value.is_inference():
-            self.watch(lambda before: value._version == before, value._version)
-        else:
-            self._visit_object(value)
-
-    def _visit_function(self, function: types.FunctionType) -> None:
-        for cell in function.__closure__ or ():
-            self.watch(_contents, cell)
-        if _is_library(function.__globals__.get("__name__")):
-            return
-        self._pending += [function.__defaults__, *(function.__kwdefaults__ or {}).values()]
-        self._pending += [vars(function)] if vars(function).keys() - {"__wrapped__"} else []
-        self.watch(getattr, function, "__code__")  # Notebooks replace it when they reload a module.
-        for step in _instructions(function.__code__):
-            if isinstance(step.argval, str):
-                self._names.add(step.argval)
-            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-                self._look_up(function.__globals__, step.argval)
-            elif step.opname == "IMPORT_NAME":
-                self._pending.append(sys.modules.get(step.argval))
-
-    def _visit_class(self, kind: type) -> None:
-        for each in kind.__mro__:
-            if not _is_library(each.__module__):
-                self._watch_items(vars(each).values(), follow=False)
-                self._pending += [
-                    value
-                    for name, value in vars(each).items()
-                    if isinstance(value, types.FunctionType) or not name.startswith(("__", "_abc_"))
-                ]
-
-    def _visit_modules(self) -> None:
-        """A library's functions stay as they are, but not its data, such as `os.environ`."""
-        for module in self._modules:
-            is_library = _is_library(module.__name__)
-            for name in self._names & vars(module).keys():
-                value = vars(module)[name]
-                if is_library and isinstance(value, types.ModuleType) and id(value) not in self._seen:
-                    self._pending.append(value)
-                elif not is_library or (isinstance(value, Mapping) and not name.startswith("__")):
-                    self._look_up(vars(module), name)
-            if module is os and "getenv" in self._names:
-                self._look_up(vars(os), "environ")
-
-    def _visit_object(self, value: Any) -> None:
-        self._pending.append(kind := type(value))
-        if dataclasses.is_dataclass(value) and kind.__dataclass_params__.frozen:
-            self._pending += [getattr(value, each.name) for each in dataclasses.fields(value) if each.compare]
-            return
-        slots = [
-            name
-            for each in kind.__mro__
-            for name, x in vars(each).items()
-            if type(x) is types.MemberDescriptorType
-        ]
-        if isinstance(value, tuple | frozenset):
-            self._pending += value
-        elif isinstance(value, dict | types.MappingProxyType):
-            self._watch_items(value.keys())
-            self._watch_items(value.values())
-        elif isinstance(value, list | set | deque | bytearray):
-            self._watch_items(value)
-        elif hasattr(value, "__slots__") or hasattr(value, "__dict__"):
-            for name in slots if hasattr(value, "__slots__") else ():
-                self.watch(getattr, value, name, _MISSING)
-            self._pending.append(getattr(value, "__dict__", None))
-        elif kind is not object:
-            self.unseen = f"an object of type {kind.__name__}"
+    def rebuild(self, slots: Sequence[Any]) -> Any:
+        """The function as it was, with `slots` in the place of its arrays."""
+        top, entries = self.description
+        return _Copy(entries, slots).of(top)
 
 
-def _contents(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:  # The variable has no value yet.
-        return _MISSING
+def take(function: Any, is_slot: Callable[[Any], bool]) -> tuple[Snapshot, list[Any]]:
+    """A snapshot, and the arrays for its slots. Arrays that get no slot are copied, values and all."""
+    walk = _Taking(is_slot)
+    description = walk.describe(function)
+    if walk.unseen:
+        name = getattr(function, "__name__", type(function).__name__)
+        warnings.warn(
+            f"{name} is traced again at every call, since it can read {walk.unseen}, "
+            "whose changes cannot be noticed",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return Snapshot(description, object() if walk.unseen else None), walk.arrays
+
+
+class _Taking(Walk):
+    def __init__(self, is_slot: Callable[[Any], bool]) -> None:
+        self._is_slot = is_slot
+
+    def begin(self) -> None:
+        super().begin()
+        self.arrays: list[Any] = []
+
+    def array(self, array: Any) -> Part:
+        if not (self.is_copied and self._is_slot(array)):
+            kept = array.detach().clone() if hasattr(array, "detach") else array.copy()
+            return "original", Original(0, kept), type(array), str(array.dtype), repr(array.tolist())
+        number = next((n for n, known in enumerate(self.arrays) if known is array), len(self.arrays))
+        self.arrays[number : number + 1] = [array]
+        return "slot", number
+
+
+class _Copy:
+    """Entries may form cycles, so all are first made empty and then filled, the classes before the others."""
+
+    def __init__(self, entries: Sequence[Part], slots: Sequence[Any]) -> None:
+        self._slots, self._made = slots, dict[int, Any]()
+        order = sorted(range(len(entries)), key=lambda number: (entries[number][0] != "class", -number))
+        for number in order:
+            self._made[number] = self._empty(entries[number])
+        for number in order:
+            self._fill(self._made[number], entries[number])
+
+    def of(self, part: Part) -> Any:
+        match part:
+            case ("entry", number):
+                return self._made[number]
+            case ("slot", number):
+                return self._slots[number]
+            case ("original", original, *_):
+                return original.item
+            case ("tuple", kind, *parts):
+                return native_base(self.of(kind)).__new__(self.of(kind), map(self.of, parts))  # type: ignore[call-overload]
+            case ("wrapper", functools.partial, function, args, keywords):
+                return _partial(self.of(function), self.of(args), self.of(keywords))
+            case ("wrapper", functools.cached_property, function):
+                return property(self.of(function))
+            case ("wrapper", make, *parts):
+                return make(*map(self.of, parts))
+        return part[1]
+
+    def _by_name(self, pairs: Part) -> dict[str, Any]:
+        return {name: self.of(part) for name, part in pairs}
+
+    def _empty(self, entry: Part) -> Any:
+        match entry:
+            case ("function", module, code, owner, *_):
+                scope = vars(sys.modules[module]) if is_library(module) else _scope(module)
+                cells = (CellType(owner) if name == "__class__" else CellType() for name in code.co_freevars)
+                return FunctionType(code, scope, None, None, tuple(cells))
+            case ("module", name, _):
+                return ModuleType(name)
+            case ("class", kind, *_):
+                return _twin(kind)
+        kind = self.of(entry[1])
+        return native_base(kind).__new__(kind)  # type: ignore[call-overload]
+
+    def _fill(self, made: Any, entry: Part) -> None:
+        match entry:
+            case ("function", _, code, _, defaults, used, variables, keywords, attributes, _):
+                made.__defaults__, made.__kwdefaults__ = self.of(defaults), self._by_name(keywords)
+                made.__globals__.update(self._by_name(used))
+                vars(made).update(self._by_name(attributes))
+                for name, value in self._by_name(variables).items():
+                    made.__closure__[code.co_freevars.index(name)].cell_contents = value
+            case ("module", _, members):
+                vars(made).update(self._by_name(members))
+            case ("class", kind, members, _):
+                for name, value in self._by_name(members).items():
+                    setattr(made, name, _bound_like(inspect.getattr_static(kind, name, None), value))
+            case ("object", (sort, *_), items, attributes, unread):
+                if base := next((each for each in CONTAINERS if isinstance(made, each)), None):
+                    base.__init__(made, map(self.of, items))  # type: ignore[misc]
+                for name, value in ({x: _unread(x) for x in unread} | self._by_name(attributes)).items():
+                    if sort == "entry":
+                        vars(made)[name] = value
+                    else:
+                        object.__setattr__(made, name, value)
+
+
+def _partial(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """The containers may not be filled yet, and `functools.partial` would copy them."""
+    return lambda *more, **others: function(*args, *more, **keywords | others)
+
+
+def _bound_like(original: Any, member: Any) -> Any:
+    """Under Dynamo, a static method or a class method is described as a plain function."""
+    is_bare = isinstance(original, staticmethod | classmethod) and isinstance(member, FunctionType)
+    return type(original)(member) if is_bare else member
+
+
+def _scope(module: str | None) -> dict[str, Any]:
+    return {"__name__": module, "__package__": getattr(sys.modules.get(str(module)), "__package__", None)}
+
+
+def _unread(name: str) -> Undefined:
+    return Undefined(f"the attribute {name} is read by a computed name; read it before, outside the function")
+
+
+def _twin(kind: type) -> type:
+    """A subclass to put a class's copied members in. An instance's attributes come before all of them."""
+
+    def attribute(self: Any, name: str) -> Any:
+        own = object.__getattribute__(self, "__dict__")
+        return own[name] if name in own else object.__getattribute__(self, name)
+
+    members: dict[str, Any] = {"__module__": kind.__module__, "__getattribute__": attribute}
+    if "torch" in sys.modules and issubclass(kind, sys.modules["torch"].nn.Module):
+        members["__call__"] = lambda self, *args, **keywords: self.forward(*args, **keywords)
+    checks = {
+        "__instancecheck__": lambda _, item: isinstance(item, kind),
+        "__subclasscheck__": lambda _, other: issubclass(other, kind),
+    }
+    return type("Twin", (type(kind),), checks)(kind.__name__, (kind,), members)  # type: ignore[no-any-return]

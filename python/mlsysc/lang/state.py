@@ -19,14 +19,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from mlsysc.lang.conversions import is_number
-from mlsysc.lang.tracing import Mistake, is_library
+from mlsysc.lang.reading import MISSING, WRAPPERS, contents, names_in, slots_of
+from mlsysc.lang.tracing import Mistake, is_internal
 from mlsysc.lang.values import Value
 
 Parts = dict[Any, Any]
 Slot = tuple[int, Any]
 """A holder's `id`, and the key of one of its parts."""
-EMPTY = object()
-"""In a variable that has not been assigned."""
 _CONTENTS = object()
 """The one key of a holder that can only be watched, such as a set."""
 
@@ -34,11 +33,11 @@ _CONTENTS = object()
 class Undefined:
     """Stands in a variable that has no value. Using it says why."""
 
-    def __init__(self, reason: str) -> None:
-        self.reason = reason
+    def __init__(self, reason: str, note: str | None = None) -> None:
+        self._reason, self._note = reason, note
 
     def fail(self, *_: Any, **__: Any) -> NoReturn:
-        raise Mistake(self.reason)
+        raise Mistake(self._reason, self._note)
 
     __repr__ = __getattr__ = __getitem__ = __call__ = __bool__ = __iter__ = __len__ = __index__ = fail
     __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __matmul__ = __and__ = __or__ = fail
@@ -53,7 +52,9 @@ def is_value(item: Any) -> bool:
 
 
 def is_unset(item: Any) -> bool:
-    return item is EMPTY or isinstance(item, Undefined) or (isinstance(item, Value) and not item.is_in_scope)
+    return (
+        item is MISSING or isinstance(item, Undefined) or (isinstance(item, Value) and not item.is_in_scope)
+    )
 
 
 def same(left: Any, right: Any) -> bool:
@@ -72,15 +73,15 @@ class _Global:
 
 
 def _is_record(thing: Any) -> bool:
-    return isinstance(thing, types.SimpleNamespace) or not is_library(type(thing).__module__)
+    return isinstance(thing, types.SimpleNamespace) or not is_internal(type(thing).__module__)
 
 
 def parts_of(thing: Any) -> Parts | None:
     """What a tuple or a holder consists of."""
     if isinstance(thing, types.CellType):
-        return {0: EMPTY if thing == types.CellType() else thing.cell_contents}
+        return {0: contents(thing)}
     if isinstance(thing, _Global):
-        return {0: thing.namespace.get(thing.name, EMPTY)}
+        return {0: thing.namespace.get(thing.name, MISSING)}
     if isinstance(thing, tuple | list | deque):
         return dict(enumerate(thing))
     if isinstance(thing, dict):
@@ -89,15 +90,12 @@ def parts_of(thing: Any) -> Parts | None:
         return {name: part for name, part in vars(thing).items() if not name.startswith("_")}
     if not _is_record(thing):
         return None
-    members = {name: part for kind in type(thing).__mro__ for name, part in vars(kind).items()}
-    slots = [name for name, part in members.items() if isinstance(part, types.MemberDescriptorType)]
-    found = {
-        name: getattr(thing, name) for name in slots if not name.startswith("__") and hasattr(thing, name)
-    }
+    found = {name: getattr(thing, name) for name in slots_of(type(thing)) if hasattr(thing, name)}
     found |= getattr(thing, "__dict__", {})
-    return {
-        name: x for name, x in found.items() if not isinstance(members.get(name), functools.cached_property)
-    }
+    cached = [
+        name for name in found if isinstance(getattr(type(thing), name, None), functools.cached_property)
+    ]
+    return {name: part for name, part in found.items() if name not in cached}
 
 
 def _fingerprint(thing: Any) -> Any:
@@ -117,11 +115,11 @@ def _fingerprint(thing: Any) -> Any:
 def _write(holder: Any, parts: Parts) -> None:
     if isinstance(holder, types.CellType):
         holder.cell_contents = parts[0]
-        if parts[0] is EMPTY:
+        if parts[0] is MISSING:
             del holder.cell_contents
     elif isinstance(holder, _Global):
         holder.namespace[holder.name] = parts[0]
-        if parts[0] is EMPTY:
+        if parts[0] is MISSING:
             del holder.namespace[holder.name]
     elif isinstance(holder, list | deque):
         holder.clear()
@@ -152,11 +150,6 @@ def are_alike(left: Any, left_parts: Parts | None, right: Any, right_parts: Part
     return type(left) is type(right) and left_parts.keys() == right_parts.keys()
 
 
-def _names_in(code: types.CodeType) -> set[str]:
-    inner = [item for item in code.co_consts if isinstance(item, types.CodeType)]
-    return set(code.co_names).union(*map(_names_in, inner))
-
-
 class State:
     """What the holders that some functions can reach have in them at one time."""
 
@@ -179,16 +172,16 @@ class State:
         """Other packages, such as PyTorch, hold much and know nothing of kernels."""
         package, file = module.partition(".")[0], str(getattr(sys.modules.get(module), "__file__", ""))
         is_installed = package == "torch" or "site-packages" in file or "dist-packages" in file
-        return not is_library(module) and (not is_installed or package == self._package)
+        return not is_internal(module) and (not is_installed or package == self._package)
 
     def _visit(self, thing: Any, name: str) -> list[tuple[Any, str]]:
         """Record a holder. Gives what `thing` leads to."""
         if isinstance(thing, types.FunctionType):
             return self._reached_by(thing, name)
-        if isinstance(thing, types.MethodType | types.BuiltinMethodType):
-            return [(thing.__self__, name), (getattr(thing, "__func__", None), name)]
-        if isinstance(thing, functools.partial):
-            return [((thing.func, thing.args, thing.keywords), name)]
+        if isinstance(thing, types.BuiltinMethodType):
+            return [(thing.__self__, name)]
+        if type(thing) in WRAPPERS:
+            return [(getattr(thing, part), name) for part in WRAPPERS[type(thing)]]
         kind = thing if isinstance(thing, type) else type(thing)
         is_own = self._is_own(kind.__module__)
         is_plain = isinstance(
@@ -209,7 +202,7 @@ class State:
         code, namespaces = function.__code__, [function.__globals__]
         reached: list[tuple[Any, str]] = list(zip(function.__closure__ or (), code.co_freevars, strict=True))
         reached += [(part, name) for part in (vars(function), function.__defaults__, function.__kwdefaults__)]
-        names = sorted(_names_in(code))
+        names = sorted(names_in(code).attributes)
         modules = [item for item in map(namespaces[0].get, names) if isinstance(item, types.ModuleType)]
         namespaces += [vars(module) for module in modules if self._is_own(module.__name__)]
         for namespace, used in itertools.product(namespaces, names):

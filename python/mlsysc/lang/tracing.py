@@ -12,7 +12,7 @@ from mlir import ir
 
 from mlsysc.errors import CompileError
 
-_LIBRARIES = ("mlsysc.lang", "mlsysc.passes", "mlsysc.dialects", "mlsysc._generated", "mlir", "numpy")
+_INTERNAL = ("mlsysc.lang", "mlsysc.passes", "mlsysc.dialects", "mlsysc._generated", "mlir", "numpy")
 
 
 class Mistake(CompileError):
@@ -57,15 +57,15 @@ def current() -> Trace:
     return trace
 
 
-def is_library(module: str) -> bool:
+def is_internal(module: str) -> bool:
     """Whether a module is Python's own, or one that the language is built on."""
-    ours = f"{module}.".startswith(tuple(f"{name}." for name in _LIBRARIES))
+    ours = f"{module}.".startswith(tuple(f"{name}." for name in _INTERNAL))
     return ours or module.partition(".")[0] in sys.stdlib_module_names
 
 
 def is_users(frame: FrameType) -> bool:
     """Whether `frame` runs a kernel or one of its helpers, rather than a library."""
-    return not is_library(str(frame.f_globals.get("__name__")))
+    return not is_internal(str(frame.f_globals.get("__name__")))
 
 
 @lru_cache(maxsize=64)

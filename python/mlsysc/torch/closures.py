@@ -1,19 +1,18 @@
 """Carries a user's `score` or `mask` through PyTorch's dispatcher, as a number and a list of tensors.
 
 Under `torch.compile`, the function may close over tensors of the graph, and need not even exist as an object.
-So Dynamo itself takes it apart, which also makes it guard on each value that the function reads.
+So Dynamo itself traces the walk of lang/reading.py, which also makes it guard on each value that is read.
 """
 
-import functools
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._dynamo.comptime import comptime
+from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import AttrSource
 from torch._dynamo.variables import (
     ConstantVariable,
@@ -23,7 +22,9 @@ from torch._dynamo.variables import (
 )
 
 from mlsysc.errors import CompileError
-from mlsysc.ops.attending import snapshots
+from mlsysc.lang import DType, dtype, reading
+from mlsysc.lang.reading import Description, Part, Walk
+from mlsysc.lang.snapshots import Snapshot
 from mlsysc.ops.attending.user_functions import Captured, UserFunction, capture, probed
 from mlsysc.runtime.arrays.view import HOST
 from mlsysc.runtime.dtypes import DTYPES
@@ -31,9 +32,7 @@ from mlsysc.runtime.dtypes import DTYPES
 _numbers: dict[UserFunction, int] = {}
 _functions: list[UserFunction] = []
 _lock = threading.Lock()
-_TYPES = {f"torch.{dtype.torch}": dtype.name for dtype in DTYPES.values()}
-_MOST_DEPTH = 12
-Description = tuple[Any, ...]
+_TYPES = {f"torch.{each.torch}": each.name for each in DTYPES.values()}
 
 
 def numbered(name: str, function: Any, q: Tensor) -> tuple[int | None, list[Tensor]]:
@@ -43,9 +42,9 @@ def numbered(name: str, function: Any, q: Tensor) -> tuple[int | None, list[Tens
     if not torch.compiler.is_compiling():
         captured = capture(name, function, q.device.index if q.is_cuda else HOST)
         return _number_of(captured.function), [torch.as_tensor(array) for array in captured.arrays]
-    tensors: list[Tensor] = []
-    number, order = _register(name, _describe(function, (), tensors, 0))
-    return number, [tensors[place] for place in order]
+    walk = _TracedWalk()
+    description = walk.describe(function)
+    return _register(name, description, tuple([(str(x.dtype), x.dim()) for x in walk.tensors])), walk.tensors
 
 
 def recalled(number: int | None, tensors: Sequence[Tensor]) -> Any:
@@ -60,41 +59,129 @@ def _number_of(function: UserFunction) -> int:
 
 
 @torch.compiler.assume_constant_result
-def _names_in(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    read, names = snapshots.names_in(code)
-    return read, tuple(sorted(name for name in names if not name.startswith("__")))
+def _register(name: str, description: Description, tensors: tuple[tuple[str, int], ...]) -> int:
+    types = tuple((f"{name}.{n}", _TYPES[kind], (None,) * rank) for n, (kind, rank) in enumerate(tensors))
+    if isinstance(found := probed(name, Snapshot(description), types), str):
+        raise CompileError(found)
+    return _number_of(found)
 
 
 @torch.compiler.assume_constant_result
-def _is_library(module: str) -> bool:
-    return snapshots.is_library(module)
+def _ask(question: str, *args: Any) -> Any:
+    """Dynamo runs these functions of code and classes, and does not trace them."""
+    answer = getattr(reading, question)(*args)
+    return tuple(answer) if isinstance(answer, tuple) else answer
 
 
-def _traced_parts(function: FunctionType) -> Any:
-    """None, unless the traced code defines the function."""
-    parts: Any = None
-    comptime(_open_if_traced)
-    return parts
+class _TracedWalk(Walk):
+    """What it cannot describe breaks the graph, and the call is then made outside it."""
+
+    def begin(self) -> None:
+        super().begin()
+        self.tensors: list[Tensor] = []
+
+    def array(self, array: Any) -> Part:
+        if not (isinstance(array, Tensor) and self.is_copied):
+            return self.hidden(array, "the values of an array")
+        for number, known in enumerate(self.tensors):
+            if array is known:
+                return "slot", number
+        self.tensors.append(array)
+        return "slot", len(self.tensors) - 1
+
+    def constant(self, item: Any) -> Part:
+        if isinstance(item, DType):  # Dynamo takes no dataclass for a constant.
+            return "wrapper", dtype, ("constant", item.name)
+        is_number = isinstance(item, bool | int | float)
+        return super().constant(
+            torch.fx.experimental.symbolic_shapes.guard_scalar(item) if is_number else item
+        )
+
+    def hidden(self, item: Any, what: str) -> Part:
+        torch._dynamo.graph_break(msg=f"a score or a mask reads {what}")
+        return ()
+
+    def identity(self, item: Any) -> int:
+        found = 0
+        comptime(_identify)
+        return found
+
+    def met_again(self, item: Any, earlier: Any) -> None:
+        comptime(_guard_identities)
+
+    def opened(self, function: FunctionType) -> tuple[Any, ...]:
+        parts: Any = None
+        comptime(_open_if_traced)
+        if parts is None:
+            return super().opened(function)
+        return parts[0], function.__code__, dict(parts[1]), *parts[2:], {}
+
+    def own(self, item: Any) -> dict[str, Any]:
+        """PyTorch 2.11 cannot go through a `__dict__`. What no code names is never read."""
+        names, is_function = self._attributes(item), isinstance(item, FunctionType)
+        return {name: getattr(item, name) if is_function or name in self.names else None for name in names}
+
+    def _attributes(self, item: Any) -> tuple[str, ...]:
+        names: tuple[str, ...] = ()
+        comptime(_list_attributes)
+        return names
+
+    def member(self, kind: type, place: int, name: str) -> Any:
+        """PyTorch 2.11 puts no guard on what it reaches through `__mro__` or `__dict__`."""
+        found = getattr(kind, name)
+        return found.__func__ if isinstance(found, MethodType) else found
+
+    def category(self, kind: type) -> Any:  # type: ignore[override]
+        return _ask("category", kind)
+
+    def members(self, kind: type, names: tuple[str, ...] | None) -> Any:  # type: ignore[override]
+        return _ask("members", kind, names)
+
+    def names_in(self, code: CodeType) -> Any:  # type: ignore[override]
+        return _ask("names_in", code)
+
+    def is_library(self, module: object) -> Any:  # type: ignore[override]
+        return _ask("is_library", module)
+
+    def has_library_methods(self, kind: type) -> bool:  # type: ignore[override]
+        return False
 
 
-def _parts_of(function: FunctionType) -> tuple[Any, ...]:
-    """The globals that it reads, the contents of its closure, and its two kinds of defaults."""
-    parts = _traced_parts(function)
-    if parts is not None:
-        return dict(parts[0]), *parts[1:]
-    scope, read = function.__globals__, _names_in(function.__code__)[0]
-    cells = [cell.cell_contents for cell in function.__closure__ or ()]
-    return (
-        {name: scope[name] for name in read if name in scope},
-        cells,
-        function.__defaults__,
-        function.__kwdefaults__,
-    )
+# These run inside Dynamo, on the variables of the method that names them. There is no public way to those.
+
+
+def _tracer(context: Any) -> Any:
+    return context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+
+
+def _behind(variable: Any) -> Any:
+    """The function or object that a variable stands for. A container stands for itself."""
+    fields = vars(variable.realize())
+    return fields.get("fn", fields.get("value", variable.realize()))
+
+
+def _identify(context: Any) -> None:
+    """`id` would make Dynamo compile again for each new lambda."""
+    variables = _tracer(context).symbolic_locals
+    variables["found"] = ConstantVariable.create(id(_behind(variables["item"])))
+
+
+def _list_attributes(context: Any) -> None:
+    variables = _tracer(context).symbolic_locals
+    names = tuple(name for name in getattr(_behind(variables["item"]), "__dict__", ()) if name[:2] != "__")
+    variables["names"] = TupleVariable(list(map(ConstantVariable.create, names)))
+
+
+def _guard_identities(context: Any) -> None:
+    """Dynamo guards on two objects being one, but on a function only by its code."""
+    both = [_tracer(context).symbolic_locals[name].realize() for name in ("item", "earlier")]
+    if both[0].source != both[1].source and both[0].python_type() is FunctionType:
+        install_guard(*(each.source.make_guard(GuardBuilder.ID_MATCH) for each in both if each.source))
 
 
 def _open_if_traced(context: Any) -> None:
-    """A function that the traced code defines has none of those attributes, and no public way to them."""
-    tracer = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+    """A function that the traced code defines has no `__globals__`, `__closure__` or `__module__`."""
+    tracer = _tracer(context)
     function, none = tracer.symbolic_locals["function"].realize(), ConstantVariable.create(None)
     if isinstance(function, NestedUserFunctionVariable):
         scope = function.f_globals
@@ -106,7 +193,7 @@ def _open_if_traced(context: Any) -> None:
                     VariableTracker.build(tracer, scope[name], AttrSource(module, name)),
                 ]
             )
-            for name in snapshots.names_in(function.get_code())[0]
+            for name in reading.names_in(function.get_code()).globals
             if name in scope
         ]
         cells = list(
@@ -114,87 +201,5 @@ def _open_if_traced(context: Any) -> None:
         )
         defaults = (none if each is None else each for each in (function.defaults, function.kwdefaults))
         tracer.symbolic_locals["parts"] = TupleVariable(
-            [TupleVariable(read), TupleVariable(cells), *defaults]
+            [ConstantVariable.create(scope["__name__"]), TupleVariable(read), TupleVariable(cells), *defaults]
         )
-
-
-def _describe(item: Any, names: tuple[str, ...], tensors: list[Tensor], depth: int) -> Description:
-    """Nested constants. Of an object, only the attributes in `names` are followed."""
-
-    def each(items: Any, known: tuple[str, ...] = names) -> Description:
-        return tuple([_describe(part, known, tensors, depth + 1) for part in items])
-
-    if isinstance(item, Tensor):
-        tensors.append(item)
-        return "tensor", len(tensors) - 1, str(item.dtype), item.dim()
-    if isinstance(item, bool | int | float):
-        return "constant", torch.fx.experimental.symbolic_shapes.guard_scalar(item)
-    if item is None or isinstance(item, str) or depth > _MOST_DEPTH:
-        return "constant", item
-    if isinstance(item, tuple | list) and not hasattr(item, "_fields"):
-        return "tuple", each(item)
-    if isinstance(item, dict):
-        return "dict", tuple(item), each(item.values())
-    if isinstance(item, functools.partial):
-        return "partial", each((item.func, item.args, item.keywords), _names_in(item.func.__code__)[1])
-    if isinstance(item, MethodType):
-        return "partial", each((item.__func__, (item.__self__,), {}), _names_in(item.__func__.__code__)[1])
-    if isinstance(item, FunctionType):
-        if _traced_parts(item) is None and _is_library(item.__module__):
-            return "constant", item
-        return "function", item.__code__, each(_parts_of(item), _names_in(item.__code__)[1] + names)
-    if isinstance(item, ModuleType) and _is_library(item.__name__):
-        return "constant", item
-    call = (
-        None
-        if not callable(item)
-        else type(item).forward
-        if isinstance(item, torch.nn.Module)
-        else type(item).__call__
-    )
-    known = names if call is None else names + _names_in(call.__code__)[1]
-    members = {name: getattr(item, name) for name in known if hasattr(item, name)}
-    return "object", each((members, call), known)
-
-
-@dataclass(eq=False)
-class _StandIn:
-    """For a tensor of the graph. A snapshot takes it for an array."""
-
-    place: int
-    dtype: str
-    rank: int
-    __dlpack__ = None
-
-
-def _rebuilt(description: Description) -> Any:
-    kind, *fields = description
-    if kind in ("constant", "tensor"):
-        return fields[0] if kind == "constant" else _StandIn(*fields)
-    parts = list(map(_rebuilt, fields[-1]))
-    if kind in ("tuple", "dict"):
-        return tuple(parts) if kind == "tuple" else dict(zip(fields[0], parts, strict=True))
-    if kind == "partial":
-        return functools.partial(parts[0], *parts[1], **parts[2])
-    if kind == "object":
-        return _object(*parts)
-    scope, cells, defaults, keywords = parts
-    function = FunctionType(fields[0], scope, None, defaults, tuple(map(CellType, cells)))
-    function.__kwdefaults__ = keywords
-    return function
-
-
-def _object(members: dict[str, Any], call: Any) -> Any:
-    made = type("Object", (), {"__module__": "described"} | ({"__call__": call} if call else {}))()
-    vars(made).update(members)
-    return made
-
-
-@torch.compiler.assume_constant_result
-def _register(name: str, description: Description) -> tuple[int, tuple[int, ...]]:
-    """The function's number, and the place of the tensor for each of its arrays."""
-    snapshot, arrays = snapshots.take(_rebuilt(description), lambda _: True)
-    types = tuple((f"{name}.{n}", _TYPES[each.dtype], (None,) * each.rank) for n, each in enumerate(arrays))
-    if isinstance(found := probed(name, snapshot, types), str):
-        raise CompileError(found)
-    return _number_of(found), tuple(each.place for each in arrays)

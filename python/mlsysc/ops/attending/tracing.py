@@ -9,8 +9,8 @@ import numpy as np
 
 from mlsysc import lang
 from mlsysc.lang import Array, Value
+from mlsysc.lang.snapshots import Snapshot
 from mlsysc.lang.tracing import Mistake
-from mlsysc.ops.attending.snapshots import Snapshot
 from mlsysc.ops.variants import Argument, types_of
 
 POSITIONS = ("batch", "head", "query", "key")

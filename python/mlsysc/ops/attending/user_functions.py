@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from mlsysc.errors import CompileError
-from mlsysc.ops.attending import snapshots
-from mlsysc.ops.attending.snapshots import Snapshot
+from mlsysc.lang import snapshots
+from mlsysc.lang.snapshots import Snapshot
 from mlsysc.ops.checks import mistake
 from mlsysc.ops.variants import MOST_FORMS, Argument
 from mlsysc.runtime.arguments import library_of
