@@ -176,3 +176,77 @@ def test_an_atomic_that_sends_a_tile_to_one_element_warns():
 
     with pytest.warns(UserWarning, match="combine='add'"):
         mistaken.mlir()
+
+
+def test_constants_and_integers_keep_numpys_meaning(run):
+    def formula(x, np=lang):
+        return (
+            np.where(True, 1, x).cumsum(),
+            np.where(False, 0.5, x & 1) * 2**30 * 4 > 0,
+            np.floor(x) - x + np.ceil(x) - x + np.trunc(x) - x,
+            np.arange(0, 4 * 10**9, 10**9),
+        )
+
+    x = np.int32([2**24 + 1, 3, 4, -(2**24) - 1])
+    assert_array_equal(rows(run, formula, x, dtype=i64)[:4], formula(x, np))
+
+
+def test_what_is_computed_before_a_grid_means_the_same(run):
+    @lang.kernel
+    def kernel(a: i32, b: i32):
+        out = lang.empty((4, 8), i32)
+        early = lang.arange(8) * 10**9 % 1000, lang.where(b == 0, 1, a // b), a % b, lang.arange(16, step=2)
+        for _ in lang.grid():
+            for row, value in enumerate(early):
+                out.store((row, 0), value.broadcast_to(8))
+        return out
+
+    wrapped = np.arange(8, dtype=np.int32) * 10**9 % 1000
+    assert_array_equal(run(kernel, 3, 0), [wrapped, [1] * 8, [0] * 8, range(0, 16, 2)])
+
+
+def test_a_value_is_looked_for_by_comparing(run):
+    @lang.function
+    def formula(x):
+        return x in {1, 3}, x not in (0, x[1])
+
+    got = rows(run, formula, np.arange(4, dtype=np.int32), dtype=i32)
+    assert_array_equal(got[:2], [[0, 1, 0, 1], [0, 0, 1, 1]])
+
+
+def test_a_sum_with_a_product_keeps_its_unsigned_type():
+    def formula(x):
+        square = x.reshape(2, 2).to(lang.i8)
+        assert (x.reshape(2, 2) + (square @ square).to(lang.u32)).dtype == lang.u32
+        return ()
+
+    mapped.specialize(array(lang.u32, 4), formula=formula, dtype=i32).mlir()
+
+
+def test_views_are_spelt_as_in_numpy(run):
+    @lang.kernel
+    def kernel(x: array(i32, None, 2, 3)):
+        views = x.reshape(-1), x.reshape((x.shape[0], -1)), x.reshape(-1, 3).T, x.transpose((0, -1, 1))
+        assert views[1].shape[1] == 6
+        out = lang.empty((5, 2), i32)
+        for _ in lang.grid():
+            for row, view in enumerate(views):
+                out.store((row, 0), view.load((1,) * (view.ndim - 1) + (0,), 2))
+            out.store((4, 0), lang.full(2, x.size))
+        return out
+
+    assert_array_equal(
+        run(kernel, np.arange(12, dtype=np.int32).reshape(2, 2, 3)),
+        [[0, 1], [6, 7], [1, 4], [7, 10], [12, 12]],
+    )
+
+
+def test_a_negative_constant_index_warns():
+    @lang.kernel
+    def kernel(x: array(i32, None)):
+        for _ in lang.grid():
+            x[0] = x[-1]
+
+    with pytest.warns(UserWarning, match="negative index lies outside") as caught:
+        kernel.mlir()
+    assert caught[0].filename == __file__

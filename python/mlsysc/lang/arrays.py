@@ -6,17 +6,17 @@ import math
 import warnings
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, NoReturn
 
 from mlir import ir
 
 from mlsysc.dialects.tile import UNSIGNED, AtomicKind
 from mlsysc.lang import types
-from mlsysc.lang.conversions import as_index, as_value, scalar_index
+from mlsysc.lang.conversions import as_index, as_value, is_number, scalar_index
 from mlsysc.lang.debugging import require
 from mlsysc.lang.functions import maximum, minimum
 from mlsysc.lang.operators import where
-from mlsysc.lang.shapes import Shape, broadcast_shapes, tile_shape
+from mlsysc.lang.shapes import Shape, axis_of, broadcast_shapes, resized, tile_shape, unwrapped
 from mlsysc.lang.tracing import Mistake, current, emit, inside_grid, integer_attribute, outside_grid, segments
 from mlsysc.lang.types import DType, type_of
 from mlsysc.lang.values import Value
@@ -46,6 +46,10 @@ def _times(*factors: int) -> int:
     return DYNAMIC if DYNAMIC in factors else math.prod(factors)
 
 
+def _product(sizes: Sequence[Size]) -> Size:
+    return math.prod(sizes[1:], start=sizes[0]) if sizes else 1
+
+
 def _same(left: Size, right: Size) -> bool:
     return left is right or (isinstance(left, Integral) and isinstance(right, Integral) and left == right)
 
@@ -67,6 +71,10 @@ class Array:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def size(self) -> Size:
+        return _product(self.shape)
 
     def __repr__(self) -> str:
         sizes = ("?" if isinstance(size, Value) else size for size in self.shape)
@@ -191,15 +199,44 @@ class Array:
         )
 
     def __getitem__(self, key: Any) -> Any:
-        return (
-            self._sliced(key) if any(isinstance(item, slice) for item in _listed(key)) else self.gather(key)
-        )
+        return self._sliced(key) if self._is_slice(key) else self.gather(key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if self._is_slice(key):
+            raise Mistake(f"a slice of an {self} cannot be assigned", "write .store(offsets, tile)")
         self.scatter(key, value)
 
-    def __iter__(self) -> Any:
+    def _is_slice(self, key: Any) -> bool:
+        if any(isinstance(item, slice) for item in _listed(key)):
+            return True
+        if any(isinstance(item, Integral) and int(item) < 0 for item in _listed(key)):
+            warnings.warn(
+                f"a negative index lies outside the {self}. To count from the end, add the size; "
+                "to keep this meaning, write .gather(...) or .scatter(...)",
+                stacklevel=3,
+            )
+        return False
+
+    def __iter__(self) -> NoReturn:
         raise Mistake(f"an {self} cannot be unpacked or iterated over", "its sizes are in .shape")
+
+    def _needs_load(self, *_: Any) -> NoReturn:
+        raise Mistake(
+            f"an {self} is memory, and has no value to compute or decide with",
+            "read it with .load(offsets, shape) or [indices]; test for an absent one with `is None`",
+        )
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __matmul__ = _needs_load
+    __lt__ = __le__ = __gt__ = __ge__ = _needs_load
+
+    def __bool__(self) -> bool:
+        """It tells an array from None. Of one with a single element, NumPy would test that element."""
+        return self._needs_load() if all(_same(size, 1) for size in self.shape) else True
+
+    def __eq__(self, other: object) -> bool:
+        return self._needs_load() if is_number(other) or isinstance(other, Value) else self is other
+
+    __hash__ = object.__hash__
 
     # Views
 
@@ -211,9 +248,15 @@ class Array:
             emit(f"memref.{name}", [self.ssa, *operands], [type], attributes).result, shape, self.dtype
         )
 
-    def transpose(self, *order: int) -> Array:
-        """A view with the dimensions in `order`."""
+    @property
+    def T(self) -> Array:
+        """A view with the dimensions reversed."""
+        return self.transpose()
+
+    def transpose(self, *axes: Any) -> Array:
+        """A view with the dimensions in this order, or reversed."""
         outside_grid("making a view")
+        order = [axis_of(self, axis) for axis in unwrapped(axes)] or range(self.ndim)[::-1]
         if sorted(order) != list(range(len(self.shape))):
             raise Mistake(f"{list(order)} is not an order of the dimensions of an {self}")
         strides, offset = self.ssa.type.get_strides_and_offset()
@@ -222,9 +265,12 @@ class Array:
         return self._view("transpose", [self.shape[at] for at in order], layout, [], permutation=permutation)
 
     def reshape(self, *shape: Size) -> Array:
-        """A view in another shape, of an array that is not itself a slice or a transpose."""
+        """A view in another shape, of an array that is no slice or transpose. One size may be -1."""
         outside_grid("making a view")
-        old, new = self.shape, shape
+        old, new = self.shape, unwrapped(shape)
+        open_ = [at for at, size in enumerate(new) if _same(size, -1)]
+        if len(open_) == 1:
+            new = resized(new, open_[0], self._rest(resized(new, open_[0])))
         if self.ssa.type != ir.MemRefType.get(self.ssa.type.shape, self.ssa.type.element_type) or not (
             old and new
         ):
@@ -236,8 +282,8 @@ class Array:
         start = next((at for at in range(room) if not _same(old[at], new[at])), room)
         end = next((at for at in range(room - start) if not _same(old[-1 - at], new[-1 - at])), room - start)
         joined, split = old[start : len(old) - end], new[start : len(new) - end]
-        total = math.prod(joined[1:], start=joined[0])
-        require(total == math.prod(split[1:], start=split[0]), "a reshape must keep the number of elements")
+        total = _product(joined)
+        require(total == _product(split), "a reshape must keep the number of elements")
 
         def groups(count: int) -> ir.Attribute:
             lists = [[at] for at in range(start + count + end)]
@@ -250,7 +296,7 @@ class Array:
         if len(joined) > 1:
             flat = (*old[:start], total, *old[len(old) - end :])
             view = view._view("collapse_shape", flat, None, [], reassociation=groups(len(joined)))
-        flat = (*new[:start], math.prod(split[1:], start=split[0]), *new[len(new) - end :])
+        flat = (*new[:start], _product(split), *new[len(new) - end :])
         if _static(flat) != view.ssa.type.shape:
             view = view._view("cast", flat, None, [])
         if len(split) == 1:
@@ -265,8 +311,22 @@ class Array:
             static_output_shape=sizes,
         )
 
+    def _rest(self, taken: Sequence[Size]) -> Size:
+        """The size that the others leave. Equal sizes cancel, so that it may be a constant."""
+        own, divisors = list(self.shape), []
+        for size in taken:
+            at = next((at for at, mine in enumerate(own) if _same(mine, size)), None)
+            if at is None:
+                divisors.append(size)
+            else:
+                del own[at]
+        return _product(own) // _product(divisors) if divisors else _product(own)
+
     def _sliced(self, key: Any) -> Array:
-        outside_grid("making a view")
+        if current().in_grid:
+            raise Mistake(
+                "making a view works only outside a grid", "inside one, .load(offsets, shape) reads a window"
+            )
         offsets, sizes, steps = [], [], []
         for item, size in zip(self._one_each(key, "slices"), self.shape, strict=True):
             step = 1 if not isinstance(item, slice) or item.step is None else item.step

@@ -171,10 +171,10 @@ def as_index(item: Any, what: str = "an index", is_limit: bool = False) -> Value
     if not current().in_grid:
         return converted(as_value(item, value.dtype if isinstance(item, Value) else index), index)
     narrow = converted(value, index)
-    for limit, beyond in ((high, high if is_limit else low), (low, low)):
-        if value.span[1] > limit == high or value.span[0] < limit == low:
-            outside = value > limit if limit == high else value < limit
-            narrow = elementwise("arith.select", [outside, as_value(beyond), narrow])
+    if value.span[1] > high:
+        narrow = elementwise("arith.select", [value > high, as_value(high if is_limit else low), narrow])
+    if value.span[0] < low:
+        narrow = elementwise("arith.select", [value < low, as_value(low), narrow])
     return narrow
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from mlir import ir
 
-from mlsysc.lang import types
-from mlsysc.lang.conversions import as_integer, as_value, is_number, result_type, unified
+from mlsysc.lang import spans, types
+from mlsysc.lang.conversions import as_integer, as_value, default_type, is_number, result_type, unified
 from mlsysc.lang.operators import binary
 from mlsysc.lang.reductions import positions
 from mlsysc.lang.shapes import tile_shape
 from mlsysc.lang.tracing import Mistake
-from mlsysc.lang.types import f32, i1, i32, index
+from mlsysc.lang.types import f32, i1, i32, i64, index
 from mlsysc.lang.values import Value, elementwise
 
 
@@ -34,11 +34,16 @@ def ones(shape: Sequence[int] | int, dtype: Any = f32) -> Value:
 
 def arange(size: int, stop: int | None = None, step: int = 1) -> Value:
     """The indices 0, 1, ..., size - 1. With more arguments, those of `range`."""
-    if stop is None:
-        return positions(tile_shape([size]), 0)
-    counted = arange(len(range(size, stop, step)))
+    if any(isinstance(item, Value) for item in (size, stop, step)):
+        raise Mistake("arange takes constants", "write start + step * lang.arange(size)")
+    numbers = range(0, size, step) if stop is None else range(size, stop, step)
+    counted = positions(tile_shape([len(numbers)]), 0)
+    if not spans.within(
+        (min(numbers[0], numbers[-1], step), max(numbers[0], numbers[-1], step)), index.limits
+    ):
+        counted = counted.to(i64)
     counted = counted if step == 1 else counted * step
-    return counted + size if size else counted
+    return counted + numbers.start if numbers.start else counted
 
 
 def _extreme(which: str, left: Any, right: Any, skip_nan: bool) -> Any:
@@ -106,12 +111,6 @@ def sigmoid(x: Any) -> Value:
     return (1 / (1 + exp(-value.to(f32 if value.dtype.bits < 32 else value.dtype)))).to(value.dtype)
 
 
-def round(x: Any) -> Value:
-    """The nearest whole number, and of two the even one."""
-    value = as_value(x)
-    return _on_floats("math.roundeven", value) if value.dtype.is_float else value
-
-
 def _named(function: Callable[[Any], Value], name: str, doc: str) -> Callable[[Any], Value]:
     function.__name__, function.__doc__ = name, doc
     return function
@@ -119,6 +118,11 @@ def _named(function: Callable[[Any], Value], name: str, doc: str) -> Callable[[A
 
 def _math(name: str, doc: str) -> Callable[[Any], Value]:
     return _named(lambda x: _on_floats(f"math.{name}", x), name, doc)
+
+
+def _rounding(name: str, op: str, doc: str) -> Callable[[Any], Value]:
+    """An integer stays as it is, since f32 may not hold it."""
+    return _named(lambda x: _on_floats(op, x) if default_type(x).is_float else as_value(x), name, doc)
 
 
 def _test(name: str, doc: str) -> Callable[[Any], Value]:
@@ -165,9 +169,10 @@ rsqrt = _math("rsqrt", "The reciprocal of the square root.")
 erf = _math("erf", "The error function.")
 sin = _math("sin", "The sine.")
 cos = _math("cos", "The cosine.")
-floor = _math("floor", "Each element rounded down.")
-ceil = _math("ceil", "Each element rounded up.")
-trunc = _math("trunc", "Each element rounded towards zero.")
+floor = _rounding("floor", "math.floor", "Each element rounded down.")
+ceil = _rounding("ceil", "math.ceil", "Each element rounded up.")
+trunc = _rounding("trunc", "math.trunc", "Each element rounded towards zero.")
+round = _rounding("round", "math.roundeven", "The nearest whole number, and of two the even one.")
 isnan = _test("isnan", "Whether each element is NaN.")
 isinf = _test("isinf", "Whether each element is infinite.")
 isfinite = _test("isfinite", "Whether each element is neither infinite nor NaN.")

@@ -172,6 +172,19 @@ def kernel(function: Callable[..., Any]) -> Kernel:
     return Kernel(rewriting.function(function))
 
 
+def _advice(error: Exception) -> str:
+    """For a name that the language lacks."""
+    if not isinstance(error, AttributeError):
+        return ""
+    owner = error.obj if inspect.ismodule(error.obj) else inspect.getmodule(type(error.obj))
+    if not getattr(owner, "__name__", "").startswith("mlsysc.lang"):
+        return ""
+    guess = nearest(error.name or "", (name for name in dir(error.obj) if not name.startswith("_")))
+    return (
+        f"\nnote: {guess + ' ' if guess else ''}docs/lang.md has the names, and docs/triton.md maps Triton's"
+    )
+
+
 def _located(error: Exception, place: tuple[str, int, int]) -> CompileError:
     """`error` as a message about the innermost line of the kernel that it passed through."""
     if isinstance(error, CompileError) and not isinstance(error, Mistake):
@@ -181,7 +194,7 @@ def _located(error: Exception, place: tuple[str, int, int]) -> CompileError:
         if is_users(step.tb_frame):
             place = position(step.tb_frame.f_code, step.tb_lasti)
         step = step.tb_next
-    text = error.text if isinstance(error, Mistake) else f"{type(error).__name__}: {error}"
+    text = error.text if isinstance(error, Mistake) else f"{type(error).__name__}: {error}{_advice(error)}"
     headline, *notes = text.split("\n")
     source = linecache.getline(*place[:2]).strip()
     quoted = [f"    {source}"] if source else []

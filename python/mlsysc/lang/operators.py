@@ -5,8 +5,9 @@ from typing import Any
 from mlsysc.lang import spans
 from mlsysc.lang.conversions import as_value, is_number, loses_precision, result_type, unified
 from mlsysc.lang.debugging import check
+from mlsysc.lang.shapes import broadcast_shapes
 from mlsysc.lang.tracing import Mistake, current, integer_attribute
-from mlsysc.lang.types import f32, f64, i1, i32
+from mlsysc.lang.types import f32, f64, i1, i32, index
 from mlsysc.lang.values import Value, elementwise
 
 _ON_FLOATS = {
@@ -80,7 +81,8 @@ def _divided(symbol: str, a: Value, b: Value) -> Value:
     if b.span == (0, 0):
         raise Mistake("division by zero")
     divisor, least, natural = b, a.dtype.limits[0], min(a.span[0], b.span[0]) >= 0
-    if current().in_grid:  # LLVM takes it that neither case occurs. The host refuses a zero divisor.
+    # LLVM takes it that neither case occurs. The host divides sizes itself, and refuses a zero among them.
+    if current().in_grid or b.dtype != index or b.span[0] < 0 or a.shape or b.shape:
         if spans.within((0, 0), b.span):
             divisor = where(b == 0, 1, divisor)
         if a.span[0] == least and spans.within((-1, -1), b.span):
@@ -135,10 +137,20 @@ def compare(symbol: str, left: Any, right: Any) -> Value:
 def where(condition: Any, when_true: Any, when_false: Any) -> Any:
     """For each element, one of two values."""
     if is_number(condition):
-        return when_true if condition else when_false
+        return _known_choice(*((when_true, when_false) if condition else (when_false, when_true)))
     mask, element = as_value(condition, i1), result_type(when_true, when_false)
     a, b = as_value(when_true, element), as_value(when_false, element)
     chosen = elementwise("arith.select", [mask, a, b], span=spans.union(a.span, b.span))
     if loses_precision(when_true, when_false):
         chosen.precise = where(mask, as_value(when_true, f64), as_value(when_false, f64))
     return chosen
+
+
+def _known_choice(chosen: Any, other: Any) -> Any:
+    """The side that is left out still counts for the shape and the type. A size stays a Python number."""
+    is_number_alone = is_number(chosen) and not getattr(other, "shape", ())
+    if is_number_alone or not all(is_number(side) or isinstance(side, Value) for side in (chosen, other)):
+        return chosen
+    value = as_value(chosen, result_type(chosen, other))
+    shape = broadcast_shapes(value.shape, getattr(other, "shape", ()))
+    return value if shape == value.shape else value.broadcast_to(shape)

@@ -36,7 +36,7 @@ def dot(a: Value, b: Value, acc: Value | None = None) -> Value:
         )
     total = as_value(0, f32 if a.dtype.is_float else i32) if acc is None else as_value(acc)
     operands = [a.spread(a.shape), b.spread(b.shape), total.spread(shape)]
-    return Value(emit("tile.dot", operands, [operands[2].type]).result)
+    return Value(emit("tile.dot", operands, [operands[2].type]).result, dtype=total.dtype)
 
 
 def _batched(a: Value, b: Value, acc: Value | None, count: int, rank: int) -> Value:

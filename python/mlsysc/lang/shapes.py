@@ -21,6 +21,12 @@ def tile_shape(shape: Any) -> Shape:
     return tuple(map(int, sizes))
 
 
+def unwrapped(arguments: Sequence[Any]) -> tuple[Any, ...]:
+    """NumPy takes `f(2, 3)` and `f((2, 3))` alike."""
+    is_wrapped = len(arguments) == 1 and isinstance(arguments[0], Sequence)
+    return tuple(arguments[0] if is_wrapped else arguments)
+
+
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """The shape that NumPy would broadcast these to."""
     rank = max(map(len, shapes), default=0)

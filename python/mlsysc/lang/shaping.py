@@ -10,7 +10,7 @@ from mlir import ir
 from mlsysc.lang import reductions, spans
 from mlsysc.lang.conversions import as_index, as_integer, as_value, common_type
 from mlsysc.lang.operators import where
-from mlsysc.lang.shapes import Shape, axis_of, broadcast_shapes, resized, tile_shape
+from mlsysc.lang.shapes import Shape, axis_of, broadcast_shapes, resized, tile_shape, unwrapped
 from mlsysc.lang.tracing import Mistake, emit, inside_grid, integer_attribute
 from mlsysc.lang.types import index, type_of
 from mlsysc.lang.values import Value
@@ -21,15 +21,9 @@ def whole(value: Value) -> ir.Value:
     return reshaped(value, value.shape).ssa
 
 
-def _unwrapped(arguments: Sequence[Any]) -> tuple[Any, ...]:
-    """NumPy takes `f(2, 3)` and `f((2, 3))` alike."""
-    is_wrapped = len(arguments) == 1 and isinstance(arguments[0], Sequence)
-    return tuple(arguments[0] if is_wrapped else arguments)
-
-
 def reshaped(value: Value, sizes: Sequence[Any]) -> Value:
     """`value.reshape(*sizes)`."""
-    sizes = _unwrapped(sizes)
+    sizes = unwrapped(sizes)
     open_ = [at for at, size in enumerate(sizes) if isinstance(size, Integral) and size == -1]
     if len(open_) == 1:
         known = math.prod(tile_shape(resized(sizes, open_[0])))
@@ -51,7 +45,7 @@ def reshaped(value: Value, sizes: Sequence[Any]) -> Value:
 
 def transposed(value: Value, axes: Sequence[Any]) -> Value:
     """`value.transpose(*axes)`."""
-    order = [axis_of(value, axis) for axis in _unwrapped(axes)] or list(reversed(range(value.ndim)))
+    order = [axis_of(value, axis) for axis in unwrapped(axes)] or list(reversed(range(value.ndim)))
     if sorted(order) != list(range(value.ndim)):
         raise Mistake(f"{order} is not an order of the axes of a {value}")
     inner = [value.axes.index(axis) for axis in order if axis in value.axes]

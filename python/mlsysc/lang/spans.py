@@ -29,13 +29,13 @@ def union(*spans: Span) -> Span:
     return min(low for low, _ in spans), max(high for _, high in spans)
 
 
-def fitted(span: Span | None, element: DType) -> Span:
+def fitted(span: Span | None, element: DType, is_scalar: bool = True) -> Span:
     """The span of a result in `element`, given that of the exact result."""
     if span is None:
         return element.limits
     if within(span, element.limits):
         return span
-    if element == index and 0 <= span[0] <= element.limits[1] and not current().in_grid:
+    if element == index and 0 <= span[0] <= element.limits[1] and is_scalar and not current().in_grid:
         return span[0], element.limits[1]  # The host computes sizes exactly, so they do not wrap.
     return element.limits
 

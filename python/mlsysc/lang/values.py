@@ -50,7 +50,7 @@ class Value:
         own = tuple(ssa.type.shape) if isinstance(ssa.type, ir.ShapedType) else ()
         self.shape = own if shape is None else shape
         self.axes = tuple(range(len(own))) if axes is None else axes
-        self.span = spans.fitted(span, self.dtype)
+        self.span = spans.fitted(span, self.dtype, is_scalar=not own)
         """The range of an integer. Internal."""
         self.precise: Value | None = None
         """Of a choice between Python floats: the same choice in f64. Internal."""
@@ -209,7 +209,12 @@ class Value:
     __eq__, __ne__ = _comparison("=="), _comparison("!=")
     __lt__, __le__ = _comparison("<"), _comparison("<=")
     __gt__, __ge__ = _comparison(">"), _comparison(">=")
-    __hash__ = object.__hash__
+
+    def __hash__(self) -> NoReturn:
+        raise Mistake(
+            f"a set or a dict cannot look for this {self}, which is known only at run time",
+            "compare with == and choose with lang.where; `in` in a helper needs @lang.function",
+        )
 
     def __divmod__(self, other: Any) -> tuple[Value, Value]:
         return self // other, self % other
@@ -242,7 +247,8 @@ class Value:
     def __index__(self) -> NoReturn:
         raise Mistake(
             f"Python needs a number here, but this {self} is known only at run time",
-            "use lang's functions on it; for a `range` in a helper, decorate that with @lang.function",
+            "use lang's functions on it. To index a list, loop over lang.unrolled(n). A run-time loop is "
+            "`for i in range(...)` with nothing around the range, and in a helper it needs @lang.function",
         )
 
     def __iter__(self) -> NoReturn:
