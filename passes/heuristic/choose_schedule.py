@@ -18,7 +18,6 @@ from mlir.dialects import scf
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.schedule import KEYS, recorded_on
 from mlsysc.dialects.target import KIB, WARPGROUP_WARPS, targets_with
-from mlsysc.passes.analysis.accesses import buffer_of
 from mlsysc.passes.analysis.alignment import is_general
 from mlsysc.passes.analysis.dependence import sources
 from mlsysc.passes.analysis.host import Host
@@ -42,7 +41,7 @@ from mlsysc.passes.kit import (
     target_of,
     walk,
 )
-from mlsysc.passes.planner.loads import Copy, Loads, address_of
+from mlsysc.passes.planner.loads import Copy, Loads, address_of, reads_again
 from mlsysc.passes.planner.sharing import is_apart, stage_bytes
 from mlsysc.passes.remarks import remark
 
@@ -240,8 +239,7 @@ class _Choices:
         return sum(math.prod(other.result.type.shape) for other in beside)
 
     def _choose_stages_without_dots(self, stage: int) -> None:
-        readers = {(buffer_of(copy.load), parent(copy.load)) for copy in self.streamed}
-        if len(readers) > len({buffer for buffer, _ in readers}):
+        if reads_again(self.streamed):
             count = (self.target.shared_bytes // 2 - RESERVED_BYTES) // stage
             self.choose(
                 "stages",

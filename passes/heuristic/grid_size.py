@@ -1,16 +1,24 @@
-"""Fits a grid whose tiles the user wrote to the card: fewer and wider items if it is large, more if small.
+"""Fits a grid whose tiles the user wrote to the card: wider items or plain loads if it is large, and more
+items if it is small.
 
 Sizes are often known only at launch, so each answer is a value that the host computes.
 """
 
 import math
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
 
 from mlir import ir
 from mlir.dialects import scf
 
-from mlsysc.dialects import tile
+from mlsysc.dialects import pipe, tile
+from mlsysc.dialects.rates import rates_of
+from mlsysc.dialects.schedule import record
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.mma import MAX_WGMMA_COLUMNS, WGMMA_ROWS, on_tensor_cores
+from mlsysc.passes.analysis.rings import buffer_bytes
+from mlsysc.passes.heuristic.consumers import WARPGROUP_THREADS, count_consumers
 from mlsysc.passes.kit import (
     Op,
     V,
@@ -22,6 +30,7 @@ from mlsysc.passes.kit import (
     inputs,
     maximum,
     minimum,
+    parent,
     postorder,
     producer,
     schedule_of,
@@ -29,6 +38,7 @@ from mlsysc.passes.kit import (
     target_of,
     walk,
 )
+from mlsysc.passes.planner.loads import Loads, reads_again
 from mlsysc.passes.tile.partial_sums import Sum, steps_between
 from mlsysc.passes.tile.widening import Widening
 from mlsysc.passes.work.map_work import item_count
@@ -43,6 +53,20 @@ LEAST_STEPS = 8
 MOST_PARTS = 32
 CTAS_WITHOUT_DOTS = 4
 """How many it takes on each SM to keep memory busy."""
+THIN_BYTES = 64
+"""If a thread loads less in an iteration, keeping a ring takes about as many instructions as the work."""
+FEW_STEPS = 4
+THREADS_PER_SM = 2048
+QUEUEING = 2
+"""How many times longer a load takes when memory is busy."""
+
+
+class Refit(NamedTuple):
+    """A change that pays only if a grid is large."""
+
+    apply: Callable[[], None]
+    build_gain: Callable[[], V]
+    """Builds whether it pays."""
 
 
 def _is_left_open(grid: Op, *keys: str) -> bool:
@@ -50,7 +74,15 @@ def _is_left_open(grid: Op, *keys: str) -> bool:
     return not schedule_of(grid).keys() & {"tile", "split_k", "stream_k", "ctas", "cluster", *keys}
 
 
-def widening_for(grid: Op) -> Widening | None:
+def refit_for(grid: Op) -> Refit | None:
+    """Wider items for a grid with dots, and plain loads for one without."""
+    if not walk(grid, tile.DotOp):
+        return _plain_loads(grid)
+    widening = _widening_for(grid)
+    return widening and Refit(widening.apply, lambda: _gains_by(widening))
+
+
+def _widening_for(grid: Op) -> Widening | None:
     """The one that takes a loop's wgmmas to their full width, if there is one."""
     schedule, target, dots = schedule_of(grid), target_of(grid), walk(grid, tile.DotOp)
     if not (
@@ -82,7 +114,7 @@ def widening_for(grid: Op) -> Widening | None:
     return None
 
 
-def gains_by(widening: Widening) -> V:
+def _gains_by(widening: Widening) -> V:
     """Build whether the items pair up, and their waves then take less time."""
     grid, sms = widening.grid, target_of(widening.grid).sms
     items = item_count(list(grid.extents))
@@ -90,24 +122,60 @@ def gains_by(widening: Widening) -> V:
     return (V(grid.extents[widening.position]) % 2).equals(0) & is_quicker
 
 
+def _plain_loads(grid: Op) -> Refit | None:
+    """Many CTAs hide each other's loads. A ring then hinders a loop that is thin, or short and repeated."""
+    if not walk(grid, scf.ForOp) or not _is_left_open(grid, "prefetch", "stages", "copy", "warp_specialize"):
+        return None
+    copies, loaded = Loads(grid, pipe.Engine.ASYNC).copies, Counter[Op]()
+    for copy in copies:
+        loaded[parent(copy.load)] += buffer_bytes(copy.buffer)
+    target, least = target_of(grid), min(loaded.values(), default=0)
+    threads = schedule_of(grid).get("consumers", count_consumers(grid)[0]) * WARPGROUP_THREADS
+    in_flight = int(rates_of(target).dram_bytes * rates_of(target).load_latency * QUEUEING)
+    is_thin = least < THIN_BYTES * threads
+    if least * (THREADS_PER_SM // threads) < in_flight or not (
+        is_thin or (reads_again(copies) and all(map(_has_known_bounds, loaded)))
+    ):
+        return None
+
+    def build_gain() -> V:
+        gains = item_count(list(grid.extents)) >= -(-in_flight * target.sms // least)
+        for loop in [] if is_thin else loaded:
+            gains &= _steps_of(loop) <= FEW_STEPS
+        return gains
+
+    return Refit(lambda: record(grid, prefetch=False), build_gain)
+
+
+def _has_known_bounds(loop: Op) -> bool:
+    return None not in map(Host(loop).formula, list(loop.operands)[:3])
+
+
+def _steps_of(loop: Op) -> V:
+    """Build on the host how often a loop with known bounds runs."""
+    grid, mapping = enclosing(loop, tile.GridOp), dict[ir.Value, ir.Value]()
+    bounds = list(loop.operands)[:3]
+
+    def makers(op: Op) -> list[Op]:
+        return [
+            producer(value) for value in (bounds if op == loop else inputs(op)) if defined_in(value, grid)
+        ]
+
+    for op in postorder(loop, makers)[:-1]:
+        clone(op, mapping)
+    return steps_between(*(V(mapping.get(bound, bound)) for bound in bounds))
+
+
 def sum_to_spread(grid: Op) -> Sum | None:
     """The grid as a sum, if the host can tell how long that is."""
     whole = Sum.of(grid, needs_dots=False) if _is_left_open(grid) else None
-    is_known = whole is not None and None not in map(Host(grid).formula, list(whole.loop.operands)[:3])
-    return whole if is_known else None
+    return whole if whole is not None and _has_known_bounds(whole.loop) else None
 
 
 def parts_for(whole: Sum) -> V:
     """Build into how many parts each item's sum should be cut, so that the parts fill the card."""
-    grid, mapping = whole.grid, dict[ir.Value, ir.Value]()
-
-    def makers(op: Op) -> list[Op]:
-        needed = list(op.operands)[:3] if op == whole.loop else inputs(op)
-        return [producer(value) for value in needed if defined_in(value, grid)]
-
-    for op in postorder(whole.loop, makers)[:-1]:
-        clone(op, mapping)
+    grid = whole.grid
     slots = target_of(grid).sms * (1 if walk(grid, tile.DotOp) else CTAS_WITHOUT_DOTS)
     idle = as_value(slots) // maximum(item_count(list(grid.extents)), 1)
-    longest = steps_between(*whole.bounds(mapping)) // LEAST_STEPS
+    longest = _steps_of(whole.loop) // LEAST_STEPS
     return maximum(minimum(minimum(idle, longest), MOST_PARTS), 1)

@@ -15,7 +15,7 @@ from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES
 from mlsysc.dialects.pipe.attributes import ROLE
 from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
-from mlsysc.passes.analysis.accesses import READS
+from mlsysc.passes.analysis.accesses import READS, buffer_of
 from mlsysc.passes.analysis.alignment import widest_run
 from mlsysc.passes.analysis.dependence import controls, sources
 from mlsysc.passes.analysis.host import Host
@@ -155,6 +155,12 @@ def _moves_with(load: Op, loop: Op) -> bool:
     if None not in (start, stop, step) and stop - start <= step:
         return False
     return any(argument in sources(address_of(load)) for argument in loop.body.arguments)
+
+
+def reads_again(copies: list[Copy]) -> bool:
+    """Whether several loops read the same array, as the passes over a row do."""
+    readers = {(buffer_of(copy.load), parent(copy.load)) for copy in copies}
+    return len(readers) > len({buffer for buffer, _ in readers})
 
 
 def first_user(copy: Copy) -> Op:

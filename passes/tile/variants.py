@@ -7,8 +7,8 @@ becomes
     func.func @f_general(%a: memref<?x?xf16>) attributes {mlsysc.variant = "general"}
 
 The runtime takes the first whose guard holds. `wide` is for grids so large that each item had better take two
-tiles. `aligned` splits the sums of grids that are too small to fill the card. Later passes assume what
-alignment they like in those two, and none in `general`.
+tiles, or load without a ring. `aligned` splits the sums of grids that are too small to fill the card. Later
+passes assume what alignment they like in those two, and none in `general`.
 """
 
 from collections.abc import Iterator
@@ -19,13 +19,12 @@ from mlir.dialects import func, memref, scf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES
-from mlsysc.dialects.schedule import record
 from mlsysc.passes.analysis.accesses import memory_of
 from mlsysc.passes.analysis.alignment import GENERAL, VARIANT, tma_conditions, undecided, vector_conditions
 from mlsysc.passes.analysis.expr import Expr, conjunction
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.operands import dots_fed_by
-from mlsysc.passes.heuristic.grid_size import gains_by, parts_for, sum_to_spread, widening_for
+from mlsysc.passes.heuristic.grid_size import parts_for, refit_for, sum_to_spread
 from mlsysc.passes.kit import (
     Op,
     V,
@@ -56,7 +55,7 @@ class Variants:
             if VARIANT in function.attributes or not walk(function, tile.GridOp, pipe.KernelOp):
                 continue
             function.attributes[VARIANT] = ir.StringAttr.get("aligned")
-            gains = _widen_or_ask(function)
+            gains = _refit_or_ask(function)
             splits = _prepare_splits(function)
             host = Host(function)
             if any(undecided(host, conditions) for conditions in _possible_assumptions(host, function)):
@@ -65,9 +64,10 @@ class Variants:
             if gains:
                 with before(function):
                     wide = _add_variant(function, "wide")
-                wide.attributes[GUARD] = to_attribute(conjunction(gains))
-                for widening in filter(None, map(widening_for, walk(wide, tile.GridOp))):
-                    widening.apply()
+                wide.attributes[GUARD] = to_attribute(conjunction(gains.values()))
+                grids = walk(wide, tile.GridOp)
+                for refit in filter(None, (refit_for(grids[position]) for position in gains)):
+                    refit.apply()
             for whole, parts, workspace in splits:
                 split(whole, parts, workspace)
         erase_dead_ops(module)
@@ -80,19 +80,21 @@ def _add_variant(function: Op, name: str) -> Op:
     return variant
 
 
-def _widen_or_ask(function: Op) -> list[Expr]:
-    """Widen the grids that are known to gain by it. For those that only may, give the conditions."""
-    conditions: list[Expr] = []
-    for widening in filter(None, map(widening_for, walk(function, tile.GridOp))):
-        with before(widening.grid):
-            gains = Host(function).formula(gains_by(widening)) or 0
-        if gains == 1:
-            widening.apply()
-        if isinstance(gains, int):
-            record(widening.grid, widen=False)
-        else:
-            conditions.append(gains)
-    return conditions
+def _refit_or_ask(function: Op) -> dict[int, Expr]:
+    """Refit the grids that are known to gain by it. For those that only may, give the conditions by position.
+
+    One variant takes them all or none, so grids with dots do not wait for the others to gain too.
+    """
+    with_dots, without = dict[int, Expr](), dict[int, Expr]()
+    for position, grid in enumerate(walk(function, tile.GridOp)):
+        if (refit := refit_for(grid)) is not None:
+            with before(grid):
+                gains = Host(function).formula(refit.build_gain()) or 0
+            if gains == 1:
+                refit.apply()
+            elif gains != 0:
+                (with_dots if walk(grid, tile.DotOp) else without)[position] = gains
+    return with_dots or without
 
 
 def _prepare_splits(function: Op) -> list[tuple[Sum, V | int, list[ir.Value]]]:

@@ -451,3 +451,22 @@ def test_loads_with_bounds_get_a_producer_too(device):
     inputs = [whole(200, 64), whole(200, 64)[::-1].copy(), np.int32([3, 3, 150, 197])]
     schedule = fast_launch(testing.check(by_group, inputs=inputs, device=device, target="sm_90a"))["schedule"]
     assert {"copy=async", "warp_specialize=1", "epilogue=tma"} <= set(schedule.split(","))
+
+
+def test_a_large_grid_of_thin_loops_loads_without_rings(device):
+    @lang.kernel
+    def centred(x: array(f16, "rows", "columns")):
+        out = lang.empty(x.shape, f16)
+        for row in lang.grid(x.shape[0]):
+            total = lang.zeros(1024)
+            for at in range(0, x.shape[1], 1024):
+                total += x.load((row, at), 1024)
+            for at in range(0, x.shape[1], 1024):
+                out.store((row, at), x.load((row, at), 1024) - total.sum() / 1024)
+        return out
+
+    program = testing.check(centred, inputs=[whole(3, 2056)], device=device, target="sm_90a")
+    few, many = (program.plan(np.empty((rows, 2056), np.float16)).variant for rows in (100, 4096))
+    assert (few.name, many.name) == ("aligned", "wide")
+    assert few.launches[0].shared_bytes > 8192 > many.launches[0].shared_bytes
+    assert len(mlsysc.compile(centred, target="sm_90a", schedule="prefetch=1").manifest["variants"]) == 2
