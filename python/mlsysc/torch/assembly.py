@@ -13,14 +13,12 @@ import torch
 from torch import Tensor, fx
 from torch._C._dynamo.guards import _reinterpret_tensor
 from torch.fx.graph import _BoxedCodeGen
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from mlsysc.runtime import Program
 from mlsysc.torch.nodes import WRITE, depends_on_data, is_alias, is_tensor, value_of
 from mlsysc.torch.regions import Region
 from mlsysc.torch.roles import Role, Roles
-from mlsysc.torch.sizes import SYMBOLIC, formula
+from mlsysc.torch.sizes import SYMBOLIC, evaluator, formula
 from mlsysc.torch.whole_ops import KERNELS, place_of, wanted_results
 from mlsysc.torch.windows import Item, Window, stored_axes
 from mlsysc.torch.writer import Linalg
@@ -81,9 +79,8 @@ class Assembly:
             elif number.is_Symbol:
                 raise LookupError(f"no input gives the size {number}")
             else:
-                symbols = {symbol: fx.Proxy(self.number(symbol)) for symbol in number.free_symbols}
-                result = sympy_interp(PythonReferenceAnalysis, symbols, number)
-                self.numbers[number] = result.node if isinstance(result, fx.Proxy) else result
+                symbols = sorted(number.free_symbols, key=str)
+                self.numbers[number] = self.call(evaluator(number, symbols), *self.each(symbols))
         return self.numbers[number]
 
     def each(self, numbers: Sequence[Any]) -> tuple[Any, ...]:

@@ -1,20 +1,30 @@
 """Sizes, which are numbers or formulas in the symbols of a graph, and the order of axes in memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import sympy
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils._sympy.printers import PythonPrinter
 
 Size: TypeAlias = Any
 """An `int` or a `torch.SymInt`."""
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+TYPICAL_SIZE = 64
+"""What a size that depends on the data is taken to be."""
 
 
 def formula(number: Any) -> sympy.Expr:
     return number.node.expr if isinstance(number, SYMBOLIC) else sympy.sympify(number)
+
+
+def evaluator(expression: sympy.Expr, symbols: Sequence[sympy.Symbol]) -> Callable[..., Any]:
+    """A function from the values of `symbols` to that of a formula in them."""
+    function = sympy.lambdify(symbols, expression, [{"math": math, "torch": torch}], PythonPrinter())
+    function.__module__ = __name__  # An FX graph asks each function for one.
+    return function  # type: ignore[no-any-return]
 
 
 def static(size: Size) -> int | None:
@@ -26,7 +36,11 @@ def static(size: Size) -> int | None:
 
 def example(size: Size) -> int:
     """What a size was when the graph was traced. It may guide a choice, but never a result."""
-    return size if isinstance(size, int) else size.node.hint
+    if isinstance(size, int):
+        return size
+    if size.node.hint is not None:
+        return int(size.node.hint)
+    return int(formula(size).xreplace(dict.fromkeys(formula(size).free_symbols, sympy.Integer(TYPICAL_SIZE))))
 
 
 def is_known(condition: Any) -> bool:

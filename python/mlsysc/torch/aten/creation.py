@@ -14,6 +14,7 @@ from mlsysc.torch.randomness import KEY_STEP, MULTIPLIER, ROUNDS, fraction_bits
 
 
 @lowers(aten.empty.memory_format, aten.empty_permuted.default, aten.empty_strided.default, kind=Kind.CREATION)
+@lowers(aten.new_empty_strided.default, kind=Kind.CREATION)
 def _empty(out: Like, *_: Any, **__: Any) -> Array:
     return full(out, 0)
 

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import partial
-from math import inf, pi
+from math import inf, nan, pi
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from mlsysc.passes.kit import V, constant_value, convert, element_bytes, maximum
 from mlsysc.torch.aten.arrays import Array, Like, mapped
 from mlsysc.torch.aten.function import number
 from mlsysc.torch.aten.scalars import apply, cast, is_float, like, math, type_of, widened
-from mlsysc.torch.aten.table import Declined, Lowering, aten, lowers
+from mlsysc.torch.aten.table import Declined, Lowering, aten, lowers, prims
 from mlsysc.torch.sizes import SYMBOLIC
 
 _MOST_MULTIPLIED_POWER = 32
@@ -66,7 +66,13 @@ def _entering(types: Callable[..., list[torch.dtype]]) -> Callable[..., Callable
     return decorator
 
 
+def _wrapping(out: Like, *_: Any) -> list[torch.dtype]:
+    """An integer that the result's type cannot hold wraps around first, as -3 does beside a uint8."""
+    return [widened(out.dtype)] if out.dtype.is_floating_point else [out.dtype, widened(out.dtype)]
+
+
 arithmetic = _entering(lambda out, *_: [widened(out.dtype)])
+ordered = _entering(_wrapping)
 comparison = _entering(lambda _, *args: [(common := _common_type(*args)), widened(common)])
 bitwise = _entering(lambda out, *_: [out.dtype])
 logical = _entering(lambda *_: [torch.bool])
@@ -86,12 +92,13 @@ logical(aten.logical_not.default)(operator.invert)
 comparison(aten.isnan.default)(lambda x: x.differs(x))
 comparison(aten.isinf.default)(lambda x: math("absf", x).equals(inf) if is_float(x) else x.differs(x))
 arithmetic(aten.mul.Tensor, aten.mul.Scalar)(operator.mul)
+arithmetic(prims.fma.default)(lambda x, y, z: x * y + z)
 arithmetic(aten.neg.default)(operator.neg)
 arithmetic(aten.reciprocal.default)(lambda x: 1 / x)
-arithmetic(aten.maximum.default)(maximum)
-arithmetic(aten.minimum.default)(minimum)
-arithmetic(aten.fmax.default)(lambda x, y: apply("arith.maxnumf", x, y) if is_float(x) else maximum(x, y))
-arithmetic(aten.fmin.default)(lambda x, y: apply("arith.minnumf", x, y) if is_float(x) else minimum(x, y))
+ordered(aten.maximum.default)(maximum)
+ordered(aten.minimum.default)(minimum)
+ordered(aten.fmax.default)(lambda x, y: apply("arith.maxnumf", x, y) if is_float(x) else maximum(x, y))
+ordered(aten.fmin.default)(lambda x, y: apply("arith.minnumf", x, y) if is_float(x) else minimum(x, y))
 arithmetic(aten.copysign.Tensor, aten.copysign.Scalar)(partial(math, "copysign"))
 arithmetic(aten.relu.default)(lambda x: maximum(x, 0))
 arithmetic(aten.sigmoid.default)(lambda x: 1 / (math("exp", -x) + 1))
@@ -124,7 +131,7 @@ def _sub(x: V, y: V, alpha: V | None = None) -> V:
     return x - _scaled(y, alpha)
 
 
-@arithmetic(aten.div.Tensor, aten.div.Scalar, aten.div.Tensor_mode, aten.div.Scalar_mode)
+@ordered(aten.div.Tensor, aten.div.Scalar, aten.div.Tensor_mode, aten.div.Scalar_mode)
 def _div(x: V, y: V, rounding_mode: str | None = None) -> V:
     if not is_float(x):
         return apply("arith.floordivsi" if rounding_mode == "floor" else "arith.divsi", x, y)
@@ -132,34 +139,34 @@ def _div(x: V, y: V, rounding_mode: str | None = None) -> V:
         return x / y
     # Only the quotient of float64 is exact, and one that is a whole number must not fall short of it.
     exact = convert(x, type_of(torch.float64)) / convert(y, type_of(torch.float64))
-    return (
-        convert(math("floor", exact), x.type)
-        if rounding_mode == "floor"
-        else math("trunc", convert(exact, x.type))
-    )
+    if rounding_mode == "trunc":
+        return math("trunc", convert(exact, x.type))
+    # As in Python, -1 // inf is -1, and inf // 2 is NaN.
+    quotient = select(exact.equals(0) & (x * y < 0), -1, convert(math("floor", exact), x.type))
+    return select(math("absf", x).equals(inf) & y.differs(0), nan, quotient)
 
 
-@arithmetic(aten.fmod.Tensor, aten.fmod.Scalar)
+@ordered(aten.fmod.Tensor, aten.fmod.Scalar)
 def _fmod(x: V, y: V) -> V:
     if is_float(x):
         raise Declined("kernels have no remainder of floats")
     return apply("arith.remsi", x, y)
 
 
-@arithmetic(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)
+@ordered(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)
 def _remainder(x: V, y: V) -> V:
     rest = _fmod(x, y)
     return select(rest.differs(0) & ((rest ^ y) < 0), rest + y, rest)
 
 
-@arithmetic(aten.bitwise_left_shift.Tensor, aten.bitwise_left_shift.Tensor_Scalar)
-@arithmetic(aten.__lshift__.Tensor, aten.__lshift__.Scalar)
+@ordered(aten.bitwise_left_shift.Tensor, aten.bitwise_left_shift.Tensor_Scalar)
+@ordered(aten.__lshift__.Tensor, aten.__lshift__.Scalar)
 def _left_shift(x: V, places: V) -> V:
     return select(places.below(_bits(x)), x << places, 0)
 
 
-@arithmetic(aten.bitwise_right_shift.Tensor, aten.bitwise_right_shift.Tensor_Scalar)
-@arithmetic(aten.__rshift__.Tensor, aten.__rshift__.Scalar)
+@ordered(aten.bitwise_right_shift.Tensor, aten.bitwise_right_shift.Tensor_Scalar)
+@ordered(aten.__rshift__.Tensor, aten.__rshift__.Scalar)
 def _right_shift(x: V, places: V) -> V:
     return apply("arith.shrsi", x, select(places.below(_bits(x)), places, _bits(x) - 1))
 
@@ -185,7 +192,7 @@ def _multiplied(x: V, times: int) -> V:
     return half * half * x if times % 2 else half * half
 
 
-@arithmetic(aten.clamp.default, aten.clamp.Tensor)
+@ordered(aten.clamp.default, aten.clamp.Tensor)
 def _clamp(x: V, low: V | None = None, high: V | None = None) -> V:
     x = x if low is None else maximum(x, low)
     return x if high is None else minimum(x, high)

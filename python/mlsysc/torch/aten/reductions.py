@@ -10,12 +10,14 @@ import torch
 
 from mlsysc.passes.kit import V, convert, maximum, minimum, select
 from mlsysc.torch.aten.arrays import Array, Index, Like, folded, full, loops, mapped, positions, structured
-from mlsysc.torch.aten.function import number
+from mlsysc.torch.aten.function import number, prefer_pytorch
 from mlsysc.torch.aten.scalars import cast, type_of, widened
 from mlsysc.torch.aten.table import Declined, Kind, aten, lowers, prims
 from mlsysc.torch.aten.views import reshaped
-from mlsysc.torch.sizes import count
+from mlsysc.torch.sizes import count, example
 
+MOST_COMPARISONS = 2**28
+"""Beyond this, comparing each element with every bin, or with every other element, is too slow."""
 Dims = int | Sequence[int] | None
 reduction = partial(lowers, kind=Kind.REDUCTION)
 
@@ -134,6 +136,8 @@ def _histc(out: Like, x: Array, bins: int = 100, low: float = 0, high: float = 0
     """Each bin counts its own elements, which suits the few bins of a router."""
     if low == high:
         raise Declined("the range of the histogram depends on the data")
+    if example(count(x.shape)) * bins > MOST_COMPARISONS:
+        prefer_pytorch("for large histograms")
     x = reshaped(x, [count(x.shape)])
     wide = torch.float64 if x.dtype.is_floating_point else torch.int64
 

@@ -44,7 +44,8 @@ def _scattered(
     `whole` maps the axes of `x` that are covered from end to end to those of `values`. The innermost of
     them are written as slices.
     """
-    if adds and torch.are_deterministic_algorithms_enabled():
+    is_deterministic = torch.are_deterministic_algorithms_enabled()
+    if adds and is_deterministic:
         raise Declined("our kernel adds in no fixed order, and deterministic algorithms are asked for")
     x = x.to(widened(x.dtype) if adds else x.dtype).stored()
     order = x.like.order
@@ -70,7 +71,8 @@ def _scattered(
         [x],
         operator.add if adds else lambda new, _: new,
         dimension_map=ir.DenseI64ArrayAttr.get(list(range(depth))),
-        unique_indices=ir.BoolAttr.get(not adds),  # Of values for one place, PyTorch lets any win.
+        # Of values for one place, PyTorch lets any win, or the last if it must be deterministic.
+        unique_indices=ir.BoolAttr.get(not adds and not is_deterministic),
     )
     return replace(x, value=value)
 

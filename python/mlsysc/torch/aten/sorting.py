@@ -1,6 +1,5 @@
 """Sorting by counting, for each element, those that come before it. That suits a router's short rows."""
 
-from functools import partial
 from typing import Any
 
 import torch
@@ -9,13 +8,11 @@ from mlsysc.passes.kit import V, convert, select
 from mlsysc.torch.aten.arrays import Array, Index, Like, changed, folded, generated
 from mlsysc.torch.aten.function import prefer_pytorch
 from mlsysc.torch.aten.gathers import with_an_axis
+from mlsysc.torch.aten.reductions import MOST_COMPARISONS, reduction
 from mlsysc.torch.aten.scalars import as_index, cast, widened
-from mlsysc.torch.aten.table import Kind, aten, lowers
+from mlsysc.torch.aten.table import aten
 from mlsysc.torch.aten.views import reshaped
 from mlsysc.torch.sizes import count, example
-
-MOST_COMPARISONS = 2**28
-ordering = partial(lowers, kind=Kind.REDUCTION)
 
 
 def _first(out: tuple[Like, Like], x: Array, dim: int, descending: bool) -> tuple[Array, Array]:
@@ -43,13 +40,13 @@ def _first(out: tuple[Like, Like], x: Array, dim: int, descending: bool) -> tupl
     return reshaped(values, out[0].shape), reshaped(places.to(torch.int64), out[1].shape)
 
 
-@ordering(aten.sort.default, aten.sort.stable)
+@reduction(aten.sort.default, aten.sort.stable)
 def _sort(
     out: tuple[Like, Like], x: Array, dim: int = -1, descending: bool = False, stable: Any = None
 ) -> Any:
     return _first(out, x, dim, descending)
 
 
-@ordering(aten.topk.default)
+@reduction(aten.topk.default)
 def _topk(out: tuple[Like, Like], x: Array, k: Any, dim: int = -1, largest: bool = True, *_: Any) -> Any:
     return _first(out, x, dim, largest)
