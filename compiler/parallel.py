@@ -1,7 +1,7 @@
 """Compiles several programs at once."""
 
 import queue
-from collections.abc import Sequence
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from typing import Self
 
@@ -62,27 +62,35 @@ def cached(source: Source, options: Options) -> Program | None:
     return cache.fetch(cache.key(source, records.applied(source, options)[0]))
 
 
-def build_all(jobs: Sequence[Job], progress: str | None = None) -> list[Program | CompileError]:
-    """A program or a refusal for each job. Equal jobs compile once. `progress` labels a bar on a terminal."""
+def build_all(jobs: Iterable[Job], progress: str | None = None) -> list[Program | CompileError]:
+    """A program or a refusal for each job. Equal jobs compile once. `progress` labels a bar on a terminal.
+
+    The first jobs compile while a generator makes the later ones.
+    """
     from tqdm import tqdm  # A first call of an op need not pay for this import.
 
-    built: dict[Job, Program | CompileError | None] = {job: cached(*job) for job in dict.fromkeys(jobs)}
-    missing = [job for job, program in built.items() if program is None]
-    with tqdm(
-        desc=progress, total=len(missing), leave=False, disable=None if progress and missing else True
-    ) as bar:
-        if len(missing) > 1 and available_cores() > 1:
-            with Compilers() as compilers:
-                futures = {compilers.submit(*job): job for job in missing}
-                for future in as_completed(futures):
-                    # A refusal is made again here, where the keys and passes of plugins are known.
-                    if not isinstance(future.exception(), CompileError | WorkerLost):
-                        built[futures[future]] = future.result()
-                        bar.update()
-        for job in (job for job in missing if built[job] is None):
-            built[job] = build_here(*job)
-            bar.update()
-    return [program for job in jobs if (program := built[job]) is not None]
+    order: list[Job] = []
+    built: dict[Job, Program | CompileError | None] = {}
+    missing: list[Job] = []
+    futures: dict[Future[Program], Job] = {}
+    with Compilers() as compilers:
+        for job in jobs:
+            order.append(job)
+            if job not in built and built.setdefault(job, cached(*job)) is None:
+                missing.append(job)
+            if len(missing) > 1 and compilers.count > 1:
+                futures |= {compilers.submit(*each): each for each in missing[len(futures) :]}
+        hidden = None if progress and missing else True
+        with tqdm(desc=progress, total=len(missing), leave=False, disable=hidden) as bar:
+            for future in as_completed(futures):
+                # A refusal is made again here, where the keys and passes of plugins are known.
+                if not isinstance(future.exception(), CompileError | WorkerLost):
+                    built[futures[future]] = future.result()
+                    bar.update()
+            for job in (job for job in missing if built[job] is None):
+                built[job] = build_here(*job)
+                bar.update()
+    return [program for job in order if (program := built[job]) is not None]
 
 
 def build_here(source: Source, options: Options) -> Program | CompileError:

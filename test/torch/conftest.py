@@ -1,3 +1,4 @@
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -20,6 +21,22 @@ def small(place):
     import torch
 
     return lambda *shape, dtype=torch.float16: torch.randint(-2, 3, shape, device=place).to(dtype)
+
+
+@pytest.fixture
+def deterministic():
+    """A scope in which PyTorch is asked for deterministic algorithms."""
+    import torch
+
+    @contextmanager
+    def scope():
+        torch.use_deterministic_algorithms(True)
+        try:
+            yield
+        finally:
+            torch.use_deterministic_algorithms(False)
+
+    return scope
 
 
 class Evaluated:
@@ -57,10 +74,11 @@ def evaluated(monkeypatch):
     texts = []
 
     def build_all(jobs, **_):
-        texts.extend(source.content for source, _ in jobs)
-        return [Evaluated(source.content) for source, _ in jobs]
+        programs = [Evaluated(source.content) for source, _ in jobs]
+        texts.extend(program.text for program in programs)
+        return programs
 
-    monkeypatch.setattr("mlsysc.torch.graphs.parallel", SimpleNamespace(build_all=build_all))
+    monkeypatch.setattr("mlsysc.torch.graphs.build_all", build_all)
     monkeypatch.setattr("mlsysc.torch.graphs.jobs_ahead", lambda *_: [])
     monkeypatch.delitem(KERNELS, torch.ops.aten.convolution.default)
     return texts

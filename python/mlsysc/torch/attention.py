@@ -40,13 +40,13 @@ def _empty(shape: Sequence[Size], order: Sequence[int], like: Tensor) -> Tensor:
 
 
 @torch.library.register_fake("mlsysc::attend")
-def _(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+def empty_results(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
     """`order` is that of the result's axes in memory."""
     return _empty([*q.shape[:3], v.shape[3]], rest[-1], q), q.new_empty(q.shape[:3], dtype=torch.float32)
 
 
 @torch.library.register_fake("mlsysc::attend_backward")
-def _(d_out: Tensor, *rest: Any) -> list[Tensor]:
+def empty_gradients(d_out: Tensor, *rest: Any) -> list[Tensor]:
     bias, learns_bias = rest[5], rest[-1]
     gradients = [_empty(x.shape, [*(axis for axis in memory_order(x) if axis != 3), 3], x) for x in rest[:3]]
     return [*gradients, bias.new_empty(bias.shape)] if learns_bias else gradients

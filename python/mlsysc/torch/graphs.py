@@ -5,7 +5,7 @@ import operator
 import shlex
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,10 @@ from typing import Any
 import torch
 from torch import fx
 
-from mlsysc.compiler import parallel
 from mlsysc.compiler.diagnostics import session
 from mlsysc.compiler.messages import refusal
 from mlsysc.compiler.options import Options
+from mlsysc.compiler.parallel import Job, build_all
 from mlsysc.compiler.source import Source
 from mlsysc.errors import CompileError
 from mlsysc.runtime import Program
@@ -29,7 +29,7 @@ from mlsysc.torch.report import Report, leftovers, lines
 from mlsysc.torch.rewrites import rewrite
 from mlsysc.torch.roles import Role, Roles
 from mlsysc.torch.settings import Settings
-from mlsysc.torch.whole_ops import jobs_ahead
+from mlsysc.torch.whole_ops import KERNELS, jobs_ahead
 from mlsysc.torch.writer import FUNCTION, Linalg, linalg_of
 
 
@@ -40,10 +40,10 @@ def compile_graph(module: fx.GraphModule, settings: Settings, name: str) -> Call
     while True:
         with session():
             roles = Roles(module.graph, settings, failed)
-            _refuse_leftovers(roles)
-            steps = steps_of(roles)
-            written = {step: _written(step, roles) for step in steps if isinstance(step, Region)}
-        programs, failures = _built(written, jobs_ahead(roles, settings), settings)
+        _refuse_leftovers(roles)
+        steps = steps_of(roles)
+        kernels = [node for node, role in roles.items() if role is Role.KERNEL and node.target in KERNELS]
+        written, programs, failures = _built([x for x in steps if isinstance(x, Region)], kernels, roles)
         if not failures:
             break
         failed |= {
@@ -53,10 +53,7 @@ def compile_graph(module: fx.GraphModule, settings: Settings, name: str) -> Call
             if node.target is not operator.getitem
         }
     if settings.report:
-        launches = sum(len(program.spec.variants[0].launches) for program in programs.values())
-        launches += sum(
-            role is Role.KERNEL and node.target is not operator.getitem for node, role in roles.items()
-        )
+        launches = len(kernels) + sum(len(each.spec.variants[0].launches) for each in programs.values())
         settings.report(Report(name, launches, len(set(programs.values())), leftovers(roles.reasons)))
     return assembled(
         module, roles, steps, {region: (written[region], programs.get(region)) for region in written}
@@ -89,27 +86,35 @@ def options_for(settings: Settings, device: torch.device) -> Options:
 
 
 def _built(
-    written: Mapping[Region, Linalg], others: list[parallel.Job], settings: Settings
-) -> tuple[dict[Region, Program], dict[Region, str]]:
-    """The programs, of which equal ones compile once, and for each region that has none, the reason."""
-    jobs = {
-        region: (_source(region, linalg.text), options_for(settings, device_of(region.nodes[0])))
-        for region, linalg in written.items()
-        if linalg.results or any(node.target is WRITE for node in region.nodes)
-    }
-    distinct = sorted(dict.fromkeys(jobs.values()), key=lambda job: -len(job[0].content))
-    if settings.dump:
-        for source, _ in distinct:
-            _save(source, settings.dump)
-    finished = parallel.build_all([*others, *distinct], progress="mlsysc: compiling")
-    built = dict(zip(distinct, finished[len(others) :], strict=True))
+    regions: list[Region], kernels: list[fx.Node], roles: Roles
+) -> tuple[dict[Region, Linalg], dict[Region, Program], dict[Region, str]]:
+    """The linalg of each region, their programs, and for each that did not compile, the reason."""
+    settings = roles.settings
+    written: dict[Region, Linalg] = {}
+    jobs: dict[Region, Job] = {}
+
+    def all_jobs() -> Iterator[Job]:
+        """Whole kernels take longest, so they compile while the regions are written."""
+        yield from jobs_ahead(kernels, settings)
+        with session():
+            for region in regions:
+                linalg = written[region] = _written(region, roles)
+                if linalg.results or any(node.target is WRITE for node in region.nodes):
+                    source = _source(region, linalg.text)
+                    if settings.dump:
+                        _save(source, settings.dump)
+                    jobs[region] = source, options_for(settings, device_of(region.nodes[0]))
+                    yield jobs[region]
+
+    finished = build_all(all_jobs(), progress="mlsysc: compiling")
+    built = dict(zip(jobs.values(), finished[len(finished) - len(jobs) :], strict=True))
     reasons = {
         job: _failure(job, error, settings) for job, error in built.items() if isinstance(error, CompileError)
     }
     programs = {
         region: program for region, job in jobs.items() if not isinstance(program := built[job], CompileError)
     }
-    return programs, {region: reasons[job] for region, job in jobs.items() if job in reasons}
+    return written, programs, {region: reasons[job] for region, job in jobs.items() if job in reasons}
 
 
 def _source(region: Region, text: str) -> Source:
@@ -130,7 +135,7 @@ def _save(source: Source, folder: Path) -> Path:
     return folder / source.name
 
 
-def _failure(job: parallel.Job, error: CompileError, settings: Settings) -> str:
+def _failure(job: Job, error: CompileError, settings: Settings) -> str:
     """What the user's own schedule or passes cause is an error. Otherwise the model must still run."""
     source, options = job
     path = _save(source, settings.dump or Path(tempfile.mkdtemp(prefix="mlsysc-")))

@@ -1,6 +1,7 @@
 """Reads the nodes of an ATen graph."""
 
 import operator
+from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
 from mlsysc.torch.aten import TABLE, Kind
-from mlsysc.torch.sizes import SYMBOLIC
+from mlsysc.torch.sizes import SYMBOLIC, formula
 
 WRITE = torch.ops.aten.copy_.default
 """The one op by which a graph changes its inputs."""
@@ -39,13 +40,19 @@ def device_of(node: fx.Node) -> torch.device:
     return results_of(node)[0].device
 
 
-def signature_of(node: fx.Node) -> str:
-    """Equal for calls of one op on like operands."""
+def signature_of(node: fx.Node) -> Hashable:
+    """Equal for calls of one op on like operands. Formulas stay out of its text, since they print slowly."""
+    inputs = node.all_input_nodes
+    text = repr(fx.map_arg((node.args, node.kwargs), lambda each: f"%{inputs.index(each)}"))
+
+    def plain(number: Any) -> Any:
+        return formula(number) if isinstance(number, SYMBOLIC) else repr(number)
 
     def described(each: fx.Node) -> Any:
-        return [(x.dtype, x.device, x.shape, x.stride()) for x in results_of(each)] or value_of(each)
+        tensors = [(x.dtype, x.device, *map(plain, (*x.shape, *x.stride()))) for x in results_of(each)]
+        return tuple(tensors) or plain(value_of(each))
 
-    return repr((node.target, *fx.map_arg((node.args, node.kwargs, node), described)))
+    return node.target, text, *map(described, (node, *inputs))
 
 
 def kind_of(node: fx.Node) -> Kind | None:

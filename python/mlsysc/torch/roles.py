@@ -1,7 +1,7 @@
 """Decides who runs each node of a graph."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from enum import Enum, auto
 
 import torch
@@ -55,7 +55,7 @@ class Roles(dict[fx.Node, Role]):
         self, graph: fx.Graph, settings: Settings, failed: Mapping[fx.Node, str], uses_kernels: bool = True
     ) -> None:
         self.settings, self.uses_kernels, self.reasons = settings, uses_kernels, dict(failed)
-        self._tried: dict[str, str | None] = {}
+        self._tried: dict[Hashable, str | None] = {}
         mutations = (
             node
             for node in graph.nodes

@@ -1,6 +1,6 @@
 """The ops of a graph that stay whole, because a kernel of `mlsysc.ops` runs them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -29,17 +29,19 @@ class Kernel:
     the results. One that nothing reads is None, and one whose strides are the usual ones may be made anew."""
     suits: Callable[..., bool]
     """Takes the op's arguments, as they were during tracing."""
+    is_known_ahead: bool
+    """Whether `first_launch` can tell what `run` would compile. If not, asking would run it."""
 
 
 KERNELS: dict[Any, Kernel] = {}
 
 
-def _runs(op: Any, suits: Callable[..., bool] = lambda *_: True) -> Callable[[Any], Any]:
-    return lambda run: KERNELS.setdefault(op, Kernel(run, suits))
+def _runs(op: Any, suits: Callable[..., bool] = lambda *_: True, is_known_ahead: bool = True) -> Any:
+    return lambda run: KERNELS.setdefault(op, Kernel(run, suits, is_known_ahead))
 
 
-def jobs_ahead(nodes: Iterable[fx.Node], settings: Settings) -> list[Job]:
-    """What the attentions among `nodes` will compile at their first call, so that it can join the regions."""
+def jobs_ahead(nodes: Iterable[fx.Node], settings: Settings) -> Iterator[Job]:
+    """What the kernels of `nodes` will compile at their first call, so that it can join the regions."""
 
     def like(x: Any) -> Any:
         if not isinstance(x, Tensor):
@@ -48,15 +50,13 @@ def jobs_ahead(nodes: Iterable[fx.Node], settings: Settings) -> list[Job]:
             *([*map(example, each)] for each in (x.shape, x.stride())), dtype=x.dtype, device=x.device
         )
 
-    attentions = (node for node in nodes if node.target in (attention.FORWARD, attention.BACKWARD))
-    jobs = []
-    for node in {signature_of(node): node for node in attentions}.values():
+    for node in {signature_of(node): node for node in nodes if KERNELS[node.target].is_known_ahead}.values():
         with unset_fake_temporarily():
             out = [like(x) for x in wanted_results(node)]
             args = fx.map_arg(node.args, lambda operand: like(value_of(operand)))
             call = partial(KERNELS[node.target].run, place_of(node, settings), out, *args)
-            jobs.append(first_launch(call)[0].job())
-    return jobs
+            job = first_launch(call).variant.job()
+        yield job
 
 
 def place_of(node: fx.Node, settings: Settings) -> dict[str, Any]:
@@ -84,8 +84,22 @@ def _attend_backward(place: dict[str, Any], out: list[Any], *args: Any) -> Any:
     (d_out, q, k, v, result, lse), keywords = args[:6], _keywords(*args[6:])
     learned = [keywords["bias"]] if out[3:] else []
     keywords |= {"wrt": learned, "gradients": out[:3], **place}
+    keywords["deterministic"] = torch.are_deterministic_algorithms_enabled()
     results = attending.attention_backward(d_out, q, k, v, result, lse, **keywords)
     return [*results[:3], *(x.to(bias.dtype) for x, bias in zip(results[3:], learned, strict=True))]
+
+
+def _called_by_pytorch(op: Any, empty: Callable[..., Any], *args: Any) -> Any:
+    """Our attention also stands where PyTorch runs the ops, as in a `cond` or after `nonzero`."""
+    place = {"device": "auto" if args[0].is_cuda else "sim"}
+    return KERNELS[op].run(place, list(empty(*args)), *args)
+
+
+for _op, _empty in (
+    (attention.FORWARD, attention.empty_results),
+    (attention.BACKWARD, attention.empty_gradients),
+):
+    torch.library.impl(_op.name(), ("cpu", "cuda"), partial(_called_by_pytorch, _op, _empty))
 
 
 def _has_groups_of_rows(a: Tensor, b: Tensor, ends: Tensor | None = None, bias: Any = None, *_: Any) -> bool:
@@ -93,7 +107,7 @@ def _has_groups_of_rows(a: Tensor, b: Tensor, ends: Tensor | None = None, bias: 
     return (a.dim(), b.dim()) == (2, 3) and is_fixed and ends is not None and bias is None
 
 
-@_runs(aten._grouped_mm.default, _has_groups_of_rows)
+@_runs(aten._grouped_mm.default, _has_groups_of_rows, is_known_ahead=False)
 def _grouped_mm(place: dict[str, Any], out: list[Tensor], a: Tensor, b: Tensor, ends: Tensor, *_: Any) -> Any:
     return gemm.grouped_matmul(a, b, ends, out=out[0], **place)
 
