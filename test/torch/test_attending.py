@@ -60,3 +60,34 @@ def test_a_mask_of_padding_is_passed_as_a_row(compiled, evaluated, monkeypatch):
     )
     compiled(attend)(torch.ones(2, 1, 8, 16).half(), torch.ones(2, 8).bool())
     assert shapes == [None, (2, 1, 1, 8), (8, 1)]
+
+
+def test_pytorch_can_call_our_attention_in_a_branch(compiled, evaluated, monkeypatch):
+    def attend(q):
+        return F.scaled_dot_product_attention(q, q, q).contiguous()
+
+    monkeypatch.setattr(
+        "mlsysc.ops.attending.attention", lambda q, *_, out, **__: (out.copy_(attend(q)), q[..., 0].float())
+    )
+    q = torch.rand(1, 1, 8, 16).half()
+    branching = compiled(lambda q, is_on: torch.cond(is_on, attend, torch.neg, (q,)), rest="eager")
+    torch.testing.assert_close(branching(q, torch.tensor(True)), attend(q))
+
+
+def test_gradients_follow_the_switch_for_deterministic_algorithms(
+    compiled, evaluated, deterministic, monkeypatch
+):
+    asked = []
+    monkeypatch.setattr("mlsysc.ops.attending.attention", lambda q, *_, out, **__: (out, q[..., 0].float()))
+    monkeypatch.setattr(
+        "mlsysc.ops.attending.attention_backward",
+        lambda *_, gradients, deterministic, **__: asked.append(deterministic) or gradients,
+    )
+    attend, tensors = (
+        compiled(lambda *x: F.scaled_dot_product_attention(*x)),
+        leaves("cpu", *[(1, 1, 8, 16)] * 3),
+    )
+    with_gradients(attend, tensors)
+    with deterministic():
+        with_gradients(attend, tensors)
+    assert asked == [False, True]

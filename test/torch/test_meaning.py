@@ -56,7 +56,13 @@ def integers(a, b):
         n / 2,
         (n > 0).sum(1),
         u >> 1,
+        u // -3,
+        torch.maximum(n, torch.tensor(300)),
     )
+
+
+def infinities(a, b):
+    return a // (b * torch.inf), (a * torch.inf) // b
 
 
 def reshapes(a, b):
@@ -78,6 +84,7 @@ def uses_sizes(a, b):
         a / rows**0.5 + torch.arange(columns),
         F.pad(a, (1, rows))[:, -3:],
         a.flatten()[rows // 2 :] * columns,
+        a.new_ones(int(columns * 1.5)),
     )
 
 
@@ -88,7 +95,7 @@ def masks(a, b):
 
 
 FUNCTIONS = swaps, reads_before_and_after_a_write, writes_a_row, returns_aliases, keeps_strides, integers
-FUNCTIONS += reshapes, sizes_from_data, empty_tensors, uses_sizes, masks
+FUNCTIONS += reshapes, sizes_from_data, empty_tensors, uses_sizes, masks, infinities
 LAYOUTS = {
     "dense": lambda x: x[:4, :6].clone(),
     "transposed": lambda x: x[:6, :4].clone().T,
@@ -138,6 +145,42 @@ def test_dropout_is_fair_repeats_by_the_seed_and_has_its_gradient(compiled, plac
     assert not torch.equal(drop(x)[0], first)
     torch.manual_seed(0)
     assert torch.equal(drop(x)[0], first)
+
+
+@pytest.mark.parametrize(
+    "saving, fallback_random", [("checkpoint", False), ("checkpoint", True), ("budget", False)]
+)
+def test_a_recomputed_gradient_sees_the_same_random_numbers(saving, fallback_random, compiled, evaluated):
+    def square(x):
+        depth = torch.empty_like(x).bernoulli_(0.9)
+        return (x * 3).clamp(max=torch.rand_like(x)) * F.dropout(x) * depth * x
+
+    def checkpointed(x):
+        return torch.utils.checkpoint.checkpoint(square, x, use_reentrant=False)
+
+    function, budget = (square, 0.0) if saving == "budget" else (checkpointed, 1.0)
+    x = torch.ones(64, requires_grad=True)
+    with torch._functorch.config.patch(activation_memory_budget=budget):
+        y = compiled(function, rest="eager", fallback_random=fallback_random)(x)
+    assert 16 < y.count_nonzero() < 48
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * y)
+
+
+def test_strides_may_depend_on_the_data(compiled, evaluated):
+    def function(x, mask):
+        y = F.dropout(x[:, mask], 1e-9)
+        y[y > 0] = 1
+        return y
+
+    x, mask = torch.randn(4, 6), torch.arange(6) > 1
+    torch.testing.assert_close(compiled(function, rest="eager")(x, mask), function(x, mask))
+
+
+def test_the_last_write_wins_with_deterministic_algorithms(compiled, place, deterministic):
+    x, rows = torch.zeros(2, 4, device=place), torch.arange(300, device=place) % 2
+    values = torch.randn(300, 4, device=place)
+    with deterministic():
+        assert torch.equal(compiled(lambda *x: torch.index_put(*x))(x, (rows,), values), values[-2:])
 
 
 def test_random_numbers_are_the_same_wherever_they_run(compiled, evaluated):

@@ -1,5 +1,6 @@
 """The back end of `torch.compile`."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -7,14 +8,19 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch import config as functorch_config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import CheckpointPolicy
 
+from mlsysc.compiler.driver import collector_paused
 from mlsysc.torch.attention import taking_attention
 from mlsysc.torch.decompositions import decompositions
 from mlsysc.torch.graphs import compile_graph
 from mlsysc.torch.masks import narrow_masks
+from mlsysc.torch.nodes import is_tensor
 from mlsysc.torch.report import Leftover, Report
+from mlsysc.torch.rewrites import is_seed
 from mlsysc.torch.settings import Settings
 
 
@@ -41,7 +47,8 @@ def backend(
         replays = Replays()
 
     def compiler(name: str, graph: fx.GraphModule, _: Sequence[Any]) -> Callable[[list[Any]], Any]:
-        run = compile_graph(graph, settings, name)
+        with collector_paused():
+            run = compile_graph(graph, settings, name)
         boxed: Any = partial(replays.of(run, graph, name) if replays else run)
         boxed._boxed_call = True
         return boxed
@@ -54,14 +61,22 @@ def backend(
         partition_fn=_partition,
         keep_inference_input_mutations=True,
     )
-    with taking_attention(settings):
+    with taking_attention(settings), collector_paused():
         return traced(module, inputs)
 
 
 def _partition(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
     """Split the forward graph from the backward, so that the fewest bytes are kept between them."""
     narrow_masks(joint.graph)
-    return min_cut_rematerialization_partition(joint, *args, **kwargs)
+    # Drawn again in the backward graph, random numbers would differ. A checkpoint replays the generator.
+    for node in joint.graph.nodes:
+        is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+        if is_seed(node) or (is_random and is_tensor(node) and "recompute" not in node.meta):
+            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    # With a budget of exactly zero, the partitioner saves not even those.
+    budget = max(functorch_config.activation_memory_budget, sys.float_info.epsilon)
+    with functorch_config.patch(activation_memory_budget=budget):
+        return min_cut_rematerialization_partition(joint, *args, **kwargs)
 
 
 def _keeps_us_out(module: fx.GraphModule, settings: Settings) -> Leftover | None:

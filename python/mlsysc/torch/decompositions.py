@@ -80,7 +80,7 @@ def _padded(x: Tensor, rows: int, columns: int) -> Tensor:
 def _aligned_product(a: Tensor, b: Tensor, bias: Tensor | None = None, **scales: Any) -> Any:
     """A large product of rows that are not aligned, as over a vocabulary of 50,257, gets padded factors."""
     sizes = a.shape[0], a.shape[1], b.shape[1]
-    if a.element_size() != 2 or any((example(size) or 0) < LEAST_PADDED for size in sizes):
+    if a.element_size() != 2 or any(example(size) < LEAST_PADDED for size in sizes):
         return NotImplemented
     a_is_flipped, b_is_flipped = (memory_order(x) == (1, 0) for x in (a, b))
     m, k, n = (
@@ -137,6 +137,14 @@ def _drawn_like(distribution: Any, x: Tensor, **settings: Any) -> Any:
 for _name, _distribution in {"rand": randomness.uniform, "randn": randomness.normal}.items():
     _RANDOM[getattr(aten, _name).default] = functools.partial(_drawn, _distribution)
     _RANDOM[getattr(aten, f"{_name}_like").default] = functools.partial(_drawn_like, _distribution)
+
+
+@_decomposes(_RANDOM, aten.bernoulli.p)
+def _bernoulli(x: Tensor, p: float, *, generator: Any = None) -> Any:
+    """The mask of stochastic depth, and of dropout by channel."""
+    if generator is not None:
+        return NotImplemented
+    return (_drawn_like(randomness.uniform, x, dtype=torch.float32) < p).to(x.dtype)
 
 
 @_decomposes(_RANDOM, aten.native_dropout.default)

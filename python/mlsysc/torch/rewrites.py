@@ -4,6 +4,7 @@ import operator
 
 import torch
 from torch import fx
+from torch._prims.rng_prims import run_with_rng_state
 
 from mlsysc.torch import attention
 from mlsysc.torch.masks import narrow_masks
@@ -21,6 +22,7 @@ def rewrite(graph: fx.Graph) -> None:
         aten.as_strided.default: _drop_restriding,
         aten.as_strided_scatter.default: _drop_whole_scatter,
         aten.view.default: _drop_round_trip,
+        run_with_rng_state: _describe_replay,
     }
     for node in graph.nodes:
         if node.target in rules:
@@ -100,6 +102,13 @@ def _drop_round_trip(view: fx.Node) -> None:
 
 def is_seed(node: fx.Node) -> bool:
     return node.target is aten.randint.low and tuple(node.args[:2]) == SEED_RANGE
+
+
+def _describe_replay(node: fx.Node) -> None:
+    """The partitioner does not say what a random op gives when a checkpoint runs it again."""
+    state, op, *args = fx.map_arg(node.args, value_of)
+    with state.fake_mode:
+        node.meta["val"] = op(*args, **fx.map_arg(node.kwargs, value_of))
 
 
 def _draw_seeds_together(graph: fx.Graph) -> None:
