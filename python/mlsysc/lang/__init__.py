@@ -3,6 +3,8 @@
 The names below are public. The modules that they come from are internal.
 """
 
+from builtins import abs as abs
+
 from mlsysc.lang.values import Value  # First: it and the modules behind its methods import each other.
 
 # isort: split
@@ -83,7 +85,7 @@ from mlsysc.lang.types import (
     u64,
 )
 
-abs, sum, max, min, mean = Value.__abs__, Value.sum, Value.max, Value.min, Value.mean
+sum, max, min, mean = Value.sum, Value.max, Value.min, Value.mean
 argmax, argmin, cumsum = Value.argmax, Value.argmin, Value.cumsum
 
 # Without the names of Python's own functions, which `import *` would hide.

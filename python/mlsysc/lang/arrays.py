@@ -83,7 +83,10 @@ class Array:
     def _one_each(self, items: Any, what: str) -> list[Any]:
         items = _listed(items)
         if len(items) != len(self.shape):
-            raise Mistake(f"an {self} needs {len(self.shape)} {what}, not {len(items)}")
+            raise Mistake(
+                f"an {self} needs {len(self.shape)} {what}, not {len(items)}",
+                "give one for each dimension, as in .load((i, 0), n); gather and scatter take a mask",
+            )
         return items
 
     # Tiles

@@ -114,7 +114,9 @@ class _Sides:
             parts = [dict.fromkeys(keys, NO_RESULT) if each is None else each for each in parts]
         if parts[0] is None or parts[1] is None or not are_alike(a, parts[0], b, parts[1]):
             reason = f"{name} is not a scalar or a tile on both sides of a run-time `if`"
-            return lambda: Undefined(reason, "give it one before the `if`; of two arrays, load on each side")
+            return lambda: Undefined(
+                reason, "set it on both sides or before; of two arrays, load from one on each side"
+            )
         inner = {key: self._merge(name, part, parts[1][key]) for key, part in parts[0].items()}
         return lambda: rebuilt(a, {key: part() for key, part in inner.items()})
 

@@ -42,7 +42,10 @@ def default_type(item: Any) -> DType:
     if isinstance(item, Value):
         return item.dtype
     if not is_number(item):
-        raise Mistake(f"expected a number, a scalar or a tile, not {item!r}")
+        raise Mistake(
+            f"expected a number, a scalar or a tile, not {item!r}",
+            "pass a table as an argument and load it; lang.arange and lang.stack build small ones",
+        )
     if isinstance(item, bool | np.bool_):
         return i1
     if isinstance(item, Integral):
@@ -156,7 +159,9 @@ def loses_precision(*items: Any) -> bool:
 
 def as_integer(item: Any, what: str) -> Value:
     """An integer or a tile of them. `what` names it in an error."""
-    if default_type(item).is_float or default_type(item) == i1:
+    if default_type(item) == i1:
+        raise Mistake(f"{what} must be an integer, not {item!r}", "a mask chooses by lang.where or mask=")
+    if default_type(item).is_float:
         raise Mistake(
             f"{what} must be an integer, not {item!r}", "// divides integers, and .to(lang.index) converts"
         )

@@ -6,23 +6,21 @@ import ast
 import contextlib
 import inspect
 import itertools
-import linecache
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from mlir import ir
 
 from mlsysc.compiler.messages import nearest
 from mlsysc.dialects import context
-from mlsysc.errors import CompileError
 from mlsysc.lang import rewriting
+from mlsysc.lang.errors import located
 from mlsysc.lang.program import trace
-from mlsysc.lang.tracing import Mistake, is_users, position
+from mlsysc.lang.tracing import Mistake
 from mlsysc.lang.types import ArrayType, DType, dtype
 
 if TYPE_CHECKING:
@@ -144,7 +142,7 @@ class Kernel:
         try:
             yield
         except Exception as error:
-            raise _located(error, self._definition) from (None if isinstance(error, Mistake) else error)
+            raise located(error, self._definition) from (None if isinstance(error, Mistake) else error)
 
     def _arguments(self) -> dict[str, Type]:
         signature, types = inspect.signature(self.function), self.declared_types
@@ -170,32 +168,3 @@ class Kernel:
 def kernel(function: Callable[..., Any]) -> Kernel:
     """Make a kernel of a function. Its positional parameters are arguments, and those after `*` constants."""
     return Kernel(rewriting.function(function))
-
-
-def _advice(error: Exception) -> str:
-    """For a name that the language lacks."""
-    if not isinstance(error, AttributeError):
-        return ""
-    owner = error.obj if inspect.ismodule(error.obj) else inspect.getmodule(type(error.obj))
-    if not getattr(owner, "__name__", "").startswith("mlsysc.lang"):
-        return ""
-    guess = nearest(error.name or "", (name for name in dir(error.obj) if not name.startswith("_")))
-    return (
-        f"\nnote: {guess + ' ' if guess else ''}docs/lang.md has the names, and docs/triton.md maps Triton's"
-    )
-
-
-def _located(error: Exception, place: tuple[str, int, int]) -> CompileError:
-    """`error` as a message about the innermost line of the kernel that it passed through."""
-    if isinstance(error, CompileError) and not isinstance(error, Mistake):
-        return error
-    step: TracebackType | None = error.__traceback__
-    while step is not None:
-        if is_users(step.tb_frame):
-            place = position(step.tb_frame.f_code, step.tb_lasti)
-        step = step.tb_next
-    text = error.text if isinstance(error, Mistake) else f"{type(error).__name__}: {error}{_advice(error)}"
-    headline, *notes = text.split("\n")
-    source = linecache.getline(*place[:2]).strip()
-    quoted = [f"    {source}"] if source else []
-    return CompileError("\n".join([f"{':'.join(map(str, place))}: error: {headline}", *quoted, *notes]))

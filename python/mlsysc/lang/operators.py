@@ -57,7 +57,11 @@ def binary(symbol: str, left: Any, right: Any) -> Value:
     element, (a, b) = result_type(left, right, as_float=as_float), unified(left, right, as_float=as_float)
     if element.is_float:
         if symbol not in _ON_FLOATS:
-            raise Mistake(f"{symbol} takes integers, not {a} and {b}", "convert them with .to(...)")
+            rounds = symbol in ("//", "%", "cdiv")
+            note = "convert them with .to(...), or " + (
+                "use lang.floor(a / b)" if rounds else ".bitcast(...)"
+            )
+            raise Mistake(f"{symbol} takes integers, not {a} and {b}", note)
         if symbol == "**" and is_number(right) and right in range(1, _MOST_FACTORS + 1):
             return _product(a if right == 2 or element == f64 else a.to(f32), int(right)).to(element)
         return elementwise(_ON_FLOATS[symbol], [a, b]).to(element)

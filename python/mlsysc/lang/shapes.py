@@ -46,7 +46,9 @@ def axis_of(value: Any, axis: Any, rank: int | None = None) -> int:
     """An axis of `value`, or of a result of this rank. A negative one counts from the end."""
     rank = len(value.shape) if rank is None else rank
     if not isinstance(axis, Integral) or not -rank <= int(axis) < rank:
-        raise Mistake(f"a {value} has no axis {axis!r}")
+        is_operand = not isinstance(axis, Integral | None)
+        note = "lang.maximum and lang.minimum take two values" if is_operand else "axes count from 0"
+        raise Mistake(f"a {value} has no axis {axis!r}", note)
     return int(axis) % rank
 
 

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from mlir import ir
 
 from mlsysc.lang import spans, types
-from mlsysc.lang.shapes import Shape, broadcast_shapes, tile_shape
+from mlsysc.lang.shapes import Shape, axis_of, broadcast_shapes, tile_shape
 from mlsysc.lang.tracing import Mistake, current, emit, here
 from mlsysc.lang.types import DType, type_of
 from mlsysc.passes import kit
@@ -118,6 +118,9 @@ class Value:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def __len__(self) -> int:
+        return self.shape[axis_of(self, 0)]
+
     def __getitem__(self, key: Any) -> Value:
         return shaping.indexed(self, key)
 
@@ -219,6 +222,9 @@ class Value:
     def __divmod__(self, other: Any) -> tuple[Value, Value]:
         return self // other, self % other
 
+    def __rdivmod__(self, other: Any) -> tuple[Value, Value]:
+        return self.__rfloordiv__(other), self.__rmod__(other)
+
     def __matmul__(self, other: Value) -> Value:
         return products.dot(self, other)
 
@@ -250,6 +256,8 @@ class Value:
             "use lang's functions on it. To index a list, loop over lang.unrolled(n). A run-time loop is "
             "`for i in range(...)` with nothing around the range, and in a helper it needs @lang.function",
         )
+
+    __round__ = __index__
 
     def __iter__(self) -> NoReturn:
         raise Mistake(f"a {self} cannot be unpacked or iterated over", "index it, as in x[0] or x[:, 0]")
