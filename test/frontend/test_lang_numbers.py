@@ -208,10 +208,10 @@ def test_what_is_computed_before_a_grid_means_the_same(run):
 def test_a_value_is_looked_for_by_comparing(run):
     @lang.function
     def formula(x):
-        return x in {1, 3}, x not in (0, x[1])
+        return x in {1, 3}, x not in (0, x[1]), 2 in [x, 7]
 
     got = rows(run, formula, np.arange(4, dtype=np.int32), dtype=i32)
-    assert_array_equal(got[:2], [[0, 1, 0, 1], [0, 0, 1, 1]])
+    assert_array_equal(got[:3], [[0, 1, 0, 1], [0, 0, 1, 1], [0, 0, 1, 0]])
 
 
 def test_a_sum_with_a_product_keeps_its_unsigned_type():

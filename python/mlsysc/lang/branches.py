@@ -242,7 +242,8 @@ def chain(left: Any, steps: Sequence[tuple[Callable[[Any, Any], Any], Later]]) -
 
 def is_in(item: Any, group: Any) -> Any:
     """`item in group`. For a tile, it holds element by element."""
-    if not isinstance(item, Value):
+    is_among_values = isinstance(group, tuple | list) and any(isinstance(each, Value) for each in group)
+    if not (isinstance(item, Value) or (is_number(item) and is_among_values)):
         return item in group
     return functools.reduce(operator.or_, [item == member for member in group] or [False])
 
