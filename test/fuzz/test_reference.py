@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from mlsysc.tools.fuzz.case import Case
+from mlsysc.tools.fuzz.layouts import LAYOUTS, Placed
 from mlsysc.tools.fuzz.reference import Invalid, evaluate
 from mlsysc.tools.fuzz.reference.language import Language
 from mlsysc.tools.fuzz.reference.values import Value
@@ -14,7 +15,7 @@ def run(*lines, clear=True):
     head = f"def program(x: array(f32, 2, 4)):\n    out = lang.empty((2, 4), f32, clear={clear})\n"
     body = "".join(f"        {line}\n" for line in lines)
     (call,) = evaluate(Case(f"{head}    for i in lang.grid(2):\n{body}    return (out,)", [{}], {}, {}))
-    return call.arguments[0], call.results[0]
+    return call.arguments["x"], call.results[0]
 
 
 def test_elements_outside_an_array_are_filled_and_dropped():
@@ -73,3 +74,23 @@ def test_an_interval_holds_what_f32_arithmetic_gives_and_little_more():
     single = (np.exp2(a @ wide * np.float32(0.125)).astype(np.float16) @ wide).sum(1)
     assert ((interval.low <= single) & (single <= interval.high)).all()
     assert (interval.high - interval.low).max() < 0.01 * abs(single).max()
+
+
+def test_nan_and_infinity_have_one_right_result_or_none():
+    x = Value("f32", [1, np.nan, -np.inf, np.inf, np.nan])
+    assert x.to("i8").low.tolist() == [1, 0, -128, 127, 0]
+    assert Language().topk(x, 4)[1].low.tolist() == [1, 4, 3, 0]
+    with np.errstate(invalid="ignore"):
+        product = x[2:4].reshape(2, 1) @ Value("f32", [[0, 2]])
+        np.testing.assert_array_equal(product.high, [[np.nan, -np.inf], [np.nan, np.inf]])
+        with pytest.raises(Invalid, match="NaN depends on rounding"):
+            x * Value("f32", -1e-9, 1e-9)
+
+
+@pytest.mark.parametrize("layout", [name for name in LAYOUTS if name != "dense"])
+def test_a_layout_keeps_the_numbers_and_notices_a_write_beside_them(layout):
+    numbers = np.arange(24).reshape(2, 3, 4)
+    placed = Placed(numbers, layout)
+    assert (placed.view == numbers).all() and placed.is_contained()
+    placed.view.base[...] = 0
+    assert placed.is_contained() == (placed.view.base.size == numbers.size)

@@ -4,7 +4,7 @@ import ast
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ _FILE = '''\
 """{heading}
 
 `python FILE` runs this again. Its arrays hold whole numbers from -2 to 2, or those of RANGES.
+SPECIALS has the share of NaN and infinities, and LAYOUTS how arrays lie in memory.
 """
 
 {head}
@@ -24,6 +25,8 @@ _FILE = '''\
 FORM = {form!r}
 CALLS = {calls}
 RANGES = {ranges}
+SPECIALS = {specials}
+LAYOUTS = {layouts}
 OPTIONS = {options}
 
 if __name__ == "__main__":
@@ -45,6 +48,10 @@ class Case:
     """Keywords of `mlsysc.compile`."""
     form: str = "lang"
     """The source is a kernel, or else works on whole tensors and stands for linalg of this form."""
+    specials: Mapping[str, float] = field(default_factory=dict)
+    """The share of an array's elements that are NaN or infinite."""
+    layouts: Mapping[str, str] = field(default_factory=dict)
+    """How an argument, or "out" for the results, lies in memory, if not densely. layouts.py has the ways."""
 
     def program(self, language: Any, types: Iterable[str], **names: Any) -> Any:
         """The function, with `language` as its `lang`. A type is its name, and an array's a tuple."""
@@ -84,13 +91,17 @@ class Case:
             source=self.source.strip(),
             calls=list(self.calls),
             ranges=dict(self.ranges),
+            specials=dict(self.specials),
+            layouts=dict(self.layouts),
             options=dict(self.options),
         )
 
     @staticmethod
     def read(path: str | Path) -> "Case":
         """The case in a file as `text` gives it, which may have been edited."""
-        parts: dict[str, Any] = {"RANGES": {}, "OPTIONS": {}, "CALLS": [{}], "FORM": "lang"}
+        parts: dict[str, Any] = {"CALLS": [{}], "RANGES": {}, "OPTIONS": {}, "FORM": "lang"}
+        parts |= {"SPECIALS": {}, "LAYOUTS": {}}
+        fields = list(parts)
         try:
             for node in ast.parse(Path(path).read_bytes(), path).body:
                 if isinstance(node, ast.FunctionDef):
@@ -102,4 +113,4 @@ class Case:
             raise refusal(f"cannot read this case: {error}", at=str(path)) from None
         if "program" not in parts:
             raise refusal("this is not a case: it has no function named program", at=str(path))
-        return Case(parts["program"], parts["CALLS"], parts["RANGES"], parts["OPTIONS"], parts["FORM"])
+        return Case(parts["program"], *(parts[name] for name in fields))

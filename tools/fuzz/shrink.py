@@ -85,8 +85,11 @@ def _with_function(case: Case, function: ast.FunctionDef) -> Case:
     source = ast.unparse(function)
     words = {*(node.arg for node in function.args.args), *source.split("'")}
     calls = [{name: value for name, value in call.items() if name in words} for call in case.calls]
-    ranges = {name: bounds for name, bounds in case.ranges.items() if name in words}
-    return replace(case, source=source, calls=calls, ranges=ranges)
+    tables: dict[str, Any] = {
+        table: {name: value for name, value in getattr(case, table).items() if name in (*words, "out")}
+        for table in ("ranges", "specials", "layouts")
+    }
+    return replace(case, source=source, calls=calls, **tables)
 
 
 def _simpler_settings(case: Case) -> Iterator[Case]:
@@ -96,6 +99,9 @@ def _simpler_settings(case: Case) -> Iterator[Case]:
         if repr(name) in case.source:
             call = {other: number for other, number in case.calls[0].items() if other != name}
             yield replace(case, source=case.source.replace(repr(name), str(value)), calls=[call])
+    for left in (*case.specials, *case.layouts):
+        yield replace(case, specials={name: x for name, x in case.specials.items() if name != left})
+        yield replace(case, layouts={name: x for name, x in case.layouts.items() if name != left})
     for name in ("schedule", "skip"):
         items = case.options.get(name, [])
         others = {key: value for key, value in case.options.items() if key != name}

@@ -1,19 +1,23 @@
 """Compiles and runs one case, and says how it failed."""
 
+import itertools
 import re
 import runpy
 import tempfile
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 import mlsysc
 from mlsysc.tools.fuzz.case import Case
+from mlsysc.tools.fuzz.layouts import ARGUMENT, Placed
 from mlsysc.tools.fuzz.linalg import linalg_text
 from mlsysc.tools.fuzz.reference import Evaluation, evaluate
+from mlsysc.tools.fuzz.reference.numbers import TYPES
 
 Kind = Literal["passed", "declined", "wrong", "hazard", "crashed", "hung", "refused"]
 
@@ -50,16 +54,36 @@ def _compile(case: Case) -> mlsysc.Program:
         return mlsysc.compile(source, cache=False, tuned=False, **case.options)
 
 
-def _complaint(program: mlsysc.Program, right: Evaluation, device: str, seed: int) -> str | None:
-    arguments = [item.copy() if isinstance(item, np.ndarray) else item for item in right.arguments]
-    got = program(*arguments, device=device, seed=seed, timeout=GPU_SECONDS)
+def _outs(right: Evaluation, placed: dict[int, Placed], layout: str | None) -> Iterator[list[Placed | None]]:
+    """What to try as `out=`, until the program accepts one."""
+    blanks = [np.ones(result.low.shape, TYPES[result.dtype]) for result in right.results]
+    if layout == ARGUMENT:
+        for (at, blank), given in itertools.product(enumerate(blanks), reversed(placed.values())):
+            if (blank.shape, blank.dtype) == (given.view.shape, given.view.dtype):
+                yield [given if other == at else None for other in range(len(blanks))]
+    yield [None if layout in (None, ARGUMENT) else Placed(blank, str(layout)) for blank in blanks]
+
+
+def _complaint(program: mlsysc.Program, case: Case, right: Evaluation, **keywords: Any) -> str | None:
+    names, items = list(right.arguments), list(right.arguments.values())
+    placed = {at: Placed(items[at], case.layouts.get(names[at], "dense")) for at in right.afterwards}
+    arguments = [placed[at].view if at in placed else item for at, item in enumerate(items)]
+    for outs in _outs(right, placed, case.layouts.get("out")):
+        try:
+            views = tuple(out and out.view for out in outs)
+            got = program(*arguments, out=views[0] if len(views) == 1 else views or None, **keywords)
+            break
+        except mlsysc.LaunchError as error:
+            if "overlaps" not in str(error) or not any(out in placed.values() for out in outs):
+                raise
     results = () if got is None else got if isinstance(got, tuple) else (got,)
     checks = [(f"result {at}", *pair) for at, pair in enumerate(zip(right.results, results, strict=True))]
-    checks += [(f"argument {at}", expected, arguments[at]) for at, expected in right.afterwards.items()]
+    checks += [(names[at], right.afterwards[at], x.view) for at, x in placed.items() if x not in outs]
     for name, expected, array in checks:
         if complaint := expected.complaint(array):
             return f"{name} {complaint}"
-    return None
+    is_contained = all(each.is_contained() for each in (*placed.values(), *outs) if each)
+    return None if is_contained else "memory beside an array was written"
 
 
 def judge(case: Case, device: str | None) -> Verdict:
@@ -73,7 +97,9 @@ def judge(case: Case, device: str | None) -> Verdict:
     for number, right in enumerate(evaluate(case) if device else ()):
         for _ in range(GPU_REPEATS if device == "gpu" else 1):
             try:
-                if complaint := _complaint(program, right, str(device), seed=number):
+                if complaint := _complaint(
+                    program, case, right, device=device, seed=number, timeout=GPU_SECONDS
+                ):
                     return Verdict("wrong", f"in call {number}, {complaint}")
             except mlsysc.HazardError as error:
                 return Verdict("hazard", str(error))

@@ -182,11 +182,10 @@ class Draft(ABC):
             buffer.size = max(map(abs, contents))
         return buffer
 
-    def allocation(self, dtype: str, sizes: Sequence[Size], clear: bool) -> Buffer:
+    def allocation(self, dtype: str, sizes: Sequence[Size], clear: bool, alias: str = "") -> Buffer:
         buffer = Buffer(self.name("out"), dtype, tuple(sizes))
-        self.scopes[0].lines.append(
-            f"{buffer.name} = lang.empty({listed(sizes)}, {dtype}{', clear=True' * clear})"
-        )
+        extras = ", clear=True" * clear + f", may_alias=[{alias}]" * bool(alias)
+        self.scopes[0].lines.append(f"{buffer.name} = lang.empty({listed(sizes)}, {dtype}{extras})")
         self.results.append(buffer.name)
         return buffer
 

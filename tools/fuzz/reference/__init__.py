@@ -16,7 +16,7 @@ import numpy as np
 from mlsysc.tools.fuzz.case import Case
 from mlsysc.tools.fuzz.reference.arrays import Array
 from mlsysc.tools.fuzz.reference.language import Language, loop
-from mlsysc.tools.fuzz.reference.numbers import FLOATS, TYPES, Invalid, Numbers, rounded
+from mlsysc.tools.fuzz.reference.numbers import FLOATS, FP8, TYPES, Invalid, Numbers, rounded
 from mlsysc.tools.fuzz.reference.tensors import TensorLanguage
 from mlsysc.tools.fuzz.reference.values import Value, as_value
 
@@ -30,6 +30,7 @@ MAX_ELEMENTS = 1 << 20
 class Expected:
     """An array after a call. Where `written` is false, it may hold anything."""
 
+    dtype: str
     low: Numbers
     high: Numbers
     written: Numbers
@@ -39,7 +40,8 @@ class Expected:
         if got.shape != self.low.shape:
             return f"has the shape {got.shape}, not {self.low.shape}"
         got = got.astype(self.low.dtype)
-        wrong = np.argwhere(self.written & ~((self.low <= got) & (got <= self.high)))
+        is_right = (self.low <= got) & (got <= self.high) | np.isnan(self.low) & np.isnan(got)
+        wrong = np.argwhere(self.written & ~is_right)
         if not len(wrong):
             return None
         first, last = (tuple(map(int, wrong[end])) for end in (0, -1))
@@ -49,7 +51,7 @@ class Expected:
 
 @dataclass(frozen=True)
 class Evaluation:
-    arguments: list[Any]
+    arguments: dict[str, Any]
     results: list[Expected]
     afterwards: dict[int, Expected]
     """What the array arguments hold after the call, by position."""
@@ -61,7 +63,7 @@ def _expected(array: Array | Value) -> Expected:
         rounded(end, array.dtype) if array.dtype in FLOATS else end for end in (elements.low, elements.high)
     )
     written = array.memory.written if isinstance(array, Array) else np.full(array.shape, True)
-    return Expected(*(part.reshape(array.shape) for part in (low, high, written)))
+    return Expected(array.dtype, *(part.reshape(array.shape) for part in (low, high, written)))
 
 
 def _contents(case: Case, name: str, dtype: str, shape: list[int]) -> Numbers:
@@ -69,24 +71,28 @@ def _contents(case: Case, name: str, dtype: str, shape: list[int]) -> Numbers:
     if math.prod(shape) > MAX_ELEMENTS:
         raise Invalid("an array is too large")
     low, high = (0, 2) if dtype == "i1" else case.ranges.get(name, DEFAULT_RANGE)
-    numbers = np.random.RandomState(zlib.crc32(name.encode())).randint(low, high, shape, np.int64)
+    chance = np.random.RandomState(zlib.crc32(name.encode()))
+    numbers = chance.randint(low, high, shape, np.int64)
+    if name in case.specials:  # A store converts, and would saturate an infinity in fp8.
+        specials = chance.choice([math.nan, *[math.inf, -math.inf] * (dtype not in FP8)], shape)
+        numbers = np.where(chance.random_sample(shape) < case.specials[name], specials, numbers)
     return np.asarray(numbers).astype(TYPES[dtype])
 
 
-def _run(case: Case, call: Mapping[str, Any]) -> tuple[list[Any], list[Any], Any]:
+def _run(case: Case, call: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any], Any]:
     """The arguments in NumPy, the same as the program has left them, and what it returned."""
     language = Language() if case.form == "lang" else TensorLanguage()
     case = replace(case, source=re.sub(r"while (.*):", r"while lang.going(\1):", case.source))
-    program, arguments = case.program(language, TYPES, range=loop), []
+    program, arguments = case.program(language, TYPES, range=loop), {}
     values: list[Any] = []
     for name, type in program.__annotations__.items():
         if isinstance(type, str):
-            arguments.append(call[name])
+            arguments[name] = call[name]
             values.append(as_value(call[name], type))
         else:
             dtype, *sizes = type
-            arguments.append(_contents(case, name, dtype, [call.get(size, size) for size in sizes]))
-            values.append(language.argument(dtype, arguments[-1]))
+            arguments[name] = _contents(case, name, dtype, [call.get(size, size) for size in sizes])
+            values.append(language.argument(dtype, arguments[name]))
     with np.errstate(all="ignore"):
         return arguments, values, program(*values)
 
@@ -99,8 +105,8 @@ def evaluate(case: Case) -> list[Evaluation]:
             list(map(_expected, results)),
             {
                 at: _expected(value)
-                for at, value in enumerate(values)
-                if isinstance(arguments[at], np.ndarray)
+                for at, (value, given) in enumerate(zip(values, arguments.values(), strict=True))
+                if isinstance(given, np.ndarray)
             },
         )
         for arguments, values, results in (_run(case, call) for call in case.calls)

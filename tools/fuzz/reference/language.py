@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -74,8 +74,11 @@ class Language(Shaping):
         for self.progress.item, item in enumerate(itertools.product(*map(loop, extents))):
             yield item if len(item) > 1 else item[0]
 
-    def empty(self, shape: Any, dtype: str, clear: bool = False) -> Array:
-        return self._array(dtype, np.zeros([int(size) for size in shape]), is_written=clear)
+    def empty(self, shape: Any, dtype: str, clear: bool = False, may_alias: Sequence[Array] = ()) -> Array:
+        made = self._array(dtype, np.zeros([int(size) for size in shape]), is_written=clear)
+        for argument in may_alias:
+            argument.memory.alias = made.memory
+        return made
 
     def full(self, shape: Any, value: Any, dtype: str | None = None) -> Value:
         return as_value(value, dtype).broadcast_to(shape)

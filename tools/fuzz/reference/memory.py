@@ -36,6 +36,8 @@ class Memory:
         self.low = contents.astype(np.float64 if dtype in FLOATS else TYPES[dtype]).flatten()
         self.high = self.low.copy()
         self.written = np.full(self.low.size, is_written)
+        self.alias: Memory | None = None
+        """A result that the caller may put in the same place."""
         self._added = np.zeros(self.low.size)
         self._grid = NOBODY
 
@@ -43,6 +45,8 @@ class Memory:
         """Record that the present work item uses these elements."""
         if kind != "write" and not self.written[places].all():
             raise Invalid("an element is read before it is written")
+        if self.alias is not None and self.alias.written[places].any():
+            raise Invalid("an element is read after its alias is written")
         if self._grid != self.progress.grid:
             self._grid = self.progress.grid
             self._users, self._kinds = np.full((2, self.low.size), NOBODY, np.int16)
@@ -56,7 +60,7 @@ class Memory:
         self._kinds[places] = np.where(is_alike, code, SEVERAL)
 
     def write(self, places: Numbers, low: Numbers, high: Numbers) -> None:
-        if len(np.unique(places)) < len(places):
+        if not np.diff(np.sort(places)).all():
             raise Invalid("a scatter writes an element twice")
         self.access(places, "write")
         self.low[places], self.high[places], self.written[places] = low, high, True

@@ -55,7 +55,7 @@ class Shaping:
 
     def argsort(self, x: Value, axis: int, descending: bool = False) -> Value:
         keys = x.exactly() if not descending else -x.exactly() if x.is_float else ~x.low
-        return Value("index", np.argsort(keys, axis, kind="stable"))
+        return Value("index", np.lexsort([keys, np.isnan(keys) != descending], axis))
 
     def topk(self, x: Value, k: int) -> tuple[Value, Value]:
         return self.sort(x, -1, descending=True)[..., :k], self.argsort(x, -1, descending=True)[..., :k]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from mlsysc.tools.fuzz.reference.language import Language
-from mlsysc.tools.fuzz.reference.numbers import Numbers
+from mlsysc.tools.fuzz.reference.numbers import Invalid, Numbers
 from mlsysc.tools.fuzz.reference.values import Value, computed, dot
 
 WEIGHT_ERROR = 2.0**-7
@@ -34,6 +34,8 @@ class TensorLanguage(Language):
 
     def softmax(self, x: Value, axis: int) -> Any:
         weights = self.exp(x - x.max(axis, keepdims=True))
+        if np.isnan(weights.low).any():
+            raise Invalid("attention gives zeros where a softmax has NaN")
         return (weights / weights.sum(axis, keepdims=True)).widened(WEIGHT_ERROR, 2.0**-24)
 
     def pad(self, x: Value, widths: Sequence[tuple[int, int]], fill: float) -> Value:
@@ -46,6 +48,8 @@ class TensorLanguage(Language):
 
     def add_rows(self, x: Value, indices: Value, rows: Value) -> Any:
         chosen = Value(rows.dtype, np.arange(x.shape[0])[:, None] == indices.low)
+        if rows.finite() is not rows:
+            raise Invalid("zero times these rows is not zero")
         return dot(chosen, rows, x)
 
     def dot_in_tiles(self, a: Value, b: Value, rows: int, depth: int) -> Value:

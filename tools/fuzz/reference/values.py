@@ -2,6 +2,7 @@
 
 Small whole numbers stay exact, so most intervals are a single number. One widens where an op rounds, since
 the compiler may fuse that op with the next, and where a sum rounds, since its order is open.
+Where the result is NaN, so are both ends. One that may or may not be NaN makes the program invalid.
 """
 
 from __future__ import annotations
@@ -34,6 +35,13 @@ def _operator(apply: Callable[[Value, Value], Value]) -> tuple[Any, Any]:
     return (lambda a, b: apply(*unified(a, b))), (lambda b, a: apply(*unified(a, b)))
 
 
+def _check_infinities(a: Value, b: Value) -> None:
+    """Infinity times an interval around zero may be anything."""
+    for x, y in ((a, b), (b, a)):
+        if not y.is_exact and (np.isinf(x.magnitude()) & (y.low < 0) & (y.high > 0)).any():
+            raise Invalid("NaN depends on rounding")
+
+
 def _arithmetic(function: Callable[[Any, Any], Any]) -> Callable[[Value, Value], Value]:
     """An op whose extremes are at the ends of its operands' intervals."""
 
@@ -42,7 +50,10 @@ def _arithmetic(function: Callable[[Any, Any], Any]) -> Callable[[Value, Value],
             raise Invalid("arithmetic on booleans")
         if not a.is_float:
             return Value(a.dtype, function(a.low, b.low))
+        _check_infinities(a, b)
         ends = [function(x, y) for x in a.ends for y in b.ends]
+        if any((np.isnan(end) != np.isnan(ends[0])).any() for end in ends):
+            raise Invalid("NaN depends on rounding")
         return computed(a.dtype, reduce(np.minimum, ends), reduce(np.maximum, ends))
 
     return apply
@@ -59,7 +70,7 @@ def _on_integers(function: Callable[[Any, Any], Any], lowest: int | None = None)
 
 def _comparison(function: Callable[[Any, Any], Any]) -> Any:
     def apply(a: Value, b: Value) -> Value:
-        apart = (a.high < b.low) | (b.high < a.low)
+        apart = (a.high < b.low) | (b.high < a.low) | np.isnan(a.low) | np.isnan(b.low)
         if not (apart | ((a.low == a.high) & (b.low == b.high))).all():
             raise Invalid("a comparison depends on rounding")
         return Value("i1", function(a.low, b.low))
@@ -86,13 +97,13 @@ class Value:
     def __init__(self, dtype: str, low: Numbers, high: Numbers = None) -> None:
         self.dtype, self.is_float = dtype, dtype in FLOATS
         self.low = np.asarray(low).astype(np.float64 if self.is_float else TYPES[dtype], copy=False)
-        self.is_exact = high is None or np.array_equal(self.low, high)
+        self.is_exact = high is None or np.array_equal(self.low, high, equal_nan=self.is_float)
         self.high = self.low if self.is_exact else np.asarray(high)
         self.ends = [self.low] if self.is_exact else [self.low, self.high]
         self.shape: tuple[int, ...] = self.low.shape
         self.factors: tuple[Value, Value] | None = None
-        if self.is_float and any(np.isnan(end).any() for end in self.ends):
-            raise Invalid("a value is NaN")
+        if not self.is_exact and (np.isnan(self.low) != np.isnan(self.high)).any():
+            raise Invalid("NaN depends on rounding")
 
     def exactly(self) -> Numbers:
         if not self.is_exact:
@@ -114,12 +125,14 @@ class Value:
             return self.mapped(lambda end: rounded(end, dtype), dtype)
         if not self.is_float:
             return Value(dtype, self.low)
-        whole = self.mapped(np.trunc).exactly()
-        if (whole < np.iinfo(TYPES[dtype]).min).any() or (whole >= np.iinfo(TYPES[dtype]).max).any():
-            raise Invalid(f"a float does not fit in {dtype}")
-        return Value(dtype, whole)
+        whole, limits = self.mapped(np.trunc).exactly(), np.iinfo(TYPES[dtype])
+        inside = np.where((limits.min <= whole) & (whole < limits.max), whole, 0).astype(limits.dtype)
+        least, most = np.array([limits.min, limits.max], limits.dtype)
+        return Value(dtype, np.select([whole < limits.min, whole >= limits.max], [least, most], inside))
 
     def bitcast(self, dtype: str) -> Value:
+        if np.isnan(self.low).any():
+            raise Invalid("NaN has no fixed bits")
         return Value(dtype, self.exactly().astype(TYPES[self.dtype]).view(TYPES[dtype]))
 
     def __getitem__(self, key: Any) -> Value:
@@ -142,7 +155,7 @@ class Value:
         wide = self.to(summed_type(self.dtype))
         if not wide.is_float:
             return wide.mapped(add)
-        error = sum_error(add(wide.magnitude()), terms, wide.unit())
+        error = sum_error(add(wide.finite().magnitude()), terms, wide.finite().unit())
         return Value(wide.dtype, add(wide.low) - error, add(wide.high) + error)
 
     def sum(self, axis: int | None = None, keepdims: bool = False) -> Value:
@@ -167,10 +180,15 @@ class Value:
     def magnitude(self) -> Numbers:
         return reduce(np.maximum, map(abs, self.ends))
 
+    def finite(self) -> Value:
+        """With zero for NaN and infinity, which decide a sum whatever its order."""
+        is_finite = np.isfinite(self.low)
+        if (is_finite != np.isfinite(self.high)).any():
+            raise Invalid("infinity depends on rounding")
+        return self if is_finite.all() else self.mapped(lambda end: np.where(is_finite, end, 0))
+
     def unit(self) -> float:
         """What all elements are multiples of, or 0 if they are not exact."""
-        if not np.isfinite(self.magnitude()).all():
-            raise Invalid("a sum has an infinite term")
         return granule(self.low) if self.is_exact else 0
 
     __add__, __radd__ = _operator(_add)
@@ -245,10 +263,14 @@ def dot(a: Value, b: Value, acc: Value | None = None) -> Value:
     acc = as_value(0 if acc is None else acc, "f32" if a.is_float else "i32")
     if not a.is_float:
         return Value("i32", (a.low.astype(float) @ b.low).astype(np.int64) + acc.low)
-    unit, magnitude = min(a.unit() * b.unit(), acc.unit()), a.magnitude() @ b.magnitude()
+    special = np.zeros(())
+    if a.finite() is not a or b.finite() is not b:
+        special = np.einsum("...ik,...kj", a.exactly(), b.exactly())  # BLAS may skip a zero.
+        special, a, b = np.where(np.isfinite(special), 0, special), a.finite(), b.finite()
+    unit, magnitude = min(a.unit() * b.unit(), acc.finite().unit()), a.magnitude() @ b.magnitude()
     bits = FP8_SUM_BITS if a.dtype in FP8 else SUM_BITS
-    error = sum_error(magnitude + acc.magnitude(), a.shape[-1], unit, bits)
+    error = sum_error(magnitude + acc.finite().magnitude(), a.shape[-1], unit, bits)
     if not (a.is_exact and b.is_exact):
         error = error + ((a.high - a.low) @ b.magnitude() + a.magnitude() @ (b.high - b.low)) / 2
-    middle = (a.low + a.high) @ (b.low + b.high) / 4
+    middle = (a.low + a.high) @ (b.low + b.high) / 4 + special
     return Value("f32", acc.low + middle - error, acc.high + middle + error)
