@@ -79,7 +79,7 @@ def refit_for(grid: Op) -> Refit | None:
     if not walk(grid, tile.DotOp):
         return _plain_loads(grid)
     widening = _widening_for(grid)
-    return widening and Refit(widening.apply, lambda: _gains_by(widening))
+    return None if widening is None else Refit(widening.apply, lambda: _gains_by(widening))
 
 
 def _widening_for(grid: Op) -> Widening | None:
