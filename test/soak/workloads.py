@@ -81,6 +81,20 @@ def layer_norm_backward(s):
     return lambda: launch()[0]
 
 
+def idiom(name, arguments, s):
+    """These kernels need arguments that fit together."""
+    return partial(mlsysc.compile(module("natural/idioms.py")[name], schedule=s.schedule), *arguments(s))
+
+
+def _packed(s):
+    arrays = s.normal(3, 4, 2 * s.size, 128, dtype=np.float16)
+    return *arrays, s.indices([0, s.size - 37, 2 * s.size]), s.size + 37, 0.1
+
+
+def _grouped(s):
+    return *s.normal(2, 2 * s.size, s.size, dtype=np.float16), s.indices([0, s.size - 37, 2 * s.size])
+
+
 def _examples():
     """No file is run yet, since some register ops."""
     found = {path.name: partial(example, path) for path in sorted(EXAMPLES.glob("*.mlir"))}
@@ -191,6 +205,8 @@ def mixture_of_experts(s):
 WORKLOADS = {
     **_examples(),
     "layer_norm.py:layer_norm_backward": layer_norm_backward,
+    "idioms.py:packed_attention": partial(idiom, "packed_attention", _packed),
+    "idioms.py:grouped_gradient": partial(idiom, "grouped_gradient", _grouped),
     "block_scaled.py:mxfp8": partial(block_scaled, kernel="mxfp8", quantize="to_mxfp8"),
     "block_scaled.py:nvfp4": partial(block_scaled, kernel="nvfp4", quantize="to_nvfp4"),
     "moe.py": mixture_of_experts,

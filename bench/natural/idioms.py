@@ -1,0 +1,1 @@
+../../examples/natural/idioms.py
