@@ -15,6 +15,8 @@ from mlsysc.errors import CompileError
 from mlsysc.passes.kit.errors import place
 
 _PTX = re.compile(r"^\s*\.version\s+\d", re.MULTILINE)
+_LOCATED_BARRIER = re.compile(r"^( *nvvm\.barrier\b[^"\n]*?) loc\(.*", re.MULTILINE)
+"""MLIR 22 reads this op's `loc` as its kind of reduction, so it is printed without one."""
 _UNKNOWN_DIALECT = re.compile(
     r"(?P<at>.*:(?P<line>\d+):\d+): error: "
     r"(?:.* with (?:an )?unregistered dialect|Dialect `\w+' not found for custom op '(?P<op>[\w$.]+))"
@@ -94,4 +96,4 @@ def _flatten_locations(module: ir.Module, name: str) -> None:
 def to_text(module: ir.Module | ir.Operation, locations: bool = False, generic: bool = False) -> str:
     """A module as text that parses again."""
     text = module.operation.get_asm(enable_debug_info=locations, print_generic_op_form=generic)
-    return str(text).rstrip("\n") + "\n"
+    return _LOCATED_BARRIER.sub(r"\1", text).rstrip("\n") + "\n"

@@ -20,7 +20,7 @@ from mlsysc.compiler.pipeline import MODULE, Call
 from mlsysc.compiler.plugins import is_builtin
 from mlsysc.dialects import tile
 from mlsysc.errors import CompileError, Error
-from mlsysc.passes.kit import closure, walk
+from mlsysc.passes.kit import Op, blocks_of, closure
 from mlsysc.passes.registry import NEEDS, Needs, Pass
 from mlsysc.passes.remarks import remark
 
@@ -35,7 +35,7 @@ def run_pass(module: ir.Module, call: Call, load: Sequence[str] = ()) -> float:
     `load` names the plugin files that a reproducer needs.
     """
     runnable = call.resolve()
-    for grid in walk(module, tile.GridOp) if _needs_kernels(call.name) else []:
+    for grid in _grids(module) if _needs_kernels(call.name) else []:
         remark(grid, f"the pass {call.name} left this grid alone: it must run after map-work")
     is_users = not isinstance(runnable, PassManager) and not is_builtin(type(runnable))
     with _reproducible(module, call, load, may_abort=is_users):
@@ -45,6 +45,12 @@ def run_pass(module: ir.Module, call: Call, load: Sequence[str] = ()) -> float:
         else:
             _run_python(module, call, runnable)
         return time.perf_counter() - start
+
+
+def _grids(module: ir.Module) -> list[Op]:
+    """Those directly in a function, which spares a walk through the kernels before each pass."""
+    blocks = (block for function in module.body.operations for block in blocks_of(function))
+    return [op for block in blocks for op in block.operations if isinstance(op, tile.GridOp)]
 
 
 def _needs_kernels(name: str) -> bool:

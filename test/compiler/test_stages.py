@@ -23,6 +23,12 @@ def test_an_emitted_stage_compiles_and_checks(stage, cli, samples):
     assert ".target sm_80" in cli("stage.mlir", "--emit=ptx").out
 
 
+@pytest.mark.parametrize("stage", ["nvgpu", "nvvm"])
+def test_a_stage_with_its_locations_compiles_on(stage, cli, samples):
+    text = cli(samples / "small.mlir", "--target=sm_90a", f"--emit={stage}", "--line-info").out
+    assert "nvvm.barrier" in text and "small.mlir" in cli("-", "--emit=ptx", "--line-info", stdin=text).out
+
+
 def test_the_ir_after_every_pass_compiles_on(samples):
     texts, options = [], Options(target="sm_90a")
     with lowering(Source.read(samples / "small.mlir"), options) as work:
