@@ -15,7 +15,7 @@ from mlsysc.errors import CompileError
 from mlsysc.passes.kit.errors import place
 
 _PTX = re.compile(r"^\s*\.version\s+\d", re.MULTILINE)
-_LOCATED_BARRIER = re.compile(r"^( *nvvm\.barrier\b[^"\n]*?) loc\(.*", re.MULTILINE)
+_LOCATED_BARRIER = re.compile(r"^( *nvvm\.barrier\b.*?) loc\(.*", re.MULTILINE)
 """MLIR 22 reads this op's `loc` as its kind of reduction, so it is printed without one."""
 _UNKNOWN_DIALECT = re.compile(
     r"(?P<at>.*:(?P<line>\d+):\d+): error: "
