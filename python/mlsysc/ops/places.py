@@ -1,9 +1,14 @@
 """Where an op runs, and what it is compiled for."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from mlsysc.compiler.messages import refusal
 from mlsysc.runtime import gpus
 from mlsysc.runtime.arrays.view import HOST
 from mlsysc.runtime.cuda.driver import current_gpu
+
+ScheduleLike = str | Mapping[str, Any] | None
 
 
 def resolve_target(target: str | None, home: int) -> str:

@@ -19,9 +19,6 @@ from mlsysc.ops.programs import Programs
 from mlsysc.runtime import Program
 
 MOST_FORMS, MOST_SIZES = 512, 4096
-HELPER = "cluster=1x1,ping_pong=0"
-"""The schedule of a grid without products."""
-
 
 Argument = tuple[str, str, tuple[int | None, ...] | None]
 """A kernel's argument: its name, its element type, and its shape, or None for a number."""

@@ -8,9 +8,9 @@ from typing import Any
 from mlsysc.ops.attending.arguments import Checked, Keywords, check
 from mlsysc.ops.attending.backward_forms import BackwardForm
 from mlsysc.ops.attending.decoding import latent_attention, paged_attention
-from mlsysc.ops.attending.forms import HEAD_DIMS
 from mlsysc.ops.checks import FP8, HALVES, WIDE_FLOATS, empty_result, mistake, shaped, view_of
-from mlsysc.ops.gemm import ScheduleLike
+from mlsysc.ops.heads import HEAD_DIMS
+from mlsysc.ops.places import ScheduleLike
 from mlsysc.ops.variants import Placement
 from mlsysc.runtime.arrays.pytorch import is_watched
 
@@ -110,10 +110,9 @@ def attention_backward(
     rows, wanted = call.result_shape[:-1], [_name_of(each, options, call) for each in wrt]
     for name, array in (("d_out", d_out), ("out", out)):
         shaped(name, array, (dtype,), call.result_shape)
-    sums = [
-        shaped(name, x, ("f32",), rows).array
-        for name, x in [("lse", lse), *[("d_lse", d_lse)] * (d_lse is not None)]
-    ]
+    sums = {"lse": lse} if d_lse is None else {"lse": lse, "d_lse": d_lse}
+    for name, array in sums.items():
+        shaped(name, array, ("f32",), rows)
     is_fixed = bool(deterministic) or _pytorch_is_deterministic()
     if is_fixed and any(name.startswith("score") for name in wanted):
         raise mistake(
@@ -129,7 +128,8 @@ def attention_backward(
     distinct = tuple(dict.fromkeys(wanted))
     form = BackwardForm(call.form, d_lse is not None, distinct)
     place = Placement(target, schedule, device, call.q.device)
-    results = place.run(form, None, [*call.arguments, d_out, out, *sums], (*outs, *[None] * len(distinct)))
+    arguments = [*call.arguments, d_out, out, *sums.values()]
+    results = place.run(form, None, arguments, (*outs, *[None] * len(distinct)))
     more = (
         results[3 + distinct.index(name)].reshape(each.shape) for name, each in zip(wanted, wrt, strict=True)
     )

@@ -7,15 +7,17 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
-from mlsysc.ops.attending.forms import HEAD_DIMS, LEAST_SCALE, AttentionForm, Lengths
+import numpy as np
+
+from mlsysc.ops.attending.forms import LEAST_SCALE, AttentionForm, Lengths
 from mlsysc.ops.attending.user_functions import Captured, capture
 from mlsysc.ops.checks import FP8, HALVES, WIDE_FLOATS, mistake, shaped, view_of, with_axes
+from mlsysc.ops.heads import check_width, checked_scale
 from mlsysc.ops.variants import Argument
 from mlsysc.runtime.arguments import library_of
 from mlsysc.runtime.arrays.view import View
 
 Extras = dict[Argument, Any]
-_LARGEST_SCALE = 2.0**127
 
 
 @dataclass(frozen=True)
@@ -54,34 +56,32 @@ class Checked:
 def check(
     q: Any, k: Any, v: Any, options: Keywords, with_lse: bool = False, learns_bias: bool = False
 ) -> Checked:
-    causal = options.causal
-    if not isinstance(causal, bool) and causal not in ("top_left", "bottom_right"):
-        raise mistake(f"causal is {causal!r}", 'it can be False, True, "bottom_right" or "top_left"')
-    extras = _starts(options.query_starts, options.key_starts)
-    axes = ("tokens", "heads", "dim") if extras else ("batch", "heads", "length", "dim")
+    causal, extras = _alignment(options.causal), _starts(options.query_starts, options.key_starts)
+    is_ragged = bool(extras)
+    axes = ("tokens", "heads", "dim") if is_ragged else ("batch", "heads", "length", "dim")
     queries, keys, values = (
         with_axes(name, x, (*HALVES, *FP8), axes) for name, x in zip("qkv", (q, k, v), strict=True)
     )
     for name, view in (("k", keys), ("v", values)):
         same_type(name, view, "q", queries)
     group = check_heads(queries, keys, values, 1, 1, "k", "v")
-    if not extras and keys.shape[0] != queries.shape[0]:
+    if not is_ragged and keys.shape[0] != queries.shape[0]:
         raise mistake(f"k has a batch of {keys.shape[0]}", f"q has {queries.shape[0]}, and they must agree")
-    batch = options.query_starts.shape[0] - 1 if extras else queries.shape[0]
-    length, each = (keys.shape[0], queries.shape[0] // batch) if extras else (keys.shape[2], queries.shape[2])
+    batch = options.query_starts.shape[0] - 1 if is_ragged else queries.shape[0]
+    length = keys.shape[0 if is_ragged else 2]
     is_aligned = False
     if options.bias is not None:
-        if extras:
+        if is_ragged:
             raise mistake("bias cannot be used with query_starts", "score and mask can read arrays instead")
         extras, is_aligned = _bias(options.bias, (*queries.shape[:3], length), learns_bias)
     extras |= _dropout(options.dropout, options.seed, q) | sinks_of(options.sinks, queries.shape[1])
     scale = checked_scale(options.scale, queries.shape[-1])
-    for name in ("q_scale", "k_scale", "v_scale"):
-        given = getattr(options, name)
-        if isinstance(given, Real) and name != "v_scale":
+    for name, given in (("q_scale", options.q_scale), ("k_scale", options.k_scale)):
+        if isinstance(given, Real):
             scale = checked_scale(scale * float(given), 1, name)
         else:
             extras |= scales_of(name, given, batch, keys.shape[1])
+    extras |= scales_of("v_scale", options.v_scale, batch, keys.shape[1])
     score, mask = (
         None if f is None else capture(n, f, queries.device)
         for n, f in (("score", options.score), ("mask", options.mask))
@@ -93,7 +93,7 @@ def check(
     dtype = queries.dtype.name
     form = AttentionForm(
         *(dtype, queries.shape[-1], values.shape[-1], "bf16" if dtype in FP8 else dtype, group),
-        causal=True if causal == "bottom_right" else causal,
+        causal=causal,
         score=score.function if score else None,
         mask=mask.function if mask else None,
         with_lse=with_lse,
@@ -101,8 +101,18 @@ def check(
         extras=tuple(extras),
         aligned_bias=is_aligned,
     )
-    lengths = Lengths(batch * keys.shape[1], each, length)
+    lengths = Lengths(
+        batch * keys.shape[1], queries.shape[0] // batch if is_ragged else queries.shape[2], length
+    )
     return Checked(form, queries, [q, k, v, scale, length, *extras.values()], lengths, score)
+
+
+def _alignment(causal: Any) -> bool | str:
+    if isinstance(causal, bool | np.bool_):
+        return bool(causal)
+    if not isinstance(causal, str) or causal not in ("top_left", "bottom_right"):
+        raise mistake(f"causal is {causal!r}", 'it can be False, True, "bottom_right" or "top_left"')
+    return True if causal == "bottom_right" else causal
 
 
 def same_type(name: str, view: View, other: str, like: View) -> None:
@@ -110,14 +120,6 @@ def same_type(name: str, view: View, other: str, like: View) -> None:
         raise mistake(
             f"{name} has elements of type {view.dtype.name}",
             f"{other} has {like.dtype.name}, and they must agree",
-        )
-
-
-def check_width(name: str, view: View) -> None:
-    if view.shape[-1] not in HEAD_DIMS:
-        raise mistake(
-            f"{name} has a head dimension of {view.shape[-1]}",
-            f"it can be any multiple of {HEAD_DIMS.step} up to {HEAD_DIMS[-1]}",
         )
 
 
@@ -142,18 +144,10 @@ def check_heads(
     return heads // max(kv_heads, 1)
 
 
-def checked_scale(scale: Any, width: int, name: str = "scale") -> float:
-    if scale is not None and not (isinstance(scale, Real) and abs(float(scale)) < _LARGEST_SCALE):
-        raise mistake(f"{name} is {scale!r}", "it must be a number that is finite in f32, or None")
-    return width**-0.5 if scale is None else float(scale)
-
-
 def sinks_of(sinks: Any, heads: int) -> Extras:
-    return (
-        {}
-        if sinks is None
-        else {("sinks", shaped("sinks", sinks, WIDE_FLOATS, (heads,)).dtype.name, (None,)): sinks}
-    )
+    if sinks is None:
+        return {}
+    return {("sinks", shaped("sinks", sinks, WIDE_FLOATS, (heads,)).dtype.name, (None,)): sinks}
 
 
 def scales_of(name: str, scale: Any, batch: int, heads: int) -> Extras:

@@ -18,13 +18,14 @@ from mlsysc.lang import Array, Value
 from mlsysc.ops.attending import softmax_state as softmax
 from mlsysc.ops.attending.backward_forms import BackwardForm, BackwardTiling
 from mlsysc.ops.attending.blocks import Visit
-from mlsysc.ops.attending.derivatives import derivative, times
-from mlsysc.ops.attending.forms import padded
+from mlsysc.ops.attending.derivatives import derivative
 from mlsysc.ops.attending.scores import Queries, ScoreTile
-from mlsysc.ops.attending.sequences import Index, SequencePair, Tokens, batched, by_head
+from mlsysc.ops.attending.sequences import SequencePair, Tokens, batched, by_head
 from mlsysc.ops.attending.tracing import Read
 from mlsysc.ops.attending.walks import KeyWalk, QueryWalk
-from mlsysc.ops.variants import HELPER, by_name
+from mlsysc.ops.heads import padded
+from mlsysc.ops.tiles import HELPER, Index, require_filled, times
+from mlsysc.ops.variants import by_name
 
 _ROWS = 64
 """Queries in a work item of the grids that only stream memory."""
@@ -180,10 +181,8 @@ class Backward:
 
         for b, h, j in lang.grid(*self.k.shape[:2], walk.tiles, prefer=str(self.tiling.by_key.schedule)):
             at, first = walk.keys(b, j)
-            k, v = (
-                at.keys.load(self.k, h, first, (rows, self.width)),
-                at.keys.load(self.v, h, first, (rows, self.value_width)),
-            )
+            k = at.keys.load(self.k, h, first, (rows, self.width))
+            v = at.keys.load(self.v, h, first, (rows, self.value_width))
             totals = dk and lang.zeros((rows, self.width)), dv and lang.zeros((rows, self.value_width))
             if group == 1:
                 totals = visit(totals, (b, h, j), at, first, k, v)
@@ -225,10 +224,8 @@ class Backward:
                 for first in range(0, queries, step):
                     place = b, h, first + lang.arange(step)
                     sums = shift.gather(place, place[2] < queries, fill=math.inf)
-                    total -= (
-                        lang.exp(sink - times(sums, 1 if self.form.is_prescaled else math.log(2)))
-                        * delta[place]
-                    )
+                    natural = sums if self.form.is_prescaled else sums * math.log(2)
+                    total -= lang.exp(sink - natural) * delta[place]
             result[h] = total.sum()
         return result
 
@@ -279,7 +276,7 @@ def _summed_to(gradient: Value, like: Value) -> Value:
 @lang.kernel
 def attention_backward(*arguments: Any, form: BackwardForm, tiling: BackwardTiling) -> Any:
     given = by_name(form.arguments, arguments)
-    softmax.require_filled(*(given[name] for name in ("q", "k", "v", "d_out")))
+    require_filled(*(given[name] for name in ("q", "k", "v", "d_out")))
     results = [lang.empty(given[name].shape, given[name].dtype) for name in "qkv"]
     work, forward = Backward(form, tiling, given), form.forward
     dq, dk, dv = map(work.view, results)

@@ -3,13 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from mlsysc.ops.attending.forms import (
-    SMALL_CARD_BYTES,
-    AttentionForm,
-    AttentionTiling,
-    padded,
-    requested_tile,
-)
+from mlsysc.ops.attending.forms import SMALL_CARD_BYTES, AttentionForm, AttentionTiling, requested_tile
+from mlsysc.ops.heads import padded
 from mlsysc.ops.variants import Argument, types_of
 
 if TYPE_CHECKING:

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 from mlsysc import lang
 from mlsysc.lang import Value
 from mlsysc.lang.tracing import here
-from mlsysc.ops.attending.sequences import Index, bit_length
+from mlsysc.ops.attending.sequences import bit_length
+from mlsysc.ops.tiles import Index
 from mlsysc.passes.analysis.ranges import Ranges
 from mlsysc.passes.kit import V
 

@@ -4,10 +4,11 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-from mlsysc.ops.attending.arguments import Extras, check_heads, checked_scale, same_type, scales_of, sinks_of
+from mlsysc.ops.attending.arguments import Extras, check_heads, same_type, scales_of, sinks_of
 from mlsysc.ops.attending.paged_forms import PagedForm
 from mlsysc.ops.checks import FP8, HALVES, empty_result, mistake, shaped, view_of, with_axes
-from mlsysc.ops.gemm import ScheduleLike
+from mlsysc.ops.heads import checked_scale
+from mlsysc.ops.places import ScheduleLike
 from mlsysc.ops.variants import Placement
 from mlsysc.runtime.arrays.view import View
 

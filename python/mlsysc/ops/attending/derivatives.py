@@ -12,6 +12,7 @@ from mlir import ir
 from mlsysc import lang
 from mlsysc.lang import Value
 from mlsysc.lang.tracing import Mistake, emit
+from mlsysc.ops.tiles import times
 from mlsysc.passes.kit import Op, element_type, postorder, producer, walk
 
 _REARRANGING = ("tile.broadcast", "tile.reshape", "tile.transpose", "tensor.splat")
@@ -102,11 +103,3 @@ def _through(op: Op, tangents: list[Tangent]) -> Tangent:
     partials = _PARTIALS[name](*(each.to(lang.f32) for each in (result, *operands)))
     terms = [times(a, b) for a, b in zip(partials, tangents, strict=True) if b is not None]
     return sum(terms[1:], start=terms[0])  # type: ignore[no-any-return]
-
-
-def times(left: Any, right: Any) -> Any:
-    """A product, with no op for a factor of one."""
-    for one, other in ((left, right), (right, left)):
-        if not isinstance(one, Value) and one == 1:
-            return other
-    return left * right

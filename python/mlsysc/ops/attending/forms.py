@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from mlsysc.compiler.messages import refusal
 from mlsysc.ops.attending.user_functions import UserFunction
 from mlsysc.ops.checks import FP8
+from mlsysc.ops.heads import padded
 from mlsysc.ops.variants import Argument, types_of
 
 if TYPE_CHECKING:
     from mlsysc.dialects.schedule import Schedule
     from mlsysc.dialects.target import Target
 
-HEAD_DIMS = range(8, 257, 8)
-TILE_WIDTHS = (32, 64, 96, 128, 192, 256, 384, 512)
 LEAST_SCALE = 2.0**-100
 """Between this and its reciprocal, a scale goes into the exponential's own multiplication."""
 DECODING_ROWS, FEW_ROWS = 16, 64
@@ -23,11 +22,6 @@ DECODING_BYTES = 48 * 1024
 """The shared memory of one decoding CTA, so that four fit on an SM of a data-centre card."""
 SMALL_CARD_BYTES = 128 * 1024
 _LONG_KEYS = 1024
-
-
-def padded(width: int) -> int:
-    """The columns of a tile for a head dimension. Loads fill the rest with zeros, and stores drop it."""
-    return next(each for each in TILE_WIDTHS if each >= width)
 
 
 class Lengths(NamedTuple):

@@ -7,13 +7,14 @@ from mlsysc import lang
 from mlsysc.lang import Array, Value
 from mlsysc.ops.attending import softmax_state as softmax
 from mlsysc.ops.attending.blocks import AllBlocks
-from mlsysc.ops.attending.derivatives import times
-from mlsysc.ops.attending.forms import LEAST_SCALE, AttentionForm, AttentionTiling, padded
+from mlsysc.ops.attending.forms import LEAST_SCALE, AttentionForm, AttentionTiling
 from mlsysc.ops.attending.results import Results, count_splits, with_sinks
 from mlsysc.ops.attending.scores import Queries
-from mlsysc.ops.attending.sequences import Index, batched, by_head
+from mlsysc.ops.attending.sequences import batched, by_head
 from mlsysc.ops.attending.walks import QueryWalk
-from mlsysc.ops.variants import HELPER, by_name
+from mlsysc.ops.heads import padded
+from mlsysc.ops.tiles import HELPER, Index, require_filled, times
+from mlsysc.ops.variants import by_name
 
 LEAST_KEYS = 128
 """Fewer keys than this are not worth a work item of their own."""
@@ -36,7 +37,7 @@ def _keys_last(v: Array) -> Array:
     """wgmma reads fp8 only along the axis that it sums. This copy is linear in the keys."""
     (batch, heads, keys, width), step = v.shape, _TRANSPOSED_KEYS
     copy = lang.empty((batch, heads, width, lang.cdiv(keys, step) * step), v.dtype)
-    softmax.require_filled(copy)
+    require_filled(copy)
     for b, h, i in lang.grid(batch, heads, lang.cdiv(keys, step), prefer=HELPER):
         copy.store((b, h, 0, i * step), v.load((b, h, i * step, 0), (step, padded(width))).T)
     return copy
@@ -100,7 +101,7 @@ def attention(*arguments: Any, form: AttentionForm, tiling: AttentionTiling) -> 
     given, rows, packed = by_name(form.arguments, arguments), tiling.rows, tiling.packed
     out = lang.empty((*given["q"].shape[:-1], form.value_width), form.result)
     lse = lang.empty(out.shape[:-1], lang.f32) if form.with_lse else None
-    softmax.require_filled(given["q"], given["k"], given["v"])
+    require_filled(given["q"], given["k"], given["v"])
     lang.require(
         out.shape[1] == given["k"].shape[1] * form.group, f"q needs {form.group} heads for each of k"
     )
@@ -116,9 +117,8 @@ def attention(*arguments: Any, form: AttentionForm, tiling: AttentionTiling) -> 
         batched(out, form.ragged), lse and batched(lse, form.ragged), splits, form.ragged, members
     )
     shape = (rows // packed, packed) if packed > 1 else (rows,)
-    for *split, b, h, i in lang.grid(
-        *[splits] * bool(tiling.items), *walk.extents, prefer=str(tiling.schedule)
-    ):
+    extents = (splits, *walk.extents) if tiling.items else walk.extents
+    for *split, b, h, i in lang.grid(*extents, prefer=str(tiling.schedule)):
         queries, part = walk.queries(b, h, i), split[0] if split else 0
         own, blocks = queries.at.queries, walk.blocks((b, h, i), queries, part, splits)
         corner = own.corner(h, queries.first, len(q.shape))
@@ -126,9 +126,7 @@ def attention(*arguments: Any, form: AttentionForm, tiling: AttentionTiling) -> 
         q_tile = q_tile if tiling.fp8_scores else q_tile.to(form.wide_dtype)
         values, sums = _attend(walk, tiling, queries, blocks, q_tile, k, v, h // (form.group // packed))
         if "sinks" in given:
-            values, sums = with_sinks(
-                values, sums, lang.where(part == 0, given["sinks"][queries.heads].to(lang.f32), -math.inf)
-            )
+            values, sums = with_sinks(values, sums, given["sinks"], queries.heads, part)
         values = (values.to(out.dtype) if splits is None else values).reshape(*shape, values.shape[1])
         places = queries.heads, own.first + queries.positions, queries.positions < own.length
         results.store(part, corner, values, own.bounds(None, len(q.shape)), places, sums)

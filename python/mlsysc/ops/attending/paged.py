@@ -8,12 +8,13 @@ from mlsysc import lang
 from mlsysc.lang import Array, Value
 from mlsysc.ops.attending import softmax_state as softmax
 from mlsysc.ops.attending.blocks import share
-from mlsysc.ops.attending.derivatives import times
-from mlsysc.ops.attending.forms import AttentionTiling, padded
+from mlsysc.ops.attending.forms import AttentionTiling
 from mlsysc.ops.attending.forward import scale_at
 from mlsysc.ops.attending.paged_forms import PagedForm
 from mlsysc.ops.attending.results import Results, count_splits, with_sinks
-from mlsysc.ops.attending.sequences import Index, by_head
+from mlsysc.ops.attending.sequences import by_head
+from mlsysc.ops.heads import padded
+from mlsysc.ops.tiles import Index, require_filled, times
 from mlsysc.ops.variants import by_name
 
 LEAST_KEYS = 256
@@ -26,11 +27,10 @@ class Pages:
     def __init__(self, form: PagedForm, given: dict[str, Any], step: int, columns: int) -> None:
         self.form, self.table, self.step, self.columns = form, given["block_table"], step, columns
         width, self.dtype = given["q"].shape[-1], given["q"].dtype
-        self.caches = (
-            [given["cache"]] * 2
-            if form.is_latent
-            else [by_head(given[n], True) for n in ("k_cache", "v_cache")]
-        )
+        if form.is_latent:
+            self.caches = [given["cache"]] * 2
+        else:
+            self.caches = [by_head(given[name], heads_last=True) for name in ("k_cache", "v_cache")]
         # A latent key is its value and then a rotary part. Each is a factor of its own.
         cuts = [0, form.value_width, width] if form.is_latent else [0, width]
         self.parts = [(first, padded(end - first)) for first, end in itertools.pairwise(cuts) if end > first]
@@ -67,7 +67,7 @@ def _attend(
 def paged_attention(*arguments: Any, form: PagedForm, tiling: AttentionTiling, columns: int) -> Any:
     given, rows, step, packed = by_name(form.arguments, arguments), tiling.rows, tiling.step, tiling.packed
     pages, window = Pages(form, given, step, columns), given.get("window")
-    softmax.require_filled(given["q"], *pages.caches)
+    require_filled(given["q"], *pages.caches)
     out = lang.empty((*given["q"].shape[:-1], form.value_width), pages.dtype)
     lse = lang.empty(out.shape[:-1], lang.f32) if form.with_lse else None
     has_tokens = len(out.shape) > 3
@@ -85,11 +85,8 @@ def paged_attention(*arguments: Any, form: PagedForm, tiling: AttentionTiling, c
     results = Results(by_token(out), by_token(lse), splits, True, form.group)
 
     for b, split, h, i in lang.grid(batch, splits, kv_heads, math.prod(tiles), prefer=str(tiling.schedule)):
-        first_token, member, column = (
-            i // (tiles[1] * tiles[2]) * positions,
-            i // tiles[2] % tiles[1] * packed,
-            i % tiles[2] * columns,
-        )
+        first_token = i // (tiles[1] * tiles[2]) * positions
+        member, column = i // tiles[2] % tiles[1] * packed, i % tiles[2] * columns
         token, members = first_token + lang.arange(rows) // packed, member + lang.arange(rows) % packed
         length = lang.minimum(lang.maximum(given["seq_lens"][b], 0), capacity).to(lang.index)
         own = (length - tokens + token)[:, None]
@@ -116,10 +113,8 @@ def paged_attention(*arguments: Any, form: PagedForm, tiling: AttentionTiling, c
         if not form.is_latent:
             edge, has_edge = whole, (split == splits - 1) & (whole * step < length)
             if window is not None:
-                edge, has_edge = (
-                    lang.where(split == 0, start // step, whole),
-                    has_edge | ((split == 0) & (start // step < whole)),
-                )
+                edge = lang.where(split == 0, start // step, whole)
+                has_edge |= (split == 0) & (start // step < whole)
             if has_edge:
                 keys, values = pages.load(b, h, edge, column, length)
                 if window is not None:
@@ -129,17 +124,9 @@ def paged_attention(*arguments: Any, form: PagedForm, tiling: AttentionTiling, c
         heads, sums = h * form.group + members, softmax.log_sum(state, softmax.LOG2_E)
         values = times(softmax.average(state), scale_at(given, "v_scale", b, h))
         if "sinks" in given:
-            values, sums = with_sinks(
-                values, sums, lang.where(split == 0, given["sinks"][heads].to(lang.f32), -math.inf)
-            )
+            values, sums = with_sinks(values, sums, given["sinks"], heads, split)
         places = heads, token, (members < form.group) & (column == 0)
-        results.store(
-            split,
-            (b, h, first_token, member, column),
-            values.reshape(positions, packed, columns),
-            None,
-            places,
-            sums,
-        )
+        corner = b, h, first_token, member, column
+        results.store(split, corner, values.reshape(positions, packed, columns), None, places, sums)
     results.merge()
     return (out, lse) if form.with_lse else out

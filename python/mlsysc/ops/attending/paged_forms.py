@@ -10,8 +10,8 @@ from mlsysc.ops.attending.forms import (
     FEW_ROWS,
     AttentionTiling,
     decoding_keys,
-    padded,
 )
+from mlsysc.ops.heads import padded
 from mlsysc.ops.variants import Argument, types_of
 from mlsysc.runtime.dtypes import DTYPES
 
@@ -50,10 +50,8 @@ class PagedForm:
         else:
             rows = DECODING_ROWS if tokens * members <= DECODING_ROWS or self.is_latent else FEW_ROWS
             size, widest = DTYPES[dtype].size, max(width, self.value_width)
-            step, items = (
-                math.gcd(self.page_size, 32 if widest <= 128 else 16),
-                2 * DECODING_CTAS_PER_SM * card.sms,
-            )
+            step = math.gcd(self.page_size, 32 if widest <= 128 else 16)
+            items = 2 * DECODING_CTAS_PER_SM * card.sms
             keys = decoding_keys(step * 2 * widest * size) | ({"mma": "sync"} if card.tensor_columns else {})
         schedule = Schedule(**{key: value for key, value in keys.items() if key not in asked})
         return AttentionTiling(rows, step, schedule, min(members, rows), items)

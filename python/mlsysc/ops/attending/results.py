@@ -6,9 +6,9 @@ from typing import Any
 from mlsysc import lang
 from mlsysc.lang import Array, Value
 from mlsysc.ops.attending import softmax_state as softmax
-from mlsysc.ops.attending.forms import padded
-from mlsysc.ops.attending.sequences import Index, by_head
-from mlsysc.ops.variants import HELPER
+from mlsysc.ops.attending.sequences import by_head
+from mlsysc.ops.heads import padded
+from mlsysc.ops.tiles import HELPER, Index, require_filled
 
 MOST_SPLITS = 32
 _MERGED_COLUMNS = 128
@@ -20,10 +20,11 @@ def count_splits(wanted_items: int, items: Index, keys: Index, least_keys: int) 
     return lang.maximum(lang.minimum(wanted_items // lang.maximum(items, 1), useful), 1)
 
 
-def with_sinks(values: Value, sums: Value, sinks: Value) -> tuple[Value, Value]:
-    """One more score for each row, whose value is zero. `sums` are logarithms."""
-    peak = lang.maximum(lang.maximum(sums, sinks), softmax.NO_PEAK)
-    own, other = lang.exp(sums - peak), lang.exp(sinks - peak)
+def with_sinks(values: Value, sums: Value, sinks: Array, heads: Value, split: Index) -> tuple[Value, Value]:
+    """The first split has one more score for each row, whose value is zero. `sums` are logarithms."""
+    sink = lang.where(split == 0, sinks[heads].to(lang.f32), -math.inf)
+    peak = lang.maximum(lang.maximum(sums, sink), softmax.NO_PEAK)
+    own, other = lang.exp(sums - peak), lang.exp(sink - peak)
     return values * lang.where(own == 0, 0.0, own / (own + other))[:, None], peak + lang.log(own + other)
 
 
@@ -38,7 +39,7 @@ class Results:
         if splits is not None:
             entries = lang.maximum(lang.where(splits > 1, splits * out.shape[0], 0), 1)
             self._values = lang.empty((entries, *out.shape[1:]), lang.f32)
-            softmax.require_filled(self._values)
+            require_filled(self._values)
             self._sums = lang.empty(self._values.shape[:-1], lang.f32)
             self._parts = by_head(self._values, heads_last, packed), by_head(self._sums, heads_last)
 

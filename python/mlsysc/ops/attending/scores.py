@@ -9,8 +9,9 @@ from mlsysc import lang
 from mlsysc.lang import Value
 from mlsysc.ops.attending import dropout
 from mlsysc.ops.attending.forms import AttentionForm
-from mlsysc.ops.attending.sequences import Index, SequencePair
+from mlsysc.ops.attending.sequences import SequencePair
 from mlsysc.ops.attending.tracing import Read, applied
+from mlsysc.ops.tiles import Index
 
 ALIGNED_KEYS = 16
 """A tile of a bias is loaded from a multiple of this, which is a multiple of 16 bytes."""
@@ -59,13 +60,9 @@ class ScoreTile:
 
     def of_query(self, vector: Any) -> Any:
         """A vector with an element for each query, ready to broadcast."""
-        return (
-            vector
-            if not getattr(vector, "shape", ())
-            else vector[None, :]
-            if self.by_key
-            else vector[:, None]
-        )
+        if not getattr(vector, "shape", ()):
+            return vector
+        return vector[None, :] if self.by_key else vector[:, None]
 
     def of_key(self, vector: Value) -> Value:
         return vector[:, None] if self.by_key else vector[None, :]

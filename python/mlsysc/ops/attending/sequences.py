@@ -5,8 +5,8 @@ from typing import Any
 
 from mlsysc import lang
 from mlsysc.lang import Array, Value
+from mlsysc.ops.tiles import Index
 
-Index = Value | int
 AROUND = 2
 """The tokens before the first sequence and those after the last count as sequences, which see nothing."""
 
@@ -64,27 +64,23 @@ class Sequences:
 
     def tiles(self, size: int, by_key: bool = False) -> Any:
         length = self._lengths[by_key]
-        return (
-            length // size + self._starts[0].shape[0] - 1 + AROUND
-            if self._starts
-            else lang.cdiv(length, size)
-        )
+        if not self._starts:
+            return lang.cdiv(length, size)
+        return length // size + self._starts[0].shape[0] - 1 + AROUND
 
     def find(self, batch: Value, tile: Value, size: int, by_key: bool = False) -> tuple[SequencePair, Value]:
         """A tile's sequence, and its first position there."""
         if not self._starts:
-            return SequencePair(
-                batch, *(Tokens(batch, 0, length, False) for length in self._lengths)
-            ), tile * size
+            queries, keys = (Tokens(batch, 0, length, False) for length in self._lengths)
+            return SequencePair(batch, queries, keys), tile * size
         number = self._search(tile, size, by_key)
         firsts = [self._start(side, number) for side in (0, 1)]
         lengths = [self._start(side, number + 1) - firsts[side] for side in (0, 1)]
         first = (tile - firsts[by_key] // size - number) * size
         is_real = (number > 0) & (number < self._starts[0].shape[0]) & (first < lengths[by_key])
         lengths[not by_key] = lang.where(is_real, lengths[not by_key], 0)
-        return SequencePair(
-            number - 1, *(Tokens(0, *each, True) for each in zip(firsts, lengths, strict=True))
-        ), first
+        queries, keys = (Tokens(0, firsts[side], lengths[side], True) for side in (0, 1))
+        return SequencePair(number - 1, queries, keys), first
 
     def _start(self, side: int, number: Value) -> Value:
         total = self._lengths[side]

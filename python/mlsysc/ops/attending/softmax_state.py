@@ -2,22 +2,14 @@
 
 from typing import Any
 
-from mlsysc import lang
 from mlsysc.lang import Value
 from mlsysc.lang.tracing import here
 from mlsysc.passes.kit import V
 from mlsysc.passes.linalg.running_softmax import LOG2_E, NO_PEAK, RunningSoftmax
 
-__all__ = ["LOG2_E", "NO_PEAK", "State", "average", "log_sum", "require_filled", "start", "weigh"]
+__all__ = ["LOG2_E", "NO_PEAK", "State", "average", "log_sum", "start", "weigh"]
 
 State = tuple[Value, ...]
-
-
-def require_filled(*arrays: lang.Array) -> None:
-    """The callers deal with empty arrays, which spares the kernels a variant without TMA."""
-    for array in arrays:
-        for size in array.shape:
-            lang.require(size > 0, "the arrays of an attention kernel cannot be empty")
 
 
 def _built(value: Value | float) -> Any:

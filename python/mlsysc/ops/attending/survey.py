@@ -12,8 +12,7 @@ from mlsysc import lang
 from mlsysc.lang import Array, Value
 from mlsysc.ops.attending.blocks import AllBlocks, Visit, share
 from mlsysc.ops.attending.forms import AttentionForm
-from mlsysc.ops.attending.sequences import Index
-from mlsysc.ops.variants import HELPER
+from mlsysc.ops.tiles import HELPER, Index
 
 _FIELD_BITS = 10
 """An entry holds the start and the end within its block, and then whether all of the block is visible."""
@@ -29,9 +28,8 @@ def extents_of(form: AttentionForm, given: dict[str, Any], batch: Index, heads: 
     """How many batches and heads have masks of their own."""
     uses = form.mask.uses if form.mask else frozenset()
     own = given["bias"].shape if "bias" in given else (1, 1)
-    return batch if "batch" in uses else own[0], 1 if "head" not in uses and isinstance(
-        own[1], int
-    ) else heads
+    is_shared_by_heads = "head" not in uses and isinstance(own[1], int)
+    return batch if "batch" in uses else own[0], 1 if is_shared_by_heads else heads
 
 
 def _entry(visible: Value) -> Value:

@@ -8,8 +8,9 @@ from mlsysc.ops.attending import survey
 from mlsysc.ops.attending.blocks import AllBlocks, VisibleBlocks, share
 from mlsysc.ops.attending.forms import AttentionForm
 from mlsysc.ops.attending.scores import ALIGNED_KEYS, Queries, ScoreTile, causal_shift
-from mlsysc.ops.attending.sequences import Index, SequencePair, Sequences
+from mlsysc.ops.attending.sequences import SequencePair, Sequences
 from mlsysc.ops.attending.tracing import applied
+from mlsysc.ops.tiles import Index
 
 
 def _mask_at(form: AttentionForm, batch: Index, head: Any, query: Value, key: Value) -> Value:

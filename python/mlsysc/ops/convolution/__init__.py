@@ -7,7 +7,7 @@ from typing import Any
 from mlsysc.ops import gemm
 from mlsysc.ops.checks import WIDE_FLOATS, check_activation, empty_result, mistake, shaped, with_axes
 from mlsysc.ops.convolution.forms import Axis, ConvolutionForm
-from mlsysc.ops.gemm import ScheduleLike
+from mlsysc.ops.places import ScheduleLike
 from mlsysc.ops.variants import Argument, Placement
 from mlsysc.runtime.arrays.view import View
 
@@ -53,15 +53,11 @@ def conv2d(
     arrays |= {name: arrays[name].swapaxes(1, 2).swapaxes(2, 3) for name in last}
     if out is residual:
         arrays["out"] = arrays["residual"]
-    if (
-        groups == 1
-        and down.is_pointwise
-        and across.is_pointwise
-        and last >= {"x", "out", *views.keys() - {"w", "bias"}}
-    ):
+    is_product = groups == 1 and down.is_pointwise and across.is_pointwise
+    if is_product and last >= {"x", "out", *views.keys() - {"w", "bias"}}:
         keywords = {name: arrays[name] for name in ("bias", "residual", "out")}
-        place = {"target": target, "schedule": schedule, "device": device}
-        gemm.matmul(arrays["x"], w[:, :, 0, 0].T, activation=activation, **keywords, **place)  # type: ignore[arg-type]
+        keywords |= {"target": target, "schedule": schedule, "device": device}
+        gemm.matmul(arrays["x"], w[:, :, 0, 0].T, activation=activation, **keywords)
         return out
     arguments: list[Argument] = [
         (name, view.dtype.name, (view.shape[0] if name in ("w", "bias") else None, *arrays[name].shape[1:]))
@@ -69,9 +65,8 @@ def conv2d(
     ]
     sizes = channels, count, int(groups), down, across
     form = ConvolutionForm(tuple(arguments), *sizes, last, result.dtype.name, activation, out is residual)
-    Placement(target, schedule, device, images.device).run(
-        form, batch, [arrays[name] for name in views], arrays["out"]
-    )
+    place = Placement(target, schedule, device, images.device)
+    place.run(form, batch, [arrays[name] for name in views], arrays["out"])
     return out
 
 
@@ -99,12 +94,9 @@ def settings_of(w: Sequence[int], stride: Any, padding: Any, dilation: Any) -> t
     reaches = [(taps - 1) * step for taps, step in zip(w[2:], dilations, strict=True)]
     if padding == "same" and strides != (1, 1):
         raise mistake(f'padding is "same", but stride is {stride!r}', "give the padding as numbers")
-    both = (
-        reaches
-        if padding == "same"
-        else [2 * n for n in _pair("padding", 0 if padding == "valid" else padding, 0)]
-    )
-    return strides, both, dilations
+    if padding == "same":
+        return strides, reaches, dilations
+    return strides, [2 * n for n in _pair("padding", 0 if padding == "valid" else padding, 0)], dilations
 
 
 def _axes_of(

@@ -136,11 +136,8 @@ def _tiling(form: ConvolutionForm, batch: int, target: str, request: str) -> Con
     def cycles(option: tuple[tuple[int, int, int], Any]) -> tuple[float, int]:
         (rows, columns, depth), box = option
         sides = zip(extents, box, strict=True) if box else [(math.prod(extents), rows)]
-        items = (
-            math.prod(-(-size // side) for size, side in sides)
-            * groups
-            * -(-form.filters // groups // columns)
-        )
+        patches = math.prod(-(-size // side) for size, side in sides)
+        items = patches * groups * -(-form.filters // groups // columns)
         steps = form.down.taps * form.across.taps * -(-form.channels // form.groups // depth)
         step = depth * max(rows * columns / _PRODUCTS_PER_CYCLE, (rows + columns) / _L2_ELEMENTS_PER_CYCLE)
         return -(-items // card.sms) * (steps * step + _ITEM_CYCLES) * (1 if box else _GATHER_SLOWDOWN), items

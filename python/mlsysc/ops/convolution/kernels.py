@@ -10,7 +10,8 @@ from mlsysc.lang import Array, Value
 from mlsysc.ops.convolution.forms import ConvolutionForm, ConvolutionTiling
 from mlsysc.ops.convolution.patches import Boxes, Runs
 from mlsysc.ops.epilogue import activated
-from mlsysc.ops.variants import HELPER, by_name
+from mlsysc.ops.tiles import HELPER
+from mlsysc.ops.variants import by_name
 
 _SIDE = 64
 """Of the tiles that are only copied."""
@@ -33,10 +34,8 @@ def _transposed(x: Array) -> Array:
 def _folded(x: Array, form: ConvolutionForm) -> Array:
     """For each row of the image and each column of the result, all that a row of the filter sees."""
     (batch, height, _, channels), across, width = x.shape, form.across, form.folded().channels
-    copy, step = (
-        lang.empty((batch, height, across.outputs, width), x.dtype),
-        min(1 << (width - 1).bit_length(), _SIDE),
-    )
+    copy = lang.empty((batch, height, across.outputs, width), x.dtype)
+    step = min(1 << (width - 1).bit_length(), _SIDE)
     pixels = copy.reshape(batch, height * across.outputs, width)
     for n, i, j in lang.grid(
         batch, lang.cdiv(height * across.outputs, 2 * _SIDE), lang.cdiv(width, step), prefer=HELPER
@@ -95,11 +94,8 @@ def _depthwise(pixels: Runs, w: Array, tile: Value, first: Value, columns: int) 
 
 @lang.kernel
 def conv2d(*arguments: Array, form: ConvolutionForm, tiling: ConvolutionTiling) -> Array:
-    given, last, (rows, columns, _) = (
-        by_name(form.arguments, arguments),
-        form.channels_last,
-        tiling.schedule.tile,
-    )
+    given, last = by_name(form.arguments, arguments), form.channels_last
+    rows, columns, _ = tiling.schedule.tile
     x, image = given["x"], (form.down.outputs, form.across.outputs)
     shape = (*image, form.filters) if "out" in last else (form.filters, *image)
     result = lang.empty(
@@ -116,9 +112,8 @@ def conv2d(*arguments: Array, form: ConvolutionForm, tiling: ConvolutionTiling) 
     groups = 1 if form.is_depthwise else form.groups
     filters, across = form.filters // groups, lang.cdiv(form.filters // groups, columns)
     for tile, j in lang.grid(pixels.count, groups * across, prefer=str(tiling.schedule)):
-        group, first = (
-            (j // across, j // across * filters + j % across * columns) if groups > 1 else (0, j * columns)
-        )
+        group = j // across if groups > 1 else 0
+        first = group * filters + j % across * columns if groups > 1 else j * columns
         if form.is_depthwise:
             value = _depthwise(pixels, w, tile, first, columns)
         else:

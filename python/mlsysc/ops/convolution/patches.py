@@ -23,11 +23,8 @@ class Runs:
         self.count = lang.cdiv(x.shape[0] * form.down.outputs * form.across.outputs, rows)
 
     def _pixels(self, tile: Value) -> tuple[Value, Value, Value]:
-        pixel, height, width = (
-            tile * self.rows + lang.arange(self.rows)[:, None],
-            self.form.down.outputs,
-            self.form.across.outputs,
-        )
+        height, width = self.form.down.outputs, self.form.across.outputs
+        pixel = tile * self.rows + lang.arange(self.rows)[:, None]
         return pixel // (height * width), pixel // width % height, pixel % width
 
     def patch(
@@ -74,12 +71,8 @@ class Boxes(Runs):
 
     def _corner(self, tile: Value) -> list[Value]:
         high, wide = self._tiles
-        return [
-            at * side
-            for at, side in zip(
-                (tile // (high * wide), tile // wide % high, tile % wide), self.box, strict=True
-            )
-        ]
+        place = tile // (high * wide), tile // wide % high, tile % wide
+        return [at * side for at, side in zip(place, self.box, strict=True)]
 
     def patch(
         self, tile: Value, tap: Any, first: Any, count: int, end: Any = None, repeats: int = 1

@@ -12,7 +12,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from mlsysc.ops.checks import HALVES, empty_result, mistake, shaped, view_of, with_axes
-from mlsysc.ops.gemm import ScheduleLike
+from mlsysc.ops.places import ScheduleLike
 from mlsysc.ops.variants import Argument, Placement, types_of
 from mlsysc.runtime.dtypes import DTYPES
 

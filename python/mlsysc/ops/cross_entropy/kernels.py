@@ -1,14 +1,13 @@
 """The tile programs of `linear_cross_entropy`. Each product has the tile that `tile_for` gives."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from mlsysc import lang
 from mlsysc.dialects.schedule import Schedule
 from mlsysc.dialects.target import find_target
 from mlsysc.lang import Array, Value
-from mlsysc.ops.variants import HELPER
+from mlsysc.ops.tiles import HELPER, require_filled
 
 Tile = tuple[int, int, int]
 LOG2_E = math.log2(math.e)
@@ -24,27 +23,17 @@ def tile_for(target: str, request: str) -> Tile:
 
 
 @lang.function
-def _product(left: Callable[[Any], Value], right: Callable[[Any], Value], depth: Any, tile: Tile) -> Value:
-    total = lang.zeros(tile[:2])
-    for at in range(0, depth, tile[2]):
-        total += left(at) @ right(at)
-    return total
-
-
-def _rows_by_rows(a: Array, row: Value, b: Array, column: Value, tile: Tile) -> Value:
-    """A tile of `a @ b.T`."""
+def _product(a: Array, row: Value, b: Array, column: Value, tile: Tile, transposed: str = "") -> Value:
+    """A tile of `a @ b`. `transposed` names the factor that is stored the other way round."""
     rows, columns, depth = tile
-    left, right = (
-        lambda at: a.load((row, at), (rows, depth)),
-        lambda at: b.load((column, at), (columns, depth)).T,
-    )
-    return _product(left, right, a.shape[1], tile)
-
-
-def _require_filled(*arrays: Array) -> None:
-    """This spares the products a variant without TMA."""
-    for array in arrays:
-        lang.require(array.shape[0] > 0, "the arrays cannot be empty")
+    total = lang.zeros((rows, columns))
+    for at in range(0, a.shape[0 if transposed == "a" else 1], depth):
+        left = a.load((at, row), (depth, rows)).T if transposed == "a" else a.load((row, at), (rows, depth))
+        if transposed == "b":
+            total += left @ b.load((column, at), (columns, depth)).T
+        else:
+            total += left @ b.load((at, column), (depth, columns))
+    return total
 
 
 def _labels(labels: Array, token: Value, ignored: Value, vocabulary: Any) -> tuple[Value, Value]:
@@ -66,18 +55,17 @@ def of_tokens(
     tile: Tile,
 ) -> None:
     """Writes `losses` and `lse`, and perhaps two `gradients`: of `x`, and of the transposed logits."""
-    _require_filled(x, weight, *gradients)
-    (tokens, hidden), vocabulary, (rows, columns, depth) = x.shape, weight.shape[0], tile
+    require_filled(x, weight, *gradients)
+    (tokens, hidden), vocabulary, (rows, columns, _) = x.shape, weight.shape[0], tile
     lang.require(columns % _SIDE == 0, f"the second size of the tile must be a multiple of {_SIDE}")
     parts, schedule = lang.cdiv(vocabulary, columns), str(Schedule(tile=tile))
     peaks, sums = (lang.empty((parts, lang.cdiv(tokens, rows) * rows), lang.f32) for _ in range(2))
     chosen = lang.empty(tokens, lang.f32)
-    lang.require(peaks.shape[1] > 0, "the arrays cannot be empty")
+    require_filled(peaks)
     for i, j in lang.grid(lang.cdiv(tokens, rows), parts, prefer=schedule):
         token, word = i * rows + lang.arange(rows), j * columns + lang.arange(columns)[None, :]
-        logits = lang.where(
-            word < vocabulary, _rows_by_rows(x, i * rows, weight, j * columns, tile), -math.inf
-        )
+        logits = _product(x, i * rows, weight, j * columns, tile, transposed="b")
+        logits = lang.where(word < vocabulary, logits, -math.inf)
         label, peak = _labels(labels, token, ignored, vocabulary)[0], logits.max(1)
         chosen.scatter(token, lang.where(word == label[:, None], logits, 0.0).sum(1), label // columns == j)
         weights = lang.exp2((logits - peak[:, None]) * LOG2_E + math.log2(BOOST))
@@ -111,12 +99,7 @@ def of_tokens(
         kept.store(corner, lang.where(counts[None, :], gradient, 0.0))
 
     for i, j in lang.grid(lang.cdiv(tokens, rows), lang.cdiv(hidden, columns), prefer=schedule):
-        total = _product(
-            lambda at, i=i: kept.load((at, i * rows), (depth, rows)).T,  # type: ignore[misc]
-            lambda at, j=j: weight.load((at, j * columns), (depth, columns)),  # type: ignore[misc]
-            vocabulary,
-            tile,
-        )
+        total = _product(kept, i * rows, weight, j * columns, tile, transposed="a")
         dx.store((i * rows, j * columns), total * (1 / BOOST))
 
 
@@ -127,10 +110,8 @@ def reduce(losses: Array, labels: Array, ignored: Value, is_mean: Value, *, tile
         totals, counts = lang.zeros(_RUN), lang.zeros(_RUN, lang.i32)
         for at in range(0, tokens, _RUN):
             token = at + lang.arange(_RUN)
-            totals, counts = (
-                totals + losses[token],
-                counts + _labels(labels, token, ignored, 0)[1].to(lang.i32),
-            )
+            totals += losses[token]
+            counts += _labels(labels, token, ignored, 0)[1].to(lang.i32)
         count = lang.where(is_mean != 0, counts.sum(), 1).to(lang.f32)
         loss.store((), totals.sum() / count)
         for at in range(0, tokens, _RUN):
@@ -174,30 +155,25 @@ def of_vocabulary(
     tile: Tile,
 ) -> None:
     """Replaces `kept` by the gradient of these rows of the weight, which start at the word `first`."""
-    _require_filled(x, weight, kept)
-    (tokens, hidden), words, (rows, columns, depth) = x.shape, weight.shape[0], tile
+    require_filled(x, weight, kept)
+    (tokens, hidden), words, (rows, columns, _) = x.shape, weight.shape[0], tile
     schedule, known = str(Schedule(tile=tile)), lang.minimum(tokens, hidden)
-    gradients = lang.empty((words, lang.cdiv(tokens, depth) * depth), x.dtype)
+    # The rows are aligned for TMA, whatever the number of tokens.
+    gradients = lang.empty((words, lang.cdiv(tokens, _SIDE) * _SIDE), x.dtype)
+    require_filled(gradients)
     for i, j in lang.grid(lang.cdiv(words, _SIDE), lang.cdiv(known, 2 * _SIDE), prefer=HELPER):
         corner, token = (i * _SIDE, j * 2 * _SIDE), j * 2 * _SIDE + lang.arange(2 * _SIDE)
         gradients.store(corner, kept.load(corner, (_SIDE, 2 * _SIDE)) * shares[token][None, :])
 
     others = lang.where(tokens > hidden, gradients.shape[1] - hidden, 0)
     for i, j in lang.grid(lang.cdiv(words, rows), lang.cdiv(others, columns), prefer=schedule):
-        logits, token = (
-            _rows_by_rows(weight, i * rows, x, hidden + j * columns, tile),
-            hidden + j * columns + lang.arange(columns),
-        )
+        logits = _product(weight, i * rows, x, hidden + j * columns, tile, transposed="b")
+        token = hidden + j * columns + lang.arange(columns)
         word, share = (first + i * rows + lang.arange(rows)).to(lang.i32), (shares[token] * BOOST)[None, :]
         is_label = word[:, None] == labels[token].to(lang.i32)[None, :]
         gradient = lang.exp(logits - lse[token][None, :]) - lang.where(is_label, 1.0, 0.0)
         gradients.store((i * rows, hidden + j * columns), gradient * share)
 
     for i, j in lang.grid(lang.cdiv(words, rows), lang.cdiv(hidden, columns), prefer=schedule):
-        total = _product(
-            lambda at, i=i: gradients.load((i * rows, at), (rows, depth)),  # type: ignore[misc]
-            lambda at, j=j: x.load((at, j * columns), (depth, columns)),  # type: ignore[misc]
-            tokens,
-            tile,
-        )
+        total = _product(gradients, i * rows, x, j * columns, tile)
         kept.store((i * rows, j * columns), total * (factor[0] * (1 / BOOST)))

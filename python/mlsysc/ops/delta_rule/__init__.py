@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from mlsysc.ops.attending.arguments import check_width, checked_scale
 from mlsysc.ops.checks import HALVES, WIDE_FLOATS, empty_result, mistake, shaped, with_axes
-from mlsysc.ops.gemm import ScheduleLike
+from mlsysc.ops.heads import check_width, checked_scale
+from mlsysc.ops.places import ScheduleLike
 from mlsysc.ops.variants import Argument, Placement, types_of
 
 _ONE_WARPGROUP, _TWO_WARPGROUPS = 64, 128
@@ -36,11 +36,8 @@ def gated_delta_rule(
     dtype = queries.dtype.name
     shaped("k", k, (dtype,), queries.shape)
     values, heads = with_axes("v", v, (dtype,), axes), queries.shape[2]
-    if (
-        values.shape[:2] != queries.shape[:2]
-        or values.shape[2] % max(heads, 1)
-        or (values.shape[2] and not heads)
-    ):
+    is_multiple = values.shape[2] % heads == 0 if heads else values.shape[2] == 0
+    if values.shape[:2] != queries.shape[:2] or not is_multiple:
         raise mistake(
             f"v has the shape {list(values.shape)}",
             f"q has {list(queries.shape)}; v needs the same batch and length, and a multiple of its heads",
@@ -53,9 +50,8 @@ def gated_delta_rule(
         for name, view, array in (("q", queries, q), ("k", queries, k), ("v", values, v))
     }
     for name, array in (("g", g), ("beta", beta)):
-        given[name, shaped(name, array, WIDE_FLOATS, values.shape[:3]).dtype.name, (None, None, state[1])] = (
-            array
-        )
+        view = shaped(name, array, WIDE_FLOATS, values.shape[:3])
+        given[name, view.dtype.name, (None, None, state[1])] = array
     given["scale", "f32", None] = checked_scale(scale, state[2])
     if initial_state is not None:
         view = shaped("initial_state", initial_state, WIDE_FLOATS, state)
@@ -63,16 +59,12 @@ def gated_delta_rule(
     if out is not None:
         shaped("out", out, (dtype,), values.shape)
     if values.is_empty:
-        out, final = (
-            empty_result(v, values.shape, dtype) if out is None else out,
-            empty_result(v, state, "f32"),
-        )
+        out = empty_result(v, values.shape, dtype) if out is None else out
+        final = empty_result(v, state, "f32")
         final[...] = 0 if initial_state is None else initial_state
         return (out, final) if return_state else out
-    form, place = (
-        DeltaRuleForm(tuple(given), state[1], state[3], bool(return_state)),
-        Placement(target, schedule, device, queries.device),
-    )
+    form = DeltaRuleForm(tuple(given), state[1], state[3], bool(return_state))
+    place = Placement(target, schedule, device, queries.device)
     return place.run(form, state[0], [*given.values()], (out, None) if return_state else out)
 
 

@@ -15,9 +15,10 @@ from typing import Any
 
 from mlsysc import lang
 from mlsysc.lang import Value
-from mlsysc.ops.attending.forms import padded
 from mlsysc.ops.delta_rule import DeltaRuleForm
-from mlsysc.ops.variants import HELPER, by_name
+from mlsysc.ops.heads import padded
+from mlsysc.ops.tiles import HELPER, require_filled
+from mlsysc.ops.variants import by_name
 
 CHUNK = 64
 LEAST_GATE = -100.0
@@ -32,10 +33,8 @@ def _inverse(lower: Value) -> Value:
     row, column = lang.arange(CHUNK)[:, None], lang.arange(CHUNK)[None, :]
     inverse = lang.where(row == column, 1.0, lang.where(row ^ column == 1, -lower, 0.0))
     for level in range(1, CHUNK.bit_length() - 1):
-        corners, known = (
-            lang.where((row ^ column) >> level == 1, -lower, 0.0).to(lang.f16),
-            inverse.to(lang.f16),
-        )
+        corners = lang.where((row ^ column) >> level == 1, -lower, 0.0).to(lang.f16)
+        known = inverse.to(lang.f16)
         inverse = inverse + known @ (corners @ known).to(lang.f16)
     return inverse  # type: ignore[no-any-return]
 
@@ -44,8 +43,7 @@ def _inverse(lower: Value) -> Value:
 def gated_delta_rule(*arguments: Any, form: DeltaRuleForm, columns: int, schedule: str) -> Any:
     given = by_name(form.arguments, arguments)
     (batch, length, heads, value_width), dtype, scale = given["v"].shape, given["v"].dtype, given["scale"]
-    for size in (batch, length, *given["q"].shape[:2], *given["k"].shape[:2]):
-        lang.require(size > 0, "the arrays cannot be empty")
+    require_filled(given["v"], given["q"], given["k"])
     result = lang.empty(given["v"].shape, dtype)
     q, k, v, out = (x.transpose(0, 2, 1, 3) for x in (given["q"], given["k"], given["v"], result))
     group, width, chunks = heads // q.shape[1], padded(q.shape[3]), lang.cdiv(length, CHUNK)

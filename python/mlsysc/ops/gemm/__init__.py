@@ -1,11 +1,10 @@
 """Matrix products: plain, scaled and grouped."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from mlsysc.ops.gemm.calls import call
-
-ScheduleLike = str | Mapping[str, Any] | None
+from mlsysc.ops.places import ScheduleLike
 
 
 def matmul(

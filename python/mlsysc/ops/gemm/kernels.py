@@ -10,8 +10,7 @@ from mlsysc.dialects.schedule import Schedule
 from mlsysc.lang import Array, Value
 from mlsysc.ops.epilogue import activated
 from mlsysc.ops.gemm.forms import BLOCK, Operand, ProductForm
-
-Index = Value | int
+from mlsysc.ops.tiles import Index
 
 _FOR_SCALARS = "consumers=1,cluster=1x1,ping_pong=0"
 

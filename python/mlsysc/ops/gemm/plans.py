@@ -20,18 +20,8 @@ from mlsysc.ops.places import resolve_target
 if TYPE_CHECKING:
     from mlsysc.dialects.schedule import Schedule
 
-BUCKETS: tuple[int, ...] = (
-    16,
-    32,
-    64,
-    96,
-    *range(128, 193, 32),
-    256,
-    320,
-    *range(384, 769, 128),
-    *range(1024, 2049, 256),
-)
-BUCKETS += (*range(2560, 4609, 512), 5632, 6656, 8192)
+BUCKETS: tuple[int, ...] = (16, 32, 64, 96, 128, 160, 192, 256, 320, *range(384, 769, 128))
+BUCKETS += (*range(1024, 2049, 256), *range(2560, 4609, 512), 5632, 6656, 8192)
 """The batch sizes that tuning records are kept for. A size belongs to the next one up, or to the last."""
 
 

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from mlsysc.ops.checks import FLOAT_TYPES, HALVES, check_activation, mistake, result_type, shaped, view_of
-from mlsysc.ops.gemm import ScheduleLike
+from mlsysc.ops.places import ScheduleLike
 from mlsysc.ops.quantized.forms import QuantizedForm
 from mlsysc.ops.quantized.weight import QuantizedWeight
 from mlsysc.ops.variants import Argument, Placement

@@ -12,9 +12,9 @@ from mlsysc.ops.gemm.kernels import list_tiles
 from mlsysc.ops.quantized.checkpoints import BITS
 from mlsysc.ops.quantized.forms import QuantizedForm
 from mlsysc.ops.quantized.packing import BLOCK, HALF_BITS, LANES
+from mlsysc.ops.tiles import Index
 from mlsysc.ops.variants import by_name
 
-Index = Value | int
 _BF16_FRACTION_BITS = 7
 _WHOLE_UNITS = {lang.bf16: (128, 0x4300), lang.f16: (1024, 0x6400)}
 _BOTH = 1 | 1 << HALF_BITS

@@ -183,9 +183,8 @@ class QuantizedWeight:
         )
         if self.zeros is not None:
             shaped("zeros", self.zeros, ("f16",), found.shape)
-        if self.order is not None and sorted(self.order.tolist()) != [-1] * (blocks * BLOCK - k) + [
-            *range(k)
-        ]:
+        each_once = [-1] * (blocks * BLOCK - k) + [*range(k)]
+        if self.order is not None and sorted(self.order.tolist()) != each_once:
             raise mistake(f"order is damaged: it does not name each of the {k} inputs once")
 
     def __reduce__(self) -> tuple[Any, ...]:
