@@ -116,20 +116,36 @@ def compressed_tensors(
     *rows, k = map(int, sizes)
     _expect("packed", packed, (*rows, packed.shape[-1]), f"shape is {list(sizes)}")
     bits = _bits("packed", packed.shape[-1], k, "inputs that shape gives")
-    if tuple(scale.shape) in ((), (1,)):
-        scale = module_of(scale).broadcast_to(scale, (*rows, 1))
+    scale = _for_each_row(scale, (*rows, 1))
     count, zeros = scale.shape[-1], None
     _expect("scale", scale, (*rows, count), f"shape is {list(sizes)}")
+    same_home(packed=packed, scale=scale)
     if zero_point is not None:
-        zero_point = checked("zero_point", zero_point, _WORDS, packed.ndim)
-        words = (*rows[:-1], -(-rows[-1] * bits // WORD_BITS), count)
-        _expect(
-            "zero_point", zero_point, words, "it is packed along the outputs, with a column for each group"
-        )
-        zeros = unpacked(zero_point.swapaxes(-1, -2), bits).swapaxes(-1, -2)[..., : rows[-1], :]
-    same_home(packed=packed, scale=scale, zero_point=zero_point)
+        zeros = _compressed_zeros(zero_point, (*rows, count), bits)
+        same_home(packed=packed, zero_point=zeros)
     groups = _groups("scale", count, k, g_idx, group)
     return Codes(f"int{bits}", unpacked(packed, bits)[..., :k], scale, zeros, groups)
+
+
+def _compressed_zeros(zero_point: Any, shape: tuple[int, ...], bits: int) -> Any:
+    """Those of a whole tensor are signed bytes, and not packed. So are all that early releases wrote."""
+    zero_point = checked("zero_point", zero_point, (*_WORDS, "int8"), 0, 1, len(shape))
+    if type_name(zero_point) == "int8":
+        zero_point = _for_each_row(zero_point, shape)
+        _expect("zero_point", zero_point, shape, "as int8, it has the shape of scale")
+        zeros = converted(zero_point, "i16") + 2 ** (bits - 1)
+        if not 0 <= zeros.min() <= zeros.max() < 2**bits:
+            raise mistake(f"zero_point has values that do not fit the {bits} bits of packed")
+        return zeros
+    *experts, n, count = shape
+    words = (*experts, -(-n * bits // WORD_BITS), count)
+    _expect("zero_point", zero_point, words, "it is packed along the outputs, with a column for each group")
+    return unpacked(zero_point.swapaxes(-1, -2), bits).swapaxes(-1, -2)[..., :n, :]
+
+
+def _for_each_row(array: Any, shape: tuple[int, ...]) -> Any:
+    """One number serves the whole tensor."""
+    return module_of(array).broadcast_to(array, shape) if tuple(array.shape) in ((), (1,)) else array
 
 
 def mxfp4(blocks: Any, scales: Any) -> Codes:
