@@ -35,8 +35,10 @@ def test_results_with_an_epilogue(small, device, x, w, order, settings):
     x, w, bias = order(small(*x)), order(small(*w)), small(w[0])
     sums = reference(x, w, **settings)
     residual = order(small(*sums.shape))
-    result = ops.conv2d(x, w, bias, **settings, activation="relu", residual=residual, device=device)
-    np.testing.assert_array_equal(result, np.maximum(sums + bias[:, None, None], 0) + residual)
+    expected = np.maximum(sums + bias[:, None, None], 0) + residual
+    out = residual if "groups" in settings else None
+    result = ops.conv2d(x, w, bias, **settings, activation="relu", residual=residual, out=out, device=device)
+    np.testing.assert_array_equal(result, expected)
     assert result.strides == residual.strides
 
 

@@ -71,6 +71,10 @@ def test_compressed_tensors(bits):
     read, packed = QuantizedWeight.from_compressed_tensors, words(codes, bits)
     weight = read(packed, scales, np.array([13, 100]), words(zeros.T, bits).T)
     np.testing.assert_array_equal(weight.dequantize(), values)
+    signed = (zeros - 2 ** (bits - 1)).astype(np.int8)
+    np.testing.assert_array_equal(read(packed, scales, (13, 100), signed).dequantize(), values)
+    by_tensor = read(packed, scales[0, :1], (13, 100), signed[0, :1])
+    np.testing.assert_array_equal(by_tensor.dequantize(), (codes - zeros[0, 0]) * float(scales[0, 0]))
     symmetric = (codes - 2 ** (bits - 1)) * scales[:, :1].astype(float)
     np.testing.assert_array_equal(read(packed, scales[:, :1], (13, 100)).dequantize(), symmetric)
 
@@ -133,7 +137,8 @@ def test_int8_with_a_gate(device):
 
 def test_experts_in_mxfp4(device):
     (weight, values), x, bias = mxfp4(3, 32, k=160), normal(25, 160, dtype=bfloat16), normal(3, 32)
-    result = ops.quantized_matmul(x, weight, np.int32([3, 3, 22]), bias=bias, device=device)
+    result, offsets = np.zeros((25, 32), bfloat16), np.int32([3, 3, 22])
+    ops.quantized_matmul(x, weight, offsets, bias=bias, residual=result, out=result, device=device)
     experts = np.repeat([0, 2], [3, 19])
     assert_close(result[:22], np.einsum("mk,mnk->mn", x[:22].astype(float), values[experts]) + bias[experts])
     assert not result[22:].any()

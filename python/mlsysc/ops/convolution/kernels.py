@@ -121,8 +121,8 @@ def conv2d(*arguments: Array, form: ConvolutionForm, tiling: ConvolutionTiling) 
         if "bias" in given:
             value = value + given["bias"].load(first, columns).to(lang.f32)[None, :]
         value = activated(value, form.activation)
-        if residual is not None:
-            value = value + pixels.load(residual, tile, first, columns).to(lang.f32)
         end = (group + 1) * filters if groups > 1 and filters % columns else None
+        if residual is not None:
+            value = value + pixels.load(residual, tile, first, columns, end).to(lang.f32)
         pixels.store(out, tile, first, value.to(form.result), end)
     return result

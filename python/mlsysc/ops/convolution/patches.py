@@ -15,6 +15,11 @@ def _input(axis: Axis, output: Any, tap: Any) -> Any:
     return output * axis.stride - axis.padding + tap * axis.dilation
 
 
+def _bounds(view: Array, end: Any) -> Any:
+    """The channels from `end` on are another group's, which may be writing them."""
+    return None if end is None else (*[None] * (len(view.shape) - 1), end)
+
+
 class Runs:
     """A tile is `rows` consecutive pixels. Each is a row of a gather."""
 
@@ -42,14 +47,15 @@ class Runs:
             return array.reshape(math.prod(array.shape[1:3], start=array.shape[0]), array.shape[3])
         return array.transpose(0, 2, 3, 1)
 
-    def load(self, view: Array, tile: Value, first: Value, count: int) -> Value:
+    def load(self, view: Array, tile: Value, first: Value, count: int, end: Any) -> Value:
         if len(view.shape) == 2:
-            return view.load((tile * self.rows, first), (self.rows, count))
-        return view.gather((*self._pixels(tile), first + lang.arange(count)[None, :]))
+            return view.load((tile * self.rows, first), (self.rows, count), _bounds(view, end))
+        channel = first + lang.arange(count)[None, :]
+        return view.gather((*self._pixels(tile), channel), None if end is None else channel < end)
 
     def store(self, view: Array, tile: Value, first: Value, value: Value, end: Any) -> None:
         if len(view.shape) == 2:
-            view.store((tile * self.rows, first), value, None if end is None else (None, end))
+            view.store((tile * self.rows, first), value, _bounds(view, end))
         else:
             channel = first + lang.arange(value.shape[1])[None, :]
             view.scatter((*self._pixels(tile), channel), value, None if end is None else channel < end)
@@ -88,9 +94,9 @@ class Boxes(Runs):
     def view(self, array: Array, has_channels_last: bool) -> Array:
         return array if has_channels_last else array.transpose(0, 2, 3, 1)
 
-    def load(self, view: Array, tile: Value, first: Value, count: int) -> Value:
-        return view.load((*self._corner(tile), first), (*self.box, count)).reshape(self.rows, count)
+    def load(self, view: Array, tile: Value, first: Value, count: int, end: Any) -> Value:
+        box = view.load((*self._corner(tile), first), (*self.box, count), _bounds(view, end))
+        return box.reshape(self.rows, count)
 
     def store(self, view: Array, tile: Value, first: Value, value: Value, end: Any) -> None:
-        bounds = None if end is None else (None, None, None, end)
-        view.store((*self._corner(tile), first), value.reshape(*self.box, value.shape[1]), bounds)
+        view.store((*self._corner(tile), first), value.reshape(*self.box, value.shape[1]), _bounds(view, end))

@@ -101,13 +101,16 @@ class QuantizedWork:
             ]
         return [total.T for total in totals]
 
-    def finish(self, sums: list[Value], group: list[Index], row: Index, column: Index) -> Value:
+    def finish(
+        self, sums: list[Value], group: list[Index], row: Index, column: Index, bounds: Any = None
+    ) -> Value:
+        """Rows past `bounds` are another expert's, which may be overwriting their residual."""
         value = sums[0]
         if "bias" in self.given:
             value = value + self.given["bias"].load((*group, column), self.outputs).to(lang.f32)[None, :]
         value = activated(value, self.form.activation, *sums[1:])
         if "residual" in self.given:
-            value = value + self.given["residual"].load((row, column), value.shape).to(lang.f32)
+            value = value + self.given["residual"].load((row, column), value.shape, bounds).to(lang.f32)
         return value.to(self.form.result)
 
 
@@ -142,5 +145,6 @@ def quantized_matmul(*arguments: Array, form: QuantizedForm, schedule: Schedule)
         for i, j in lang.grid(table.shape[0], columns, prefer=str(schedule | {"cluster": (1, 1)})):
             (expert, row, end), column = (table[i, at].to(lang.index) for at in range(3)), j * work.outputs
             sums = work.sums(x, expert, row, column, lang.where((expert < experts) & (row < end), blocks, 0))
-            y.store((row, column), work.finish(sums, [expert], row, column), (end, None))
+            bounds = end, None
+            y.store((row, column), work.finish(sums, [expert], row, column, bounds), bounds)
     return result
