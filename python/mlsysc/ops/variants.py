@@ -62,15 +62,19 @@ def variant_for(form: OpForm, sizes: Any, target: str, request: str = "") -> OpV
 
 
 @functools.lru_cache(maxsize=MOST_FORMS)
-def _programs(form: OpForm, target: str, request: str, gpu: int | None) -> Programs[Hashable]:
-    return Programs(lambda choice: OpVariant(form, choice, target, request).job(), gpu)
+def _programs(
+    form: OpForm, target: str, request: str, gpu: int | None
+) -> tuple[Programs[Hashable], Sequence[Hashable]]:
+    """With the variants to compile ahead, which the simulator does not do."""
+    programs = Programs[Hashable](lambda choice: OpVariant(form, choice, target, request).job(), gpu)
+    return programs, () if gpu is None else form.variants(target, request)
 
 
 @functools.lru_cache(maxsize=MOST_SIZES)
 def program_for(form: OpForm, sizes: Any, target: str, request: str = "", gpu: int | None = None) -> Program:
     """No variant stands in for another, so a call's bits never depend on what has been compiled so far."""
-    choices = [form.choose(sizes, target, request)]
-    return _programs(form, target, request, gpu).best(choices, form.variants(target, request))[0]
+    programs, variants = _programs(form, target, request, gpu)
+    return programs.best([form.choose(sizes, target, request)], variants)[0]
 
 
 @dataclass(frozen=True)

@@ -101,9 +101,8 @@ def check(
         extras=tuple(extras),
         aligned_bias=is_aligned,
     )
-    lengths = Lengths(
-        batch * keys.shape[1], queries.shape[0] // batch if is_ragged else queries.shape[2], length
-    )
+    mean_queries = queries.shape[0] // batch if is_ragged else queries.shape[2]
+    lengths = Lengths(batch * keys.shape[1], mean_queries, length)
     return Checked(form, queries, [q, k, v, scale, length, *extras.values()], lengths, score)
 
 

@@ -123,7 +123,7 @@ class AttentionForm:
         return (*arrays, ("scale", "f32", None), ("keys", "index", None), *self.extras)
 
     def variants(self, target: str, request: str) -> list[AttentionTiling]:
-        sizes = [Lengths(queries=n) for n in (1, FEW_ROWS // self.group + 1, 2**20)] + [Lengths(1, FEW_ROWS)]
+        sizes = [Lengths(queries=n) for n in (*range(1, FEW_ROWS + 2), 2**20)] + [Lengths(1, FEW_ROWS)]
         return list(dict.fromkeys(self.choose(each, target, request) for each in sizes))
 
     def choose(self, sizes: Lengths, target: str, request: str) -> AttentionTiling:
