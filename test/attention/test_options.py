@@ -22,6 +22,13 @@ def test_one_query_against_a_padded_cache(device):
     np.testing.assert_allclose(lse, expected[1], atol=1e-3)
 
 
+def test_split_keys_that_all_have_the_lowest_bias_weigh_alike(device):
+    """The splits differ in length, which their log-sums cannot show."""
+    (q, k, v), bias = operands(2, 1, 1, 1, 131, 32), draw((2, 1, 1, 131), np.float32)
+    bias[0] = np.finfo(np.float32).min
+    assert_close(ops.attention(q, k, v, bias=bias, device=device), reference(q, k, v, bias=bias)[0])
+
+
 def test_a_mask_follows_its_arrays_without_compiling(device):
     def same_document(batch, head, query, key):
         return documents[batch][query] == documents[batch, key]

@@ -121,6 +121,9 @@ def attention_backward(
         )
     if gradients is not None and len(gradients) != 3:
         raise mistake(f"gradients has {len(gradients)} arrays", "it needs one for each of q, k and v")
+    for number, (given, like) in enumerate(zip(gradients or (), (q, k, v), strict=False)):
+        if given is not None:
+            shaped(f"gradients[{number}]", given, (dtype,), tuple(like.shape))
     outs = list(gradients or [None] * 3)
     if call.q.is_empty or not call.lengths.keys:
         made = [*zip(outs, (q, k, v), [dtype] * 3, strict=True), *((None, each, "f32") for each in wrt)]
@@ -139,11 +142,15 @@ def attention_backward(
 def _name_of(array: Any, options: Keywords, call: Checked) -> str:
     named = {"bias": options.bias, "sinks": options.sinks}
     named |= {f"score.{n}": each for n, each in enumerate(call.score.arrays if call.score else ())}
-    for name, each in named.items():
-        if each is array and each is not None:
-            view_of(f"{name}, which wrt lists,", array, (*WIDE_FLOATS, "f64"))
-            return name
-    raise mistake(NOT_LEARNED)
+    names = [name for name, each in named.items() if each is array and each is not None]
+    if not names:
+        raise mistake(NOT_LEARNED)
+    if len(names) > 1:
+        raise mistake(
+            f"one array is both {' and '.join(names)}", "for its gradient, pass a copy as one of them"
+        )
+    view_of(f"{names[0]}, which wrt lists,", array, (*WIDE_FLOATS, "f64"))
+    return names[0]
 
 
 def _pytorch_is_deterministic() -> bool:

@@ -73,6 +73,8 @@ class Backward:
             factors = [
                 x.load((*corner, 0), (_ROWS, self.value_width)).to(lang.f32) for x in (out, self.d_out)
             ]
+            if "sinks" in self.given:  # Padding then has a finite log-sum, and its `d_out` may be NaN.
+                factors[1] = lang.where(factors[0] == 0, 0.0, factors[1])
             delta, sums = (factors[0] * factors[1]).sum(1), lse[rows]
             if d_lse is not None:
                 delta -= d_lse[rows]

@@ -53,8 +53,8 @@ def _attend(
     k: Array,
     v: Array,
     head: Value,
-) -> tuple[Value, Value]:
-    """The results and log-sums of a tile of queries, against one head of the keys."""
+) -> tuple[Value, Value, Value | None]:
+    """The results, log-sums and their excess for a tile of queries, against one head of the keys."""
     form, given, step, keys = walk.form, walk.given, walk.step, queries.at.keys
     width, boost = padded(form.value_width), FP8_BOOST * tiling.fp8_weights
     scale = given["scale"]
@@ -92,7 +92,8 @@ def _attend(
         state = peak, weight, total
     factor = times(scale_at(given, "v_scale", queries.at.batch, head), given.get("kept_scale", 1))
     sums = softmax.log_sum(state, exponent)
-    return times(softmax.average(state), factor), sums - boost * math.log(2) if boost else sums
+    excess = softmax.excess(state, sums) if form.may_be_huge and tiling.items else None
+    return times(softmax.average(state), factor), sums - boost * math.log(2) if boost else sums, excess
 
 
 @lang.kernel
@@ -113,9 +114,8 @@ def attention(*arguments: Any, form: AttentionForm, tiling: AttentionTiling) -> 
     walk, splits = QueryWalk(form, given, q, rows, tiling.step, packed, tiling.surveys), None
     if tiling.items:
         splits = count_splits(tiling.items, math.prod(walk.extents), given["keys"], LEAST_KEYS)
-    results = Results(
-        batched(out, form.ragged), lse and batched(lse, form.ragged), splits, form.ragged, members
-    )
+    whole = batched(out, form.ragged), lse and batched(lse, form.ragged)
+    results = Results(*whole, splits, form.ragged, members, with_excess=form.may_be_huge)
     shape = (rows // packed, packed) if packed > 1 else (rows,)
     extents = (splits, *walk.extents) if tiling.items else walk.extents
     for *split, b, h, i in lang.grid(*extents, prefer=str(tiling.schedule)):
@@ -124,11 +124,14 @@ def attention(*arguments: Any, form: AttentionForm, tiling: AttentionTiling) -> 
         corner = own.corner(h, queries.first, len(q.shape))
         q_tile = q.load(corner, (*shape, padded(form.width))).reshape(rows, padded(form.width))
         q_tile = q_tile if tiling.fp8_scores else q_tile.to(form.wide_dtype)
-        values, sums = _attend(walk, tiling, queries, blocks, q_tile, k, v, h // (form.group // packed))
+        values, sums, excess = _attend(
+            walk, tiling, queries, blocks, q_tile, k, v, h // (form.group // packed)
+        )
         if "sinks" in given:
-            values, sums = with_sinks(values, sums, given["sinks"], queries.heads, part)
+            before, (values, sums) = sums, with_sinks(values, sums, given["sinks"], queries.heads, part)
+            excess = None if excess is None else lang.where(sums == before, excess, 0.0)
         values = (values.to(out.dtype) if splits is None else values).reshape(*shape, values.shape[1])
         places = queries.heads, own.first + queries.positions, queries.positions < own.length
-        results.store(part, corner, values, own.bounds(None, len(q.shape)), places, sums)
+        results.store(part, corner, values, own.bounds(None, len(q.shape)), places, sums, excess)
     results.merge()
     return (out, lse) if form.with_lse else out

@@ -29,10 +29,19 @@ def with_sinks(values: Value, sums: Value, sinks: Array, heads: Value, split: In
 
 
 class Results:
-    """`out` has four axes, and `lse` its first three. `splits` is None in a kernel that never splits."""
+    """`out` has four axes, and `lse` its first three. `splits` is None in a kernel that never splits.
+
+    `with_excess` keeps `softmax.excess` beside each part's log-sums.
+    """
 
     def __init__(
-        self, out: Array, lse: Array | None, splits: Any, heads_last: bool, packed: int | None
+        self,
+        out: Array,
+        lse: Array | None,
+        splits: Any,
+        heads_last: bool,
+        packed: int | None,
+        with_excess: bool = False,
     ) -> None:
         self._out, self._lse, self._splits = out, lse, splits
         self._whole = by_head(out, heads_last, packed), lse and by_head(lse, heads_last)
@@ -41,10 +50,21 @@ class Results:
             self._values = lang.empty((entries, *out.shape[1:]), lang.f32)
             require_filled(self._values)
             self._sums = lang.empty(self._values.shape[:-1], lang.f32)
+            self._excess = lang.empty(self._sums.shape, lang.f32) if with_excess else None
+            self._excess_by_head = self._excess and by_head(self._excess, heads_last)
             self._parts = by_head(self._values, heads_last, packed), by_head(self._sums, heads_last)
 
     @lang.function
-    def store(self, split: Index, corner: Any, values: Value, bounds: Any, rows: Any, sums: Value) -> None:
+    def store(
+        self,
+        split: Index,
+        corner: Any,
+        values: Value,
+        bounds: Any,
+        rows: Any,
+        sums: Value,
+        excess: Value | None = None,
+    ) -> None:
         """`rows` has the head and the position of each row, and whether that exists."""
 
         def store_to(out: Array, lse: Array | None, entry: Index) -> None:
@@ -55,7 +75,10 @@ class Results:
         if self._splits is None or self._splits == 1:
             store_to(*self._whole, corner[0])
         else:
-            store_to(*self._parts, corner[0] * self._splits + split)
+            entry = corner[0] * self._splits + split
+            store_to(*self._parts, entry)
+            if self._excess_by_head is not None:
+                self._excess_by_head.scatter((entry, *rows[:2]), excess, rows[2])
 
     @lang.function
     def merge(self) -> None:
@@ -66,9 +89,12 @@ class Results:
         extents = lang.where(splits > 1, batch, 0), outer, inner, lang.cdiv(width, columns)
         for b, i, j, part in lang.grid(*extents, prefer=f"{HELPER},consumers=1"):
             split, corner = lang.arange(MOST_SPLITS), (i, j, b * splits, part * columns)
-            sums = self._sums.gather((b * splits + split, i, j), split < splits, fill=-math.inf)
+            place = b * splits + split, i, j
+            sums = self._sums.gather(place, split < splits, fill=-math.inf)
             peak = lang.maximum(sums.max(), softmax.NO_PEAK)
             shares = lang.exp(sums - peak)
+            if self._excess is not None:
+                shares *= lang.exp(self._excess.gather(place, split < splits))
             parts = values.load(corner, (MOST_SPLITS, columns), (None, None, (b + 1) * splits, None))
             total = (parts * shares[:, None]).sum(0)
             weight = shares.sum()

@@ -2,12 +2,13 @@
 
 from typing import Any
 
+from mlsysc import lang
 from mlsysc.lang import Value
 from mlsysc.lang.tracing import here
 from mlsysc.passes.kit import V
 from mlsysc.passes.linalg.running_softmax import LOG2_E, NO_PEAK, RunningSoftmax
 
-__all__ = ["LOG2_E", "NO_PEAK", "State", "average", "log_sum", "start", "weigh"]
+__all__ = ["LOG2_E", "NO_PEAK", "State", "average", "excess", "log_sum", "start", "weigh"]
 
 State = tuple[Value, ...]
 
@@ -37,3 +38,11 @@ def average(state: State) -> Value:
 def log_sum(state: State, scale: Value | float) -> Value:
     with here():
         return Value(RunningSoftmax(*map(_built, state)).log_sum(_built(scale)))
+
+
+def excess(state: State, sums: Value) -> Value:
+    """What rounding took from the log-sums of scaled scores. Beside a peak near the lowest f32, that is all
+    that tells how many keys a row saw.
+    """
+    peak, weight = state[0], state[1].sum(1)
+    return lang.where(weight > 0, peak - sums + lang.log(weight), 0.0)
