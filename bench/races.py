@@ -95,7 +95,8 @@ def _contender(calls: Sequence[Call], stream: Any) -> timing.Contender:
         graph = torch.cuda.CUDAGraph()
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
-            calls[0]()
+            for call in calls:  # A peer may prepare something at the first call on each set of inputs.
+                call()
             graph.capture_begin(capture_error_mode="relaxed")
             for number in range(count):
                 calls[number % len(calls)]()
@@ -181,7 +182,7 @@ def run(races: Sequence[Race], parser: argparse.ArgumentParser, quick: Sequence[
         programs = {name: compiled.get((race, name)) for name in names}
         try:
             measured = _measure(race, programs, options.seconds / (10 if options.quick else 1))
-        except (ImportError, RuntimeError, mlsysc.Error) as failure:
+        except Exception as failure:  # A peer can raise anything, and the other cases should still run.
             measured = {name: {"error": f"{type(failure).__name__}: {failure}"} for name in names}
         for name, row in measured.items():
             rows.append({"group": race.group, "case": race.name, "name": name, **row})
