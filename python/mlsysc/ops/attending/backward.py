@@ -125,7 +125,7 @@ class Backward:
         if is_plain:  # All that is hidden is finite here, and queries past the end are zeros.
             (weights,) = tile.hidden([weights], 0.0, None)
         kept_weights = weights
-        if "seed" in self.given:
+        if self.form.drops:
             kept = tile.kept()
             kept_weights, d_weights = lang.where(kept, weights, 0.0), lang.where(kept, d_weights, 0.0)
         of_biased = weights * (

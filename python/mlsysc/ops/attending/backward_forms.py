@@ -55,6 +55,8 @@ class BackwardForm:
         if card.wgmma:
             rows, step = 128, 64 if width <= 128 else 32
             by_query = 128, 128 if is_narrow else step
+            if width == 128:  # dK and dV take half the registers, so busy scores must be fewer.
+                step = 32 if form.hides else 48 if form.may_be_huge or form.drops else step
         else:
             rows = 32 if width > 128 and card.shared_bytes < SMALL_CARD_BYTES else 64
             by_query = rows, step = rows, 64 if is_narrow else 32 if width <= 128 else 16

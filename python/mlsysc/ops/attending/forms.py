@@ -105,9 +105,13 @@ class AttentionForm:
         return self.adds_bias or bool(self.score and self.score.uses)
 
     @property
+    def drops(self) -> bool:
+        return "seed" in self._types
+
+    @property
     def is_busy(self) -> bool:
         """Whether the work on each score needs registers of its own."""
-        return self.score is not None or self.hides or "seed" in self._types
+        return self.score is not None or self.hides or self.drops
 
     @property
     def wide_dtype(self) -> str:
@@ -151,6 +155,8 @@ class AttentionForm:
             return 128, 128 if width <= 128 and not self.loads_bias else 64
         if not card.wgmma:
             return (128, 32 if width > 64 and self.is_busy else 64) if width <= 128 else (64, 32)
+        if self.drops and width > 96 and not self.loads_bias:  # Each weight's hash takes registers too.
+            return 128, {128: 96, 192: 64, 256: 32}[width]
         if self.width > 192 or self.value_width > 128 or self.loads_bias:
             return 128, 64
         # Narrow heads are bound by the exponentials, which a third warpgroup keeps busy. It pads more.

@@ -76,7 +76,7 @@ def _attend(
         weights, (peak, weight, total) = softmax.weigh(
             state, scores, exponent, tiling.lazy and not boost, boost
         )
-        if "seed" in given:
+        if form.drops:
             weights = lang.where(tile.kept(), weights, 0.0)
         if tiling.fp8_weights:
             total += weights.to(lang.f8e4m3) @ v.load((keys.entry, head, 0, block.first), (width, step)).T
