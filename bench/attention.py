@@ -124,18 +124,18 @@ class Attention:
         if self.variant not in FLEX:
             return functools.partial(self.with_torch, "CUDNN_ATTENTION")
         import torch
+        import torch._functorch.config
         from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
         blocks = create_block_mask(self.mask(), None, None, self.queries, self.queries)
-        score = (
-            (lambda s, b, h, i, j: self.score(s, b, h, i, j))
-            if self.variant in ("softcap", "alibi")
-            else None
-        )
+
+        def score(s: Any, batch: Any, head: Any, query: Any, key: Any) -> Any:
+            return self.score(s, batch, head, query, key)
+
         torch._functorch.config.donated_buffer = False  # The backward pass is run many times.
-        return functools.partial(
-            torch.compile(flex_attention, dynamic=False), score_mod=score, block_mask=blocks
-        )
+        score_mod = score if self.variant in ("softcap", "alibi") else None
+        attend = torch.compile(flex_attention, dynamic=False)
+        return functools.partial(attend, score_mod=score_mod, block_mask=blocks)
 
 
 def forward(group: str, case: Attention) -> Race:
@@ -173,21 +173,12 @@ def backward(group: str, case: Attention) -> Race:
 
     def errors(results: Any, *arrays: Any) -> list[float]:
         references = _gradients(case.reference, *(x[0, 0].double() for x in arrays[:4]))()
-        flash = (
-            []
-            if case.variant
-            else [_gradients(functools.partial(case.with_torch, "FLASH_ATTENTION"), *arrays[:4])()]
-        )
+        with_flash = functools.partial(case.with_torch, "FLASH_ATTENTION")
+        flash = [] if case.variant else [_gradients(with_flash, *arrays[:4])()]
         return [max(map(error, (x[0, 0] for x in each), references)) for each in (results, *flash)]
 
     return Race(
-        *(
-            group,
-            f"{case.name} backward",
-            2.5 * case.work,
-            inputs,
-            ours,
-        ),
+        *(group, f"{case.name} backward", 2.5 * case.work, inputs, ours),
         peer=lambda *arrays: _gradients(case.peer, *arrays[:4]),
         errors=errors,
         first=lambda: with_lse(*case.inputs())(),

@@ -87,6 +87,8 @@ def test_strided_inputs_run_in_place(device):
     out = np.zeros((2, 70, 2, 64), np.float16).swapaxes(1, 2)
     ops.attention(q, k, v, out=out, device=device)
     assert_close(out, reference(q, k, v)[0])
+    with pytest.raises(mlsysc.LaunchError, match="out is written, but it overlaps q"):
+        ops.attention(out, k, v, out=out, device=device)
     gpu = gpu_for("sm_90a", HOST, device)
     assert program_for(plain_form("f16", 64), Lengths(4, 70, 70), "sm_90a", "", gpu).last_run.copied == ()
 

@@ -7,6 +7,8 @@ from attentiontest import assert_close, draw, operands, reference, reference_gra
 import mlsysc
 from mlsysc import lang, ops
 
+ONE = np.ones(1, np.float32)
+
 
 def backward(d_out, q, k, v, forward, **keywords):
     """From the reference's own results, so that no forward kernel is compiled."""
@@ -28,7 +30,7 @@ def test_grouped_heads_and_rows_that_see_no_key(device):
 
 
 def test_sequences_keep_nan_to_themselves(device):
-    query_starts, key_starts = np.int32([0, 70, 75, 80]), np.int32([0, 140, 150, 150])
+    query_starts, key_starts = np.int32([0, 70, 75, 80]), np.int64([0, 140, 150, 150])
     q, k, v, d_out = draw((90, 1, 32)), *draw((2, 160, 1, 32)), draw((90, 1, 32), seed=1)
     own = [x.swapaxes(0, 1)[None] for x in (d_out[:70], q[:70], k[:140], v[:140])]
     out, lse = np.full(q.shape, np.nan), np.full((90, 1), np.nan)
@@ -49,23 +51,23 @@ def test_sequences_keep_nan_to_themselves(device):
 
 
 def test_a_learned_score_a_bias_and_sinks(device):
-    """One row has the lowest finite bias throughout, and the last keys are hidden."""
+    """One row has the lowest finite bias throughout. The last query and the last keys are hidden."""
 
     def score(s, batch, head, query, key):
         return lang.tanh(s * heats[head]) * 2
 
     (q, k, v), d_out = operands(2, 2, 2, 20, 40, 32), draw((2, 2, 20, 32), seed=5)
     heats, sinks, bias = np.float32([0.5, 1.5]), np.float32([-np.inf, 1]), draw((20, 40), np.float32)
-    bias[3], bias[:, 35:] = np.finfo(np.float32).min, -np.inf
+    bias[3], bias[-1], bias[:, 35:] = np.finfo(np.float32).min, -np.inf, -np.inf
     plain = {"score": lambda s, head, *_: np.tanh(s * heats[head]) * 2, "bias": bias, "sinks": sinks}
     forward, (*expected, d_scores) = reference(q, k, v, **plain), reference_gradients(d_out, q, k, v, **plain)
     s = q.astype(float) @ k.swapaxes(-1, -2).astype(float) * 32**-0.5
     expected += [
         d_scores.sum((0, 1)),
-        -(np.exp(sinks[:, None] - forward[1]) * (forward[0] * d_out).sum(-1)).sum((0, 2)),
+        -(np.exp(sinks[:, None] - forward[1].clip(-1e300)) * (forward[0] * d_out).sum(-1)).sum((0, 2)),
     ]
     expected += [(d_scores * 2 * s / np.cosh(s * heats[:, None, None]) ** 2).sum((0, 2, 3))]
-    k[:, :, 35:] = v[:, :, 35:] = np.nan
+    k[:, :, 35:] = v[:, :, 35:] = d_out[:, :, -1] = np.nan
     keywords = {"score": score, "bias": bias, "sinks": sinks, "wrt": [bias, sinks, heats]}
     gradients = backward(d_out, q, k, v, forward, **keywords, device=device)
     assert len(gradients) == 6
@@ -94,6 +96,9 @@ def test_no_keys_give_zeros():
     q, k, v = operands(1, 1, 1, 3, 0, 64)
     dq, dk, _ = backward(q, q, k, v, reference(q, k, v))
     assert not dq.any() and dk.shape == k.shape
+    sinks = np.float32([2])
+    keywords = {"sinks": sinks, "wrt": [sinks], "d_lse": np.ones((1, 1, 3), np.float32), "return_lse": True}
+    assert backward(q, q, k, v, reference(q, k, v, sinks=sinks), **keywords)[3] == 3
 
 
 @pytest.mark.parametrize(
@@ -103,6 +108,8 @@ def test_no_keys_give_zeros():
         ({"wrt": [np.ones(3)]}, "wrt lists an array"),
         ({"d_lse": np.ones(3, np.float32)}, "d_lse has shape"),
         ({"v_scale": 2.0}, "has no gradient"),
+        ({"gradients": [None, np.ones(3, np.float16), None]}, r"gradients\[1\] has shape"),
+        ({"bias": ONE, "sinks": ONE, "wrt": [ONE]}, "one array is both bias and sinks"),
     ],
 )
 def test_mistakes_are_named(keywords, message):

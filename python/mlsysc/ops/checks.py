@@ -1,5 +1,7 @@
 """Checks of arguments that all the ops share."""
 
+import re
+from collections.abc import Iterable
 from typing import Any
 
 from mlsysc.errors import LaunchError
@@ -16,6 +18,12 @@ ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu")
 
 def mistake(message: str, note: str = "") -> LaunchError:
     return LaunchError(message + (f".\nnote: {note}" if note else ""))
+
+
+def name_arguments(error: LaunchError, names: Iterable[str]) -> None:
+    """A program numbers its arguments, but the caller of an op knows them by name."""
+    known = {f"arg{position}": name for position, name in enumerate(names) if name}
+    error.args = (re.sub(r"\barg\d+\b", lambda found: known.get(found[0], found[0]), str(error)),)
 
 
 def view_of(name: str, array: Any, types: tuple[str, ...]) -> View:

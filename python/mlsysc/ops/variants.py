@@ -14,6 +14,8 @@ from mlsysc._api import schedule_text
 from mlsysc.compiler.options import Options
 from mlsysc.compiler.parallel import Job
 from mlsysc.compiler.source import Source
+from mlsysc.errors import LaunchError
+from mlsysc.ops.checks import name_arguments
 from mlsysc.ops.places import gpu_for, resolve_target
 from mlsysc.ops.programs import Programs
 from mlsysc.runtime import Program
@@ -35,6 +37,10 @@ def by_name(arguments: Sequence[Argument], values: Sequence[Any]) -> dict[str, A
 
 
 class OpForm(Hashable, Protocol):
+    @property
+    def arguments(self) -> tuple[Argument, ...]:
+        """Those of its kernel."""
+
     def variants(self, target: str, request: str) -> Sequence[Hashable]:
         """All that `choose` can give."""
 
@@ -91,7 +97,11 @@ class Placement:
         if _is_asking.get():
             raise _Reached(OpLaunch(variant_for(form, sizes, target, request), arguments, out))
         program = program_for(form, sizes, target, request, gpu_for(target, self.home, self.device))
-        return program(*arguments, out=out, device=self.device)
+        try:
+            return program(*arguments, out=out, device=self.device)
+        except LaunchError as error:
+            name_arguments(error, (name for name, _, _ in form.arguments))
+            raise
 
 
 class OpLaunch(NamedTuple):

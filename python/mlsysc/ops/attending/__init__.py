@@ -100,6 +100,9 @@ def attention_backward(
     It takes the keywords of that call, `seed` included. `wrt` lists more arrays to give gradients for, in
     f32: the bias, the sinks, or any that `score` reads. `gradients` are arrays to put the first three in.
     """
+    keywords.pop("return_lse", None)
+    if unknown := sorted(keywords.keys() - vars(Keywords()).keys()):
+        raise TypeError(f"attention_backward() got an unexpected keyword argument {unknown[0]!r}")
     options = Keywords(causal, scale, **keywords)
     if options.dropout and options.seed is None:
         raise mistake(NO_SEED)
@@ -127,7 +130,11 @@ def attention_backward(
     outs = list(gradients or [None] * 3)
     if call.q.is_empty or not call.lengths.keys:
         made = [*zip(outs, (q, k, v), [dtype] * 3, strict=True), *((None, each, "f32") for each in wrt)]
-        return tuple(_zeros(given, like, type) for given, like, type in made)
+        zeros = tuple(_zeros(given, like, type) for given, like, type in made)
+        for name, gradient in zip(wanted, zeros[3:], strict=True):
+            if name == "sinks" and d_lse is not None:  # With no keys, the log-sum is the sink itself.
+                gradient[...] = d_lse.sum((0, *range(2, len(rows))))
+        return zeros
     distinct = tuple(dict.fromkeys(wanted))
     form = BackwardForm(call.form, d_lse is not None, distinct)
     place = Placement(target, schedule, device, call.q.device)

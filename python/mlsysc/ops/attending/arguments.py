@@ -173,13 +173,14 @@ def _starts(query_starts: Any, key_starts: Any) -> Extras:
             raise mistake("key_starts is given without query_starts")
         return {}
     starts = {"query_starts": query_starts, "key_starts": query_starts if key_starts is None else key_starts}
-    first, second = (with_axes(name, x, ("i32",), ("sequences + 1",)).shape[0] for name, x in starts.items())
+    views = {name: with_axes(name, x, ("i32", "i64"), ("sequences + 1",)) for name, x in starts.items()}
+    first, second = (view.shape[0] for view in views.values())
     if first != second or first < 2:
         raise mistake(
             f"query_starts has {first} entries and key_starts has {second}",
             "each needs one for every sequence, and one for the end",
         )
-    return {(name, "i32", (None,)): array for name, array in starts.items()}
+    return {(name, views[name].dtype.name, (None,)): array for name, array in starts.items()}
 
 
 def _bias(bias: Any, scores: tuple[int, ...], is_learned: bool) -> tuple[Extras, bool]:

@@ -120,8 +120,8 @@ class Loss:
                 "they must be [..., hidden] and [vocabulary, hidden], with neither size 0",
             )
         shaped("labels", labels, ("i32", "i64"), inputs.shape[:-1])
-        if not isinstance(ignore_index, Integral):
-            raise mistake(f"ignore_index is {ignore_index!r}", "it must be an integer")
+        if not isinstance(ignore_index, Integral) or not -(2**63) <= int(ignore_index) < 2**63:
+            raise mistake(f"ignore_index is {ignore_index!r}", "it must be an integer that fits in 64 bits")
         self.x, self.weight, self.labels = x.reshape(-1, rows.shape[1]), weight, labels.reshape(-1)
         self.dtype, self.ignored = inputs.dtype.name, int(ignore_index)
         self.place = Placement(target, schedule, device, inputs.device)

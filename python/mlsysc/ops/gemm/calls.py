@@ -1,7 +1,6 @@
 """From a product's arguments to a program, by one dictionary lookup once the same shapes have been seen."""
 
 import contextlib
-import re
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -11,6 +10,7 @@ import numpy as np
 
 from mlsysc._api import schedule_text
 from mlsysc.errors import LaunchError
+from mlsysc.ops.checks import name_arguments
 from mlsysc.ops.family import Family
 from mlsysc.ops.gemm.plans import Planner, describe
 from mlsysc.ops.places import gpu_for
@@ -69,9 +69,8 @@ def call(
     arguments = [arrays[name].swapaxes(-1, -2) if flipped else arrays[name] for name, flipped in operands]
     try:
         return program(*arguments, out=out, device=device)
-    except LaunchError as error:  # The program numbers its arguments, but the caller knows them by name.
-        names = {f"arg{position}": name for position, (name, _) in enumerate(operands)}
-        error.args = (re.sub(r"\barg\d+\b", lambda found: names.get(found[0], found[0]), str(error)),)
+    except LaunchError as error:
+        name_arguments(error, (name for name, _ in operands))
         raise
 
 
