@@ -7,7 +7,7 @@ from mlsysc.passes.heuristic.gemm import ranked_schedules, sizes_of, times_of
 from mlsysc.passes.heuristic.gemm_options import Contraction
 from mlsysc.passes.kit import Schedule, Target, element_bytes
 from mlsysc.passes.linalg.convolutions import FULL_DEPTH
-from mlsysc.passes.linalg.expressions import Expr, find, product
+from mlsysc.passes.linalg.expressions import Expr, find, postorder, product
 from mlsysc.passes.linalg.indices import contiguous_axes
 from mlsysc.passes.linalg.kernels import Kernel
 from mlsysc.passes.linalg.online_softmax import MAX_WIDTH
@@ -19,6 +19,10 @@ SOFTMAX_STEP_BYTES = 32768
 MAX_JOINED_PRODUCTS = 3
 JOINED_SHARE = 0.8
 """Joined products must be this much faster in the model, which does not count what narrow MMAs lose."""
+LONG_EPILOGUE = 64
+"""In ops on whole tiles. An activation has about 20, and dropout about 100."""
+CROWDED_EDGE = 128
+"""Without ping-pong, a tile of at most this many rows and columns has at most 64 sums in each thread."""
 
 
 def tile_products(kernel: Kernel, target: Target, request: Schedule) -> GridPlan:
@@ -30,7 +34,12 @@ def tile_products(kernel: Kernel, target: Target, request: Schedule) -> GridPlan
     problem, depth = contraction_of(kernel), folds[0].bound[-1]
     if _gathers(kernel):  # Only ranks the tiles without what needs TMA: the engine is still chosen later.
         request = Schedule(copy="async", swap=False) | request
-    schedule = ranked_schedules(problem, target, request)[0]
+    if "tile" not in request and _has_crowded_epilogue(kernel, row, column):
+        request = Schedule(ping_pong=False) | request
+        ranked = ranked_schedules(problem, target, request)
+        schedule = min(ranked, key=lambda each: max(each.tile[:2]) * len(folds) > CROWDED_EDGE)
+    else:
+        schedule = ranked_schedules(problem, target, request)[0]
     m, n, k = schedule.tile
     # A tile that ends where the channels of a pixel do gathers contiguous rows.
     runs = [run.operands[1].number for run in kernel.find("arith.remui") if run.operands[0] is depth]
@@ -39,6 +48,14 @@ def tile_products(kernel: Kernel, target: Target, request: Schedule) -> GridPlan
         schedule = ranked_schedules(problem, target, request | {"tile": (m, n, even)})[0]
     m, n, k = schedule.tile
     return GridPlan([*batch, row, column], {row: m, depth: k, column: n}, schedule=schedule)
+
+
+def _has_crowded_epilogue(kernel: Kernel, row: Expr, column: Expr) -> bool:
+    """Whether a long epilogue keeps other whole tiles in registers: gathered ones, or several results."""
+    epilogue = postorder(kernel.roots, lambda expr: () if expr.bound else expr.operands)
+    tiles = [expr for expr in epilogue if {row, column} <= expr.axes]
+    gathers = any({row, column} <= at.axes for expr in tiles if expr.op == "read" for at in expr.operands)
+    return len(tiles) > LONG_EPILOGUE and (gathers or len(kernel.stores) > 2)
 
 
 def _gathers(kernel: Kernel) -> bool:
