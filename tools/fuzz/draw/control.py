@@ -76,7 +76,7 @@ def loop(d: Draft) -> Iterator[Position]:
     """Inside, loads move with the loop: by its counter, a carried offset or a table."""
     name, trips = d.name("t"), d.pick([1, 2, 2, 3] if d.loops else [1, 2, 3, 3, 4, 5, 5, 7, MAX_TRIPS])
     step = d.extents[-1] if d.maybe(0.7) else d.pick(d.extents)
-    ending, jumps = [], []
+    ending, jumps, pieces = [], [], contextlib.ExitStack()
     if d.maybe(0.07):
         trips = min(trips, 2)
         head, position = f"for {name} in lang.unrolled({trips}):", Position(name, trips)
@@ -84,6 +84,12 @@ def loop(d: Draft) -> Iterator[Position]:
         size = walked(d, step, trips, empty=0.3)
         d.emit(f"{name} = lang.zeros((), index)")
         head, ending, jumps = f"while {name} < {size}:", [f"{name} += {step}"], ["break"]
+        position = Position(f"{name} // {step}", trips, step=step, offset=name, size=size)
+    elif d.maybe(0.7, "loops in pieces"):
+        size, cut = walked(d, step, trips, empty=0.3), step * d.pick(range(trips + 1))
+        pair = f"for {name}_from, {name}_to in ((0, {cut}), ({cut}, {size})):"
+        pieces.enter_context(d.block(pair, Scope()))
+        head = f"for {name} in range({name}_from, {name}_to, {step}):"
         position = Position(f"{name} // {step}", trips, step=step, offset=name, size=size)
     else:
         jumps = ["break", "continue"]
@@ -94,7 +100,7 @@ def loop(d: Draft) -> Iterator[Position]:
         d.emit(f"{carried} = 0")
         ending.append(f"{carried} += {step}")
     scope = Scope(position.most, is_loop=True, positions=[position])
-    with d.block(head, scope):
+    with pieces, d.block(head, scope):
         walk = Position("", position.most, step=step, size=position.most * step)
         if carried:
             scope.positions.append(replace(walk, count=f"{carried} // {step}", offset=carried))

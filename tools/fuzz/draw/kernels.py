@@ -33,6 +33,8 @@ FEATURES = {
     "types": 0.2,
     "carried tiles": 0.15,
     "carried offsets": 0.15,
+    "loops in pieces": 0.15,
+    "divided offsets": 0.15,
     "tables": 0.15,
     "reloads": 0.15,
     "rearranging": 0.15,

@@ -10,6 +10,11 @@ Along = Sequence[Position | None]
 """For each axis of a tile, the position that should move it, as in a GEMM."""
 
 MAX_RANK = 5
+_DIVIDED = (
+    *("{at} // 2", "{at} // 16", "{at} // 3", "({at} >> 2)", "{at} % 48", "({at} + 12 & -8)", "({at} | 4)"),
+    *("{at} // 2 + {size} // 2", "{size} // 3 + {at}", "{size} - {at} - 64"),
+)
+"""Offsets whose alignment takes some finding out."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,8 @@ def window(d: Draft, shape: Shape, along: Along = (), private: bool = False) -> 
         left = [other for other in left if other != position]
         if extent > 8 and d.maybe(0.15, "shifts"):
             offset = f"{offset} {d.pick(['+ 8', '+ 8', '- 8', '+ 1', '- 1'])}".removeprefix("0 + ")
+        if position is not None and not private and d.maybe(0.4, "divided offsets"):
+            offset = d.pick(_DIVIDED).format(at=f"({offset})", size=size)
         offsets.append(offset)
         sizes.append(size)
     innermost = d.positions[-1:] if d.loops and not along else []
