@@ -136,6 +136,8 @@ def _histc(out: Like, x: Array, bins: int = 100, low: float = 0, high: float = 0
     """Each bin counts its own elements, which suits the few bins of a router."""
     if low == high:
         raise Declined("the range of the histogram depends on the data")
+    if x.dtype.is_floating_point and x.dtype.itemsize < 4:
+        raise Declined("PyTorch finds its bins in 16 bits, and kernels in float32 only")
     if example(count(x.shape)) * bins > MOST_COMPARISONS:
         prefer_pytorch("for large histograms")
     x = reshaped(x, [count(x.shape)])
