@@ -470,3 +470,21 @@ def test_a_large_grid_of_thin_loops_loads_without_rings(device):
     assert (few.name, many.name) == ("aligned", "wide")
     assert few.launches[0].shared_bytes > 8192 > many.launches[0].shared_bytes
     assert len(mlsysc.compile(centred, target="sm_90a", schedule="prefetch=1").manifest["variants"]) == 2
+
+
+def test_a_vector_for_each_row_does_not_cost_odd_sizes_the_fast_variant(device):
+    @lang.kernel
+    def scaled(
+        a: array(f16, "M", 64), b: array(f16, 64, "N"), by_row: array(f32, "M"), by_column: array(f32, "N")
+    ):
+        out = lang.empty((b.shape[1], 64), f32)
+        for _ in lang.grid(1):
+            product = b.load((0, 0), (64, 64)).T @ a.load((0, 0), (64, 64)).T
+            out.store((0, 0), product * by_row.load(0, 64)[None, :] * by_column.load(0, 64)[:, None])
+        return out
+
+    inputs = [whole(61, 64), whole(64, 56), whole(61, dtype=np.float32), whole(56, dtype=np.float32)]
+    program = mlsysc.compile(scaled, target="sm_90a")
+    assert program.plan(*inputs).variant.name == "aligned"
+    got = program(*inputs, device=device)[:, :61]
+    np.testing.assert_array_equal(got, (inputs[0] @ inputs[1]).T * inputs[2] * inputs[3][:, None])

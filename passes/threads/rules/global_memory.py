@@ -12,10 +12,11 @@ from mlsysc.dialects import tile
 from mlsysc.dialects.layout import Layout, coalesced
 from mlsysc.dialects.pipe.attributes import BY_ELEMENT, RUN
 from mlsysc.passes.analysis.accesses import MAY_ALIAS, buffer_of, changing_reads, memory_of
-from mlsysc.passes.analysis.alignment import vector_conditions, widest_run
+from mlsysc.passes.analysis.alignment import undecided, vector_conditions, widest_run
 from mlsysc.passes.analysis.expr import apply
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
 from mlsysc.passes.analysis.rings import role_of
+from mlsysc.passes.analysis.side_vectors import costs_the_fast_variant
 from mlsysc.passes.kit import (
     Op,
     V,
@@ -74,9 +75,12 @@ class Memory:
         offsets, bounds = ([], []) if RUN in op.attributes else (op.offsets, op.bounds)
         most = math.gcd(most, run_of(op)) if RUN in op.attributes or BY_ELEMENT in op.attributes else most
         run = widest_run(host, memory_of(op), offsets, bounds, most)
-        if run > 1:
-            self.thread.parameters.assume(vector_conditions(host, memory_of(op), offsets, bounds, run))
-            self.thread.parameters.assume(assumed_by(op))
+        if run == 1:
+            return 1
+        conditions = vector_conditions(host, memory_of(op), offsets, bounds, run)
+        if costs_the_fast_variant(host, op, undecided(host, conditions) or []):
+            return 1
+        self.thread.parameters.assume([*conditions, *assumed_by(op)])
         return run
 
     def runs(self, layout: Layout, offsets: Sequence[V], run: int) -> Iterator[tuple[V, V]]:
