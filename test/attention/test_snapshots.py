@@ -2,6 +2,7 @@
 
 # ruff: noqa: B008  (A default is one of the ways to hold a value.)
 
+import abc
 import collections
 import dataclasses
 import functools
@@ -111,6 +112,22 @@ def test_arrays_become_slots():
     assert len(arrays) == 1 and arrays[0] is table
     assert snapshot == take(reader(np.ones(7), None), lambda _: True)[0]
     assert snapshot.rebuild([[10, 20]])(1) == 30
+
+
+def test_special_methods_count_only_if_code_may_call_them():
+    hidden = memoryview(b"a")
+
+    class Layer(abc.ABC):  # noqa: B024
+        limit = 3
+
+        def __call__(self):
+            return hidden[0]
+
+    layer = Layer()
+    assert take(lambda: layer.limit, bool)[0].rebuild(())() == 3
+    with pytest.warns(RuntimeWarning, match="memoryview"):
+        assert take(lambda: layer() and isinstance(layer, Layer), bool)[0].rebuild(())()
+    assert not isinstance(3, Layer)
 
 
 def test_what_cannot_be_copied_is_still_told_apart(monkeypatch):

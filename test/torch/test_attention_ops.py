@@ -1,5 +1,6 @@
 """Attention, convolution and the fused loss under autograd, each in one graph of `torch.compile`."""
 
+import collections
 import dataclasses
 
 import pytest
@@ -104,6 +105,26 @@ def test_a_compiled_graph_follows_what_a_score_reads(make):
     )
     first, again, other = (number_of(make(n)).item() for n in (1, 1, 2))
     assert first == again != other
+
+
+@pytest.mark.parametrize("how", ["break", "export"])
+def test_a_score_is_described_outside_a_graph_too(how):
+    from mlsysc.torch import closures
+
+    class Model(torch.nn.Module):
+        def __init__(self, n):
+            super().__init__()
+            self.table = collections.UserDict(n=n) if how == "break" else {"n": n}
+
+        def forward(self, q):
+            return q * closures.numbered("score", lambda s, *_: s * self.table["n"], q)[0]
+
+    def number(n, q=torch.ones(1)):  # noqa: B008
+        if how == "break":
+            return torch.compile(Model(n), backend="eager")(q).item()
+        return torch.export.export(Model(n), (q,), strict=False).module()(q).item()
+
+    assert number(1) == number(1) != number(2)
 
 
 def test_a_learned_array_alone_is_seen_by_autograd(place):

@@ -20,6 +20,8 @@ import dataclasses
 import dis
 import enum
 import functools
+import itertools
+import logging
 import numbers
 import os
 import re
@@ -52,7 +54,16 @@ WRAPPERS: dict[type, tuple[str, ...]] = {
 _LIBRARIES = frozenset({*sys.stdlib_module_names, "mlsysc", "mlir", "numpy", "ml_dtypes", "torch", "cupy"})
 _CONSTANTS = (
     *(types.NoneType, types.EllipsisType, numbers.Number, str, bytes, range, enum.Enum, os.PathLike),
-    *(re.Pattern, np.generic, np.dtype, np.ufunc, types.GenericAlias, types.UnionType, types.CodeType),
+    *(
+        re.Pattern,
+        logging.Logger,
+        np.generic,
+        np.dtype,
+        np.ufunc,
+        types.GenericAlias,
+        types.UnionType,
+        types.CodeType,
+    ),
 )
 _CONSTANTS_BY_NAME = (
     *("builtins.object", "torch.dtype", "torch.device", "torch.Size"),
@@ -61,6 +72,7 @@ _CONSTANTS_BY_NAME = (
 _BARE = ("object", "ABC", "Generic", "Protocol", "SimpleNamespace", "Namespace", "Module", "tuple")
 """Library classes whose own code needs none of an object's attributes."""
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
+_PROBES = ("getattr", "hasattr")
 _UPKEEP = re.compile(
     r"__(new|(post_)?init.*|del.*|[gs]et(attr|state).*|repr|str|dir|reduce.*|(deep)?copy|class_getitem)__"
 )
@@ -72,6 +84,8 @@ class Names(NamedTuple):
     attributes: tuple[str, ...]
     """All that the code may use as the name of an attribute."""
     imports: tuple[str, ...]
+    operands: tuple[str, ...]
+    """The variables and attributes that it does more with than read their attributes."""
 
 
 def is_library(module: object) -> bool:
@@ -86,9 +100,23 @@ def names_in(code: types.CodeType) -> Names:
     read = [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
     imports = [step.argval for step in steps if step.opname == "IMPORT_NAME"]
     strings = [each for each in code.co_consts if isinstance(each, str) and each.isidentifier()]
-    own = Names((*read, *strings * ("globals" in read)), (*code.co_names, *strings), tuple(imports))
+    own = Names(
+        (*read, *strings * ("globals" in read)), (*code.co_names, *strings), tuple(imports), _operands(steps)
+    )
     inner = [names_in(each) for each in code.co_consts if isinstance(each, types.CodeType)]
     return Names(*(tuple(dict.fromkeys(sum(groups, ()))) for groups in zip(own, *inner, strict=True)))
+
+
+def _operands(steps: list[dis.Instruction]) -> tuple[str, ...]:
+    found: list[Any] = []
+    in_getattr = False
+    for step, following in itertools.pairwise(steps):
+        if "LOAD_" in step.opname and step.opname != "LOAD_CLOSURE":
+            loaded = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+            is_dotted = following.opname in ("LOAD_ATTR", "LOAD_METHOD")
+            found += loaded[:-1] if is_dotted or (in_getattr and following.opname == "LOAD_CONST") else loaded
+            in_getattr = step.argval in _PROBES or (in_getattr and is_dotted)
+    return tuple(name for name in found if isinstance(name, str))
 
 
 def slots_of(kind: type) -> list[str]:
@@ -132,12 +160,12 @@ def category(kind: type) -> str:
     return "constant" if hasattr(kind, "__get__") and not has_attributes else "native"
 
 
-def members(kind: type, names: tuple[str, ...] | None) -> tuple[tuple[int, str], ...]:
+def members(kind: type, names: tuple[str, ...] | None, is_operand: bool) -> tuple[tuple[int, str], ...]:
     """A class's members that are no library's, by place in `__mro__` and name: all, or those named."""
 
     def counts(name: str, member: Any) -> bool:
-        if name.startswith("__"):
-            is_called = names is None or name in names or not _UPKEEP.fullmatch(name)
+        if name.startswith("__") or name == "forward":  # What a call of PyTorch's modules runs.
+            is_called = names is None or name in names or (is_operand and not _UPKEEP.fullmatch(name))
             return is_called and isinstance(member, types.FunctionType | staticmethod)
         if names is None:
             return not name.startswith("_abc_")
@@ -169,12 +197,16 @@ class Original:
 
 
 class Walk:
-    """An object may be a whole model. So unless `is_whole`, only attributes that some code names are read."""
+    """An object may be a whole model. So unless `is_whole`, only attributes that some code names are read,
+    and its special methods only if it is an operand: if code does more with it than read its attributes.
+    """
 
     is_whole = False
 
     def describe(self, root: Any) -> Description:
-        self.names: dict[str, None] = {"forward": None}
+        self.names: dict[str, None] = {}
+        self._operands: set[str | type] = set()
+        """Names under which objects are operands, and the classes of those."""
         while True:  # A function that is found late may name attributes of an object that was found early.
             self.begin()
             top = self._part(root)
@@ -182,7 +214,7 @@ class Walk:
             while len(entries) < len(self._met):
                 item, self.is_copied = self._met[len(entries)]
                 entries.append(self._entry(item))
-            if self._fewest_names in (None, len(self.names)):
+            if self._least_known in (None, len(self.names) + len(self._operands)):
                 return top, tuple(entries)
 
     # What the users of the walk do in their own ways
@@ -194,7 +226,7 @@ class Walk:
         """False below an "original", whose code goes on reading the originals of its parts."""
         self._met: list[tuple[Any, bool]] = []
         self._numbers: dict[tuple[int, bool], int] = {}
-        self._fewest_names: int | None = None
+        self._least_known: int | None = None
 
     def array(self, array: Any) -> Part:
         raise NotImplementedError
@@ -243,22 +275,29 @@ class Walk:
 
     # Parts
 
-    def _part(self, item: Any) -> Part:
+    def _part(self, item: Any, name: str | None = None) -> Part:
+        """`name` is that of a variable or an attribute which only the walked code reads."""
         kind: type = type(item)
         sort = self.category(kind)
         if sort == "constant":
             if kind is str:  # It may be given to getattr.
                 self.names[item] = None
+                self._operands.add(item)
             return self.constant(item)
         if sort == "array":
             return self.array(item)
+        if sort in ("tuple", "object") and kind not in (tuple, *CONTAINERS) and self._is_operand(name):
+            self._operands.add(kind)
         if sort == "tuple":
             return "tuple", self._class(kind), *self._parts(item)
+        if kind is types.MethodType:
+            return "wrapper", kind, self._part(item.__func__), self._part(item.__self__, "self")
         if sort == "wrapper":
-            return "wrapper", kind, *self._parts([getattr(item, name) for name in WRAPPERS[kind]])
+            return "wrapper", kind, *self._parts([getattr(item, each) for each in WRAPPERS[kind]])
         if sort == "class":
-            if not self.is_library(item.__module__):
+            if not self.is_library(item.__module__) and self._is_operand(name):
                 self._learn(_CONSTRUCTORS)
+                self._operands.add(item)
             return self._class(item)
         if sort == "module" and self.is_library(item.__name__) and item.__name__ != "os":
             return "constant", item
@@ -269,8 +308,9 @@ class Walk:
     def _parts(self, items: Iterable[Any]) -> Part:
         return tuple([self._part(item) for item in items])
 
-    def _by_name(self, items: Mapping[str, Any]) -> Part:
-        return tuple([(name, self._part(item)) for name, item in items.items() if item is not MISSING])
+    def _by_name(self, items: Mapping[str, Any], for_library: bool = False) -> Part:
+        present = [(name, item) for name, item in items.items() if item is not MISSING]
+        return tuple([(name, self._part(item, None if for_library else name)) for name, item in present])
 
     def _class(self, kind: type) -> Part:
         is_fixed = self.is_library(kind.__module__) or issubclass(kind, enum.Enum)
@@ -318,8 +358,18 @@ class Walk:
             self.names[name] = None
 
     def _named(self) -> tuple[str, ...]:
-        self._fewest_names = self._fewest_names or len(self.names)
+        self._rely()
         return tuple(self.names)
+
+    def _rely(self) -> None:
+        """If more is learnt from here on, the walk must be repeated."""
+        if self._least_known is None:
+            self._least_known = len(self.names) + len(self._operands)
+
+    def _is_operand(self, name: str | None) -> bool:
+        """Any method may pass its object on, whatever that is called outside."""
+        self._rely()
+        return name is None or name in self._operands or "self" in self._operands
 
     def _entry(self, item: Any) -> Part:
         kind: type = type(item)
@@ -327,7 +377,7 @@ class Walk:
         if sort == "function":
             return self._function(item)
         if sort == "module":
-            own, may_lack = self.own(item), "getattr" in self.names or "hasattr" in self.names
+            own, may_lack = self.own(item), any(name in self.names for name in _PROBES)
             names = [
                 name for name in self._named() if not name.startswith("__") and (may_lack or name in own)
             ]
@@ -339,7 +389,8 @@ class Walk:
         module, code, used, cells, defaults, keywords, attributes = self.opened(function)
         beside: list[Any] = [os.environ] if module == "os" else []
         if not self.is_library(module):
-            _, names, imports = self.names_in(code)
+            _, names, imports, operands = self.names_in(code)
+            self._operands.update(operands)
             self._learn(names)
             package = str(module).rpartition(".")[0]
             for name in imports:
@@ -348,14 +399,19 @@ class Walk:
             attributes = {name: self.read(attributes.get, name) for name in attributes if name[:2] != "__"}
         variables = dict(zip(code.co_freevars, cells, strict=True))
         owner = variables.pop("__class__", None)  # `super()` needs the class itself.
-        mappings = [self._by_name(each) for each in (used, variables, keywords or {}, attributes)]
+        mappings = [
+            self._by_name(each, self.is_library(module))
+            for each in (used, variables, keywords or {}, attributes)
+        ]
         return "function", module, code, owner, self._part(defaults), *mappings, self._uncopied(beside)
 
     def _members(self, kind: type) -> Part:
         """Those that a subclass overrides are still there for `super()`."""
         first: dict[str, Any] = {}
         overridden = []
-        for place, name in self.members(kind, None if self.is_whole else self._named()):
+        for place, name in self.members(
+            kind, None if self.is_whole else self._named(), kind in self._operands
+        ):
             if name in first:
                 overridden.append(self.member(kind.__mro__[place], 0, name))
             else:
@@ -375,7 +431,8 @@ class Walk:
         if kind in CONTAINERS:
             return "object", ("constant", kind), self._parts(items), (), ()
         own = self.own(item)
-        if self.is_whole or self.has_library_methods(kind):
+        is_whole = self.is_whole or self.has_library_methods(kind)
+        if is_whole:
             names = [name for name in self.items(own) if not _is_librarys_cache(kind, name)]
             values = {name: self.read(own.get, name) for name in names}
             values |= {name: self.read(getattr, item, name, MISSING) for name in slots_of(kind)}
@@ -383,4 +440,4 @@ class Walk:
             names = [x for x in self._named() if x in own or not callable(getattr(kind, x, None))]
             values = {name: getattr(item, name, MISSING) for name in names if not name.startswith("__")}
         unread = tuple([name for name in own if name not in values and not self.is_whole])
-        return "object", self._class(kind), self._parts(items), self._by_name(values), unread
+        return "object", self._class(kind), self._parts(items), self._by_name(values, is_whole), unread

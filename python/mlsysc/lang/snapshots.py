@@ -14,7 +14,16 @@ from dataclasses import dataclass, field
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
-from mlsysc.lang.reading import CONTAINERS, Description, Original, Part, Walk, is_library, native_base
+from mlsysc.lang.reading import (
+    CONTAINERS,
+    Description,
+    Original,
+    Part,
+    Walk,
+    has_library_methods,
+    is_library,
+    native_base,
+)
 from mlsysc.lang.state import Undefined
 
 
@@ -159,8 +168,10 @@ def _twin(kind: type) -> type:
     members: dict[str, Any] = {"__module__": kind.__module__, "__getattribute__": attribute}
     if "torch" in sys.modules and issubclass(kind, sys.modules["torch"].nn.Module):
         members["__call__"] = lambda self, *args, **keywords: self.forward(*args, **keywords)
-    checks = {
-        "__instancecheck__": lambda _, item: isinstance(item, kind),
-        "__subclasscheck__": lambda _, other: issubclass(other, kind),
+        if not has_library_methods(kind):  # Its parameters and buffers have become plain attributes.
+            members["__getattr__"] = object.__getattribute__
+    checks = {  # An abstract class asks its subclasses, so these must not ask it in turn.
+        "__instancecheck__": lambda _, item: kind in type(item).__mro__,
+        "__subclasscheck__": lambda _, other: kind in other.__mro__,
     }
     return type("Twin", (type(kind),), checks)(kind.__name__, (kind,), members)  # type: ignore[no-any-return]

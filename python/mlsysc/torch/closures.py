@@ -39,12 +39,19 @@ def numbered(name: str, function: Any, q: Tensor) -> tuple[int | None, list[Tens
     """A number that stands for the function as it is now, and the tensors that it reads."""
     if function is None:
         return None, []
-    if not torch.compiler.is_compiling():
-        captured = capture(name, function, q.device.index if q.is_cuda else HOST)
-        return _number_of(captured.function), [torch.as_tensor(array) for array in captured.arrays]
-    walk = _TracedWalk()
-    description = walk.describe(function)
-    return _register(name, description, tuple([(str(x.dtype), x.dim()) for x in walk.tensors])), walk.tensors
+    # Dynamo cannot resume in a loop. So after a graph break, it runs all of this function outside the graph.
+    for _ in range(torch.compiler.is_compiling()):
+        walk = _TracedWalk()
+        description = walk.describe(function)
+        kinds = tuple([(str(tensor.dtype), tensor.dim()) for tensor in walk.tensors])
+        return _register(name, description, kinds), walk.tensors
+    return _numbered_now(name, function, q)  # type: ignore[no-any-return]
+
+
+@torch.compiler.disable
+def _numbered_now(name: str, function: Any, q: Tensor) -> tuple[int, list[Tensor]]:
+    captured = capture(name, function, q.device.index if q.is_cuda else HOST)
+    return _number_of(captured.function), [torch.as_tensor(array) for array in captured.arrays]
 
 
 def recalled(number: int | None, tensors: Sequence[Tensor]) -> Any:
@@ -74,7 +81,7 @@ def _ask(question: str, *args: Any) -> Any:
 
 
 class _TracedWalk(Walk):
-    """What it cannot describe breaks the graph, and the call is then made outside it."""
+    """What it cannot describe breaks the graph. `torch.export` may run it without Dynamo."""
 
     def begin(self) -> None:
         super().begin()
@@ -99,9 +106,11 @@ class _TracedWalk(Walk):
 
     def hidden(self, item: Any, what: str) -> Part:
         torch._dynamo.graph_break(msg=f"a score or a mask reads {what}")
-        return ()
+        raise CompileError(f"error: a score or a mask that reads {what} cannot be exported")
 
     def identity(self, item: Any) -> int:
+        if not torch.compiler.is_dynamo_compiling():
+            return id(item)
         found = 0
         comptime(_identify)
         return found
@@ -118,6 +127,8 @@ class _TracedWalk(Walk):
 
     def own(self, item: Any) -> dict[str, Any]:
         """PyTorch 2.11 cannot go through a `__dict__`. What no code names is never read."""
+        if not torch.compiler.is_dynamo_compiling():
+            return vars(item) if hasattr(item, "__dict__") else {}
         names, is_function = self._attributes(item), isinstance(item, FunctionType)
         return {name: getattr(item, name) if is_function or name in self.names else None for name in names}
 
@@ -134,8 +145,8 @@ class _TracedWalk(Walk):
     def category(self, kind: type) -> Any:  # type: ignore[override]
         return _ask("category", kind)
 
-    def members(self, kind: type, names: tuple[str, ...] | None) -> Any:  # type: ignore[override]
-        return _ask("members", kind, names)
+    def members(self, kind: type, names: tuple[str, ...] | None, is_operand: bool) -> Any:  # type: ignore[override]
+        return _ask("members", kind, names, is_operand)
 
     def names_in(self, code: CodeType) -> Any:  # type: ignore[override]
         return _ask("names_in", code)
@@ -144,6 +155,8 @@ class _TracedWalk(Walk):
         return _ask("is_library", module)
 
     def has_library_methods(self, kind: type) -> bool:  # type: ignore[override]
+        if hasattr(kind, "__getitem__") and _ask("has_library_methods", kind):
+            self.hidden(kind, f"a {kind.__name__}")
         return False
 
 
