@@ -158,7 +158,7 @@ class AttentionForm:
         if self.drops and width > 96 and not self.loads_bias:  # Each weight's hash takes registers too.
             return 128, {128: 96, 192: 64, 256: 32}[width]
         if self.width > 192 or self.value_width > 128 or self.loads_bias:
-            return 128, 64
+            return 128, 48 if self.value_width > 192 and self.masks_by_arrays else 64
         # Narrow heads are bound by the exponentials, which a third warpgroup keeps busy. It pads more.
         is_long = queries >= (3072 if self.causal else 1536) // self.group
         if width > 96 or self.is_busy or self.dtype in FP8 or not is_long:
