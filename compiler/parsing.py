@@ -96,4 +96,4 @@ def _flatten_locations(module: ir.Module, name: str) -> None:
 def to_text(module: ir.Module | ir.Operation, locations: bool = False, generic: bool = False) -> str:
     """A module as text that parses again."""
     text = module.operation.get_asm(enable_debug_info=locations, print_generic_op_form=generic)
-    return _LOCATED_BARRIER.sub(r"\1", text).rstrip("\n") + "\n"
+    return _LOCATED_BARRIER.sub(r"\1", str(text)).rstrip("\n") + "\n"

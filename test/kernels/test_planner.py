@@ -488,3 +488,21 @@ def test_a_vector_for_each_row_does_not_cost_odd_sizes_the_fast_variant(device):
     assert program.plan(*inputs).variant.name == "aligned"
     got = program(*inputs, device=device)[:, :61]
     np.testing.assert_array_equal(got, (inputs[0] @ inputs[1]).T * inputs[2] * inputs[3][:, None])
+
+
+def test_rows_of_an_odd_length_beside_aligned_operands_keep_the_pipeline(device):
+    @lang.kernel
+    def biased(q: array(f16, 128, 64), k: array(f16, "L", 64), bias: array(f16, 128, "L")):
+        out = lang.empty((128, 64), f32)
+        for _ in lang.grid(1):
+            queries, total = q.load((0, 0), (128, 64)), lang.zeros((128, 64))
+            for at in range(0, k.shape[0], 64):
+                keys = k.load((at, 0), (64, 64))
+                total += lang.clip(queries @ keys.T + bias.load((0, at), (128, 64)), -2, 2).to(f16) @ keys
+            out.store((0, 0), total)
+        return out
+
+    program = mlsysc.compile(biased, target="sm_90a")
+    for length in (0, 197):
+        testing.check(program, inputs=[whole(128, 64), whole(length, 64), whole(128, length)], device=device)
+    assert program.last_run.variant == "general" and "warp_specialize=1" in program.last_run.schedule
