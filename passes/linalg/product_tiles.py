@@ -34,7 +34,7 @@ def tile_products(kernel: Kernel, target: Target, request: Schedule) -> GridPlan
     problem, depth = contraction_of(kernel), folds[0].bound[-1]
     if _gathers(kernel):  # Only ranks the tiles without what needs TMA: the engine is still chosen later.
         request = Schedule(copy="async", swap=False) | request
-    if "tile" not in request and _has_crowded_epilogue(kernel, row, column):
+    if "tile" not in request and _has_long_epilogue(kernel, row, column):
         request = Schedule(ping_pong=False) | request
         ranked = ranked_schedules(problem, target, request)
         schedule = min(ranked, key=lambda each: max(each.tile[:2]) * len(folds) > CROWDED_EDGE)
@@ -50,12 +50,10 @@ def tile_products(kernel: Kernel, target: Target, request: Schedule) -> GridPlan
     return GridPlan([*batch, row, column], {row: m, depth: k, column: n}, schedule=schedule)
 
 
-def _has_crowded_epilogue(kernel: Kernel, row: Expr, column: Expr) -> bool:
-    """Whether a long epilogue keeps other whole tiles in registers: gathered ones, or several results."""
+def _has_long_epilogue(kernel: Kernel, row: Expr, column: Expr) -> bool:
+    """Such a one spills thousands of bytes beside 128 sums in each thread."""
     epilogue = postorder(kernel.roots, lambda expr: () if expr.bound else expr.operands)
-    tiles = [expr for expr in epilogue if {row, column} <= expr.axes]
-    gathers = any({row, column} <= at.axes for expr in tiles if expr.op == "read" for at in expr.operands)
-    return len(tiles) > LONG_EPILOGUE and (gathers or len(kernel.stores) > 2)
+    return sum({row, column} <= expr.axes for expr in epilogue) > LONG_EPILOGUE
 
 
 def _gathers(kernel: Kernel) -> bool:

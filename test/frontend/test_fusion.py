@@ -52,12 +52,12 @@ def test_a_product_stores_what_comes_before_and_after_its_activation():
     assert len(stored(kernel)) == 2
 
 
-def test_a_long_epilogue_with_three_results_gets_few_sums_in_each_thread():
+def test_a_long_epilogue_gets_few_sums_in_each_thread():
     p = Program()
     results = [linear(p, p.argument((2400, 768)), 3072)]
     for _ in range(70):
         results.append(p.map("math.tanh", results[-1]))
-    (kernel,) = planned(p, *results[::35])
+    (kernel,) = planned(p, results[-1])
     rows, columns = map(int, re.search(r"tile=(\d+)x(\d+)", kernel).groups())
     assert rows * columns <= 128 * 128 and "ping_pong=1" not in kernel
 
