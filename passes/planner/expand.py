@@ -13,6 +13,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from mlsysc.passes.analysis.limits import Limits
 from mlsysc.passes.kit import (
     Op,
     V,
@@ -20,16 +21,20 @@ from mlsysc.passes.kit import (
     before,
     clone,
     closure,
+    constant,
+    constant_value,
     defined_in,
     erase,
     error,
     for_loop,
     if_else,
     inputs,
+    maximum,
     move,
     parent,
     producer,
     replace,
+    select,
     terminator,
     trip_count,
     when,
@@ -56,18 +61,19 @@ def _run_ahead(loop: Op, plan: Plan, ops: list[Op], distance: int) -> None:
     needed = set(closure(ops, makers))
     ordered = [op for op in loop_ops(loop) if op in needed]
 
-    def guarded(counter: V) -> None:
-        with when(counter < loop.upperBound):
-            mapping: ValueMap = {loop.induction_variable: counter}
+    def guarded(counter: ir.Value, ahead: int, end: V) -> None:
+        with when(V(counter) < end):
+            mapping: ValueMap = {loop.induction_variable: V(loop.step) * ahead + counter}
             for op in ordered:
                 clone(op, mapping)
 
     with before(loop):
         for ahead in range(distance):
-            guarded(V(loop.step) * ahead + loop.lowerBound)
+            guarded(loop.lowerBound, ahead, _end_for(loop, ahead))
+        end = _end_for(loop, distance)
     known = set(loop_ops(loop))
     with before(terminator(loop.body)):
-        guarded(V(loop.step) * distance + loop.induction_variable)
+        guarded(loop.induction_variable, distance, end)
     place = plan.order.index(ops[0])
     plan.order[place:place] = [op for op in loop_ops(loop) if op not in known]
     for op in reversed([op for op in ordered if op in ops]):
@@ -76,6 +82,16 @@ def _run_ahead(loop: Op, plan: Plan, ops: list[Op], distance: int) -> None:
         plan.order.remove(op)
         del plan.stages[op]
         erase(op)
+
+
+def _end_for(loop: Op, ahead: int) -> V:
+    """Build what a counter must be below for the loop to run `ahead` more times. Adding to it could wrap."""
+    if (step := constant_value(loop.step)) is None:  # Only in IR that `normalize-loops` has not seen.
+        return V(loop.upperBound) - V(loop.step) * ahead
+    least, greatest = Limits.of_type(loop.step.type)
+    if least + step * ahead > greatest:
+        return constant(least, loop.step.type)
+    return maximum(loop.upperBound, least + step * ahead) - V(loop.step) * ahead
 
 
 Aged = tuple[ir.Value, int]
@@ -162,7 +178,9 @@ class _Skew:
             return [after[key] for key in kept]
 
         first = step * self.depth + loop.lowerBound
-        state = unpacked(for_loop(first, loop.upperBound, step, [state[key] for key in kept], steady))
+        may_have_wrapped = constant_value(first) is None
+        end = select(trips > self.depth, loop.upperBound, first) if may_have_wrapped else loop.upperBound
+        state = unpacked(for_loop(first, end, step, [state[key] for key in kept], steady))
         results = {value: state[value, 1] for value in self.yielded if self.stage_of(value) < 0}
         for number in range(self.depth):
             state = self._step(

@@ -7,8 +7,7 @@ becomes
     }
 
 `lower-to-threads` leaves that loop as soon as its flag is false. A loop whose step is known only at run time
-counts its steps, since its counter could wrap; with a step that is not positive it has none. A loop with
-a constant bound in the top of its type counts them too, since a pipeline looks some steps past the end.
+counts its steps, since its counter could wrap; with a step that is not positive it has none.
 """
 
 from collections.abc import Sequence
@@ -48,19 +47,13 @@ class NormalizeLoops:
             for loop in reversed(walk(grid, scf.ForOp, scf.WhileOp)):
                 if isinstance(loop, scf.WhileOp):
                     _carry_the_test(loop)
-                elif constant_value(loop.step) is None or _runs_high(loop):
+                elif constant_value(loop.step) is None:
                     _count_steps(loop)
 
 
 def steps_between(start: V, stop: V, step: V) -> V:
     """Build the length of a range with a positive step, without a sign. No part of that can overflow."""
     return select(start < stop, (stop - start - 1) // step + 1, 0)
-
-
-def _runs_high(loop: Op) -> bool:
-    start, stop, step = map(constant_value, list(loop.operands)[:3])
-    half = 1 << getattr(loop.step.type, "width", 32) - 2
-    return (start, step) != (0, 1) and max(start or 0, stop or 0) >= half
 
 
 def _inline(block: ir.Block, arguments: Sequence[ir.Value]) -> list[ir.Value]:

@@ -506,3 +506,22 @@ def test_rows_of_an_odd_length_beside_aligned_operands_keep_the_pipeline(device)
     for length in (0, 197):
         testing.check(program, inputs=[whole(128, 64), whole(length, 64), whole(128, length)], device=device)
     assert program.last_run.variant == "general" and "warp_specialize=1" in program.last_run.schedule
+
+
+@pytest.mark.parametrize("schedule", ["", "warp_specialize=0"])
+def test_a_pipeline_near_either_end_of_the_indices_does_not_wrap(schedule, device):
+    @lang.kernel
+    def windowed(a: array(f16, 64, 320), b: array(f16, 64, 320), start: lang.index, stop: lang.index):
+        out = lang.empty((64, 64), f32)
+        for _ in lang.grid(1):
+            total = lang.zeros((64, 64))
+            for at in range(start, stop, 64):
+                column = (at - start) // 64 * 64
+                total += a.load((0, column), (64, 64)) @ b.load((0, column), (64, 64)).T
+            out.store((0, 0), total)
+        return out
+
+    program, a = mlsysc.compile(windowed, target="sm_90a", schedule=f"split_k=1,{schedule}"), whole(64, 320)
+    for start, length in [(2**31 - 10, 9), (2**31 - 301, 300), (-(2**31), 70), (2**31 - 1, 0)]:
+        used = a[:, : -(-length // 64) * 64].astype(np.float32)
+        np.testing.assert_array_equal(program(a, a, start, start + length, device=device), used @ used.T)
