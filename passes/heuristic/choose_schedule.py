@@ -16,16 +16,16 @@ from mlir import ir
 from mlir.dialects import scf
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.dialects.layout import CHUNK_BYTES
 from mlsysc.dialects.schedule import KEYS, recorded_on
 from mlsysc.dialects.target import KIB, WARPGROUP_WARPS, targets_with
 from mlsysc.passes.analysis.alignment import is_general
 from mlsysc.passes.analysis.dependence import sources
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile
-from mlsysc.passes.analysis.operands import dots_fed_by, origin
+from mlsysc.passes.analysis.operands import origin
 from mlsysc.passes.analysis.rings import buffer_bytes
 from mlsysc.passes.analysis.tensor_memory import buffer_columns, can_overwrite
+from mlsysc.passes.heuristic.any_sizes import keys_for_any_sizes
 from mlsysc.passes.heuristic.consumers import count_consumers, instruction_for, is_chained
 from mlsysc.passes.heuristic.reasons import add_reasons
 from mlsysc.passes.kit import (
@@ -33,7 +33,6 @@ from mlsysc.passes.kit import (
     Schedule,
     body,
     constant_value,
-    enclosing,
     error,
     parent,
     producer,
@@ -68,7 +67,6 @@ _NEEDS = (
     ("scheduler", "launch_control", "launch_control"),
     ("dependent_launch", True, "dependent_launch"),
 )
-_FOR_ANY_SIZES = Schedule.parse("stages=1,copy=sync,warp_specialize=0,cluster=1x1,epilogue=direct")
 
 
 @register_pass("choose-schedule", after="check-tile", before="map-work")
@@ -134,22 +132,11 @@ class _Choices:
         self.reasons |= dict.fromkeys(request_of(grid), "asked for")
         self.dots = walk(grid, tile.DotOp)
         if is_general(self.host.function):
-            is_left_open = not request_of(grid).keys() & _FOR_ANY_SIZES.keys()
-            plain = (
-                Schedule(cluster=(1, 1)) if is_left_open and self._has_aligned_operands() else _FOR_ANY_SIZES
-            )
+            plain = keys_for_any_sizes(grid)
             self.schedule |= plain
             self.reasons |= dict.fromkeys(plain, "this variant takes any sizes and alignment")
         self.copies = self._find_copies()
         self._choose_all()
-
-    def _has_aligned_operands(self) -> bool:
-        """Whether a loop's operands are aligned for any sizes, so that only something beside them is not."""
-        operands = [op for op in walk(self.grid, tile.LoadOp, tile.GatherOp) if dots_fed_by(op.result)]
-        if not self.target.wgmma or not any(enclosing(op, scf.ForOp) for op in operands):
-            return False
-        copies = Loads(self.grid, prefetch=False).copies
-        return {copy.load for copy in copies if copy.run == CHUNK_BYTES} == set(operands)
 
     def _find_copies(self) -> list[Copy]:
         """Without a dot, the threads that read a tile copy it too, which saves a producer's registers."""
