@@ -1,7 +1,7 @@
 """What the general variant gives up, since it may assume nothing of the sizes.
 
 It is plain, which compiles quickly and always fits. But where it runs only because a tile beside the operands
-has odd rows, as the bias of an attention may, it keeps its pipeline.
+has odd rows, as a bias may, it keeps its pipeline.
 """
 
 from mlir.dialects import scf
