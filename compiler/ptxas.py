@@ -27,6 +27,9 @@ _PTX_SINCE = {
     (12, 9): 88,
     (13, 0): 90,
 }
+THREADS = 4
+"""They assemble kernels side by side, to the same code. The cubin records their number, so it is fixed."""
+_THREADS_SINCE = (12, 8)
 _TOO_FEW_REGISTERS = re.compile(r"\(C7600\).* count of '(\d+)'")
 _ENTRY = re.compile(r"Compiling entry function '([^']*)'")
 _FIGURES = {
@@ -110,6 +113,8 @@ def read_report(log: str) -> dict[str, Any]:
 def assemble(ptxas: Ptxas, ptx: str, target: str, line_info: bool) -> tuple[bytes, dict[str, Any]]:
     """The cubin and the report. The file names are fixed, so that the same PTX gives the same bytes."""
     flags = [f"-arch={target}", "-v", *(["-lineinfo"] if line_info else [])]
+    if ptxas.release >= _THREADS_SINCE:
+        flags.append(f"--split-compile={THREADS}")
     try:
         with tempfile.TemporaryDirectory(prefix="mlsysc-") as folder:
             Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
