@@ -266,7 +266,8 @@ class _Choices:
         loaded = [copy.load.result for copy in self.copies]
         held += sum(buffer_bytes(dot.b.type) for dot in self.dots if _stored(dot.b) not in loaded)
         if self.schedule.pair:
-            stage -= sum(buffer_bytes(right.type) // 2 for right in {_stored(dot.b) for dot in self.dots})
+            rights = {_stored(dot.b) for dot in self.dots}
+            stage -= sum(buffer_bytes(x.buffer) // 2 for x in self.streamed if x.load.result in rights)
         if self.schedule.mma == "tcgen05":
             computed = [
                 dot.a.type for dot in self.dots if _stored(dot.a) not in loaded and not self._has_a_host(dot)

@@ -525,3 +525,18 @@ def test_a_pipeline_near_either_end_of_the_indices_does_not_wrap(schedule, devic
     for start, length in [(2**31 - 10, 9), (2**31 - 301, 300), (-(2**31), 70), (2**31 - 1, 0)]:
         used = a[:, : -(-length // 64) * 64].astype(np.float32)
         np.testing.assert_array_equal(program(a, a, start, start + length, device=device), used @ used.T)
+
+
+def test_a_pair_of_ctas_halves_only_the_right_operands_that_a_loop_copies():
+    @lang.kernel
+    def projected(a: array(f16, 256, 64), b: array(f16, 64, 128), c: array(f16, 128, 256)):
+        out = lang.empty((256, 256), f32)
+        for i in lang.grid(2, prefer="pair=1"):
+            total = lang.zeros((128, 128))
+            for at in range(0, 64, 32):
+                total += a.load((i * 128, at), (128, 32)) @ b.load((at, 0), (32, 128))
+            out.store((i * 128, 0), total.to(f16) @ c.load((0, 0), (128, 256)))
+        return out
+
+    chosen = testing.run_passes(projected, "choose-schedule", target="sm_100a")
+    assert "stages=8" in chosen

@@ -123,6 +123,7 @@ def looped(d: Draft, shape: Shape, depth: int) -> Tile:
         totals.append(_initial(d, _some_shape(d, shape)))
     history = [totals[0]]
     while len(history) < 3 and d.maybe(0.5, "previous values"):
+        d.use("registers", math.prod(shape), MAX_CARRIED)
         history.append(d.let(totals[0], "s"))
     ahead = None
     if len(shape) == 2 and d.maybe(0.4, "carried tiles"):  # As in a loop that is pipelined by hand.
