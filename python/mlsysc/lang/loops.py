@@ -30,12 +30,14 @@ from mlsysc.lang.values import Value
 
 MOST_UNROLLED = 1 << 14
 """Iterations of a loop that may never end at compile time."""
+_SIZING_KEYS = ("stages", "consumers", "occupancy", "prefetch")
+"""The other keys of a grid hold where they can, so that one source serves every target."""
 
 
 def grid(*extents: Any, schedule: str = "", prefer: str = "") -> Iterator[Any]:
     """`for i, j in grid(rows, columns):` launches a kernel that runs the body for each work item.
 
-    A key of `schedule` that cannot be had is an error. One of `prefer` is then given up.
+    If the kernel does not fit with the sizes in `schedule`, that is an error. Those in `prefer` are given up.
     """
     outside_grid("starting a grid")
     sizes, trace = [scalar_index(extent, "a grid's extent") for extent in extents or (1,)], current()
@@ -46,8 +48,8 @@ def grid(*extents: Any, schedule: str = "", prefer: str = "") -> Iterator[Any]:
         raise Mistake(str(error).removeprefix("error: ")) from None
     if preferred or asked:
         (preferred | asked).attach(op)
-    if asked:
-        ask(op, asked)
+    if sizes_asked := {key: asked[key] for key in _SIZING_KEYS if key in asked}:
+        ask(op, Schedule(**sizes_asked))
     places = open_block(op, types=[size.ssa.type for size in sizes])
     trace.item = tuple(
         Value(at, span=(0, max(size.span[1] - 1, 1))) for at, size in zip(places, sizes, strict=True)
