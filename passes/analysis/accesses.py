@@ -22,6 +22,13 @@ def memory_of(access: Op) -> ir.Value:
     return memory
 
 
+def moved_by(access: Op) -> ir.Value:
+    """The tile, the scalar or the buffer in shared memory that an op reads into or writes from."""
+    if isinstance(access, pipe.CopyAsyncOp | pipe.StoreAsyncOp):
+        return access.buffer
+    return access.result if isinstance(access, READS) else access.value
+
+
 def buffer_of(access: Op) -> ir.Value:
     """The argument or allocation that an op reads or writes."""
     return base_of(memory_of(access))

@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 
 from mlir import ir
-from mlir.dialects import cf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES
@@ -16,7 +15,7 @@ from mlsysc.passes.analysis.expr import Expr, apply, is_multiple
 from mlsysc.passes.analysis.host import Host, View
 from mlsysc.passes.analysis.multiples import Multiples
 from mlsysc.passes.analysis.multiples import known_divisor as known_divisor
-from mlsysc.passes.kit import Op, body, element_bytes, enclosing
+from mlsysc.passes.kit import Op, element_bytes, enclosing
 
 VARIANT = "mlsysc.variant"
 GENERAL = "general"
@@ -81,7 +80,7 @@ def _sizes_with_work(host: Host, op: Op) -> set[Expr]:
 
 def undecided(host: Host, conditions: Sequence[Expr]) -> list[Expr] | None:
     """The conditions that some dense arrays fail; None if all dense arrays fail one."""
-    asserted = {host.formula(op.arg) for op in body(host.function).operations if isinstance(op, cf.AssertOp)}
+    asserted = host.asserted()
     remaining = [host.if_dense(condition) for condition in conditions]
     return None if 0 in remaining else [c for c in remaining if c != 1 and c not in asserted]
 

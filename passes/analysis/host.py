@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mlir import ir
-from mlir.dialects import arith, func, memref
+from mlir.dialects import arith, cf, func, memref
 
 from mlsysc.dialects import pipe
 from mlsysc.passes.analysis.expr import Expr, apply, product, substitute
@@ -94,6 +94,10 @@ class Host:
             sizes, depths = zip((0, 0), *map(self._extent, formula[1:]), strict=True)
             self._extents[id(formula)] = formula, 1 + sum(sizes), 1 + max(depths)
         return self._extents[id(formula)][1:]
+
+    def asserted(self) -> set[Expr | None]:
+        """The formulas that the function checks before each launch."""
+        return {self.formula(op.arg) for op in body(self.function).operations if isinstance(op, cf.AssertOp)}
 
     def required(self, value: ir.Value) -> Expr:
         """Like `formula`, for a value that must be known before the launch."""

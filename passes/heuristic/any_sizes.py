@@ -8,7 +8,7 @@ from mlir.dialects import scf
 
 from mlsysc.dialects import tile
 from mlsysc.dialects.layout import CHUNK_BYTES
-from mlsysc.passes.analysis.accesses import memory_of
+from mlsysc.passes.analysis.accesses import memory_of, moved_by
 from mlsysc.passes.analysis.alignment import undecided, vector_conditions
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.operands import dots_fed_by
@@ -36,7 +36,7 @@ def _may_have_odd_rows(grid: Op) -> bool:
     host = Host(grid)
 
     def is_open(access: Op) -> bool:
-        moved, memory = (*access.results, *access.operands)[0], memory_of(access)
+        moved, memory = moved_by(access), memory_of(access)
         run = CHUNK_BYTES // element_bytes(memory.type)
         is_matrix = sum(extent > 1 for extent in shape_of(moved)) > 1
         return is_matrix and bool(undecided(host, vector_conditions(host, memory, [], [], run)))

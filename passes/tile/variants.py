@@ -19,7 +19,7 @@ from mlir.dialects import func, memref, scf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES
-from mlsysc.passes.analysis.accesses import memory_of
+from mlsysc.passes.analysis.accesses import memory_of, moved_by
 from mlsysc.passes.analysis.alignment import GENERAL, VARIANT, tma_conditions, undecided, vector_conditions
 from mlsysc.passes.analysis.expr import Expr, conjunction
 from mlsysc.passes.analysis.host import Host
@@ -119,10 +119,7 @@ def _possible_assumptions(host: Host, function: Op) -> Iterator[list[Expr]]:
     for access in walk(function, tile.GatherOp, tile.ScatterOp):
         yield from (conditions for _, conditions in possible_runs(host, access))
     for access in walk(function, tile.LoadOp, tile.StoreOp, tile.AccumulateOp, pipe.CopyAsyncOp):
-        moved = (
-            access.buffer if isinstance(access, pipe.CopyAsyncOp) else (*access.results, *access.operands)[0]
-        )
-        if isinstance(moved.type, ir.ShapedType):
+        if isinstance(moved_by(access).type, ir.ShapedType):
             memory = memory_of(access)
             is_streamed = enclosing(access, scf.ForOp) is not None
             if not isinstance(access, tile.LoadOp) or is_streamed or dots_fed_by(access.result):
