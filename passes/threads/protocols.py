@@ -34,7 +34,7 @@ from mlsysc.passes.kit import (
     target_of,
     when,
 )
-from mlsysc.passes.threads.ptx import CLUSTER_SPACE, SHARED_SPACE, pointer_type
+from mlsysc.passes.threads.ptx import CLUSTER_SPACE, SHARED_SPACE, arrive_if, pointer_type
 from mlsysc.passes.threads.team import Team, elected, i32, sync_warp
 from mlsysc.passes.work.lower_work import cluster_mask, cluster_position
 
@@ -228,8 +228,7 @@ class BarrierProtocol(Protocol):
         if pipe.Engine.SYNC in self.engines or not self.engines:
             self.fence_writes()
             sync_warp()
-            with when(team.lane.equals(0)):
-                nvgpu.mbarrier_arrive(self.full, slot)
+            arrive_if(team.lane.equals(0), barrier_pointer(self.full, slot))
 
     def wait(self, team: Team, op: Op) -> None:
         self._await(self.full, self.waiting, team, self.waiting.parity())
@@ -254,6 +253,9 @@ class BarrierProtocol(Protocol):
             fence_proxies()
         if self.use.is_read_by(pipe.ReadOp, pipe.StoreAsyncOp):
             sync_warp()
+        if self.ctas == 1:
+            arrive_if(team.lane.equals(0), barrier_pointer(self.empty, slot))
+            return
         with when(is_peer(team.lane)):  # Lane N tells CTA N, whose multicast will overwrite this slot.
             self.arrive_on_empty(slot, team.lane)
 

@@ -105,6 +105,15 @@ def reduce_if(condition: ir.Value, pointer: ir.Value, kind: str, words: Sequence
     _asm(f"@$0 red.{kind} [$1], {given};", [], [condition, pointer, *words])
 
 
+def arrive_if(condition: ir.Value, barrier: ir.Value) -> None:
+    """A predicated arrival on one of the CTA's mbarriers.
+
+    With a branch that only some lanes take, ptxas may treat the loops around it as divergent. It then keeps
+    their counters and descriptors in each thread's registers, and not in the warp's uniform ones.
+    """
+    _asm("@$0 mbarrier.arrive.shared.b64 _, [$1];", [], [condition, llvm.ptrtoint(int_type(), barrier)])
+
+
 def wgmma_from_registers(
     signature: str,
     acc: Sequence[ir.Value],

@@ -8,7 +8,8 @@
 // CHECK: pipe.role "consumer"
 // CHECK: nvgpu.mbarrier.try_wait.parity %[[FULL]]
 // CHECK: pipe.read
-// CHECK: nvgpu.mbarrier.arrive %[[EMPTY]]
+// CHECK: nvgpu.mbarrier.get %[[EMPTY]]
+// CHECK: @$0 mbarrier.arrive
 // CHECK: pipe.role "producer"
 // CHECK: nvvm.elect.sync
 // CHECK: nvgpu.mbarrier.try_wait.parity %[[EMPTY]]
