@@ -152,6 +152,13 @@ def narrow_to_fp8(kind: str, low: ir.Value, high: ir.Value) -> V:
     return compute(f"cvt.rn.satfinite.{kind}x2.f32", int_type(16), high, low)
 
 
+def word_of_fp8(kind: str, values: Sequence[ir.Value]) -> V:
+    """Likewise, four as an i32. From two halves, LLVM would take the bytes apart and put them back."""
+    convert = f"cvt.rn.satfinite.{kind}x2.f32"
+    text = f"{{ .reg .b16 lo, hi; {convert} lo, $2, $1; {convert} hi, $4, $3; mov.b32 $0, {{lo, hi}}; }}"
+    return _asm(text, [int_type()], values, pure=True)[0]
+
+
 def evict_first_policy() -> V:
     """An L2 policy for data that is read once."""
     return _asm("createpolicy.fractional.L2::evict_first.b64 $0, 1.0;", [int_type(64)], [], pure=True)[0]

@@ -23,6 +23,7 @@ from mlsysc.passes.kit import (
     Op,
     V,
     convert,
+    element_bytes,
     element_type,
     error,
     index_type,
@@ -35,7 +36,7 @@ from mlsysc.passes.kit import (
 from mlsysc.passes.threads.parameters import Parameters
 from mlsysc.passes.threads.ptx import SHARED_SPACE, pointer_type
 from mlsysc.passes.threads.team import Team
-from mlsysc.passes.threads.words import elements_of, scalar_type, vector_of
+from mlsysc.passes.threads.words import WORD_BYTES, elements_of, scalar_type, vector_of
 
 Fragment = NDArray[np.object_]
 Rule = Callable[["Thread", Op], Sequence[Any] | None]
@@ -157,8 +158,9 @@ class Thread:
         """All the registers of some values, to pass through a loop or a condition."""
         flat: list[V] = []
         for value in values:
-            if (axis := _packed_axis(value)) is not None:
-                flat += map(vector_of, np.moveaxis(self[value], axis, -1).reshape(-1, 2).tolist())
+            if (axis := packed_axis(value)) is not None:
+                words = np.moveaxis(self[value], axis, -1).reshape(-1, _in_a_word(value))
+                flat += map(vector_of, words.tolist())
             else:
                 flat += self[value].flat if is_tile(value) else [self[value]]
         return flat
@@ -170,11 +172,12 @@ class Thread:
         def take(value: ir.Value) -> Any:
             if not is_tile(value):
                 return next(remaining)
-            shape, axis = list(layout_of(value).local_shape), _packed_axis(value)
+            shape, axis = list(layout_of(value).local_shape), packed_axis(value)
             if axis is None:
                 return fragment(islice(remaining, math.prod(shape)), shape)
-            halves = [half for pair in islice(remaining, math.prod(shape) // 2) for half in elements_of(pair)]
-            return np.moveaxis(fragment(halves, [*shape[:axis], *shape[axis + 1 :], shape[axis]]), -1, axis)
+            words = islice(remaining, math.prod(shape) // _in_a_word(value))
+            parts = [part for word in words for part in elements_of(word)]
+            return np.moveaxis(fragment(parts, [*shape[:axis], *shape[axis + 1 :], shape[axis]]), -1, axis)
 
         return list(map(take, values))
 
@@ -187,10 +190,19 @@ def axis_of_pairs(value: ir.Value) -> int | None:
     )
 
 
-def _packed_axis(value: ir.Value) -> int | None:
-    """Floats of 16 bits travel in pairs, or each would be taken out of its register and put back."""
-    element = element_type(value.type)
-    return axis_of_pairs(value) if isinstance(element, ir.FloatType) and element.width == 16 else None
+def _in_a_word(value: ir.Value) -> int:
+    return WORD_BYTES // element_bytes(value.type)
+
+
+def packed_axis(value: ir.Value) -> int | None:
+    """Narrow floats travel in whole words, or each would be taken out of its register and put back."""
+    element, axis = element_type(value.type), axis_of_pairs(value)
+    if axis is None or not isinstance(element, ir.FloatType) or element.width not in (8, 16):
+        return None
+    is_in_runs = element.width == 16 or (
+        axis == len(layout_of(value).dims) - 1 and layout_of(value).run_length % WORD_BYTES == 0
+    )
+    return axis if is_in_runs else None
 
 
 def flat_types(values: Iterable[ir.Value]) -> list[ir.Type]:
@@ -203,7 +215,7 @@ def flat_types(values: Iterable[ir.Value]) -> list[ir.Type]:
             if pipe.is_buffer(value.type)
             else scalar_type(pipe.tile_type(value.type) or value.type)
         )
-        types += (
-            [type] * count if _packed_axis(value) is None else [ir.VectorType.get([2], type)] * (count // 2)
-        )
+        if packed_axis(value) is not None:
+            type, count = ir.VectorType.get([_in_a_word(value)], type), count // _in_a_word(value)
+        types += [type] * count
     return types

@@ -4,12 +4,14 @@
 becomes
     %d = %acc + tile.dot %a, %b, %zero
 
-Only one tile's worth of K is then summed in the tensor cores. It costs a second accumulator.
+Only one tile's worth of K is then summed in the tensor cores. It costs a second accumulator. Where `%acc` is
+itself a product, as in a rescaled sum, one fused multiply-add does both.
 """
 
 from dataclasses import dataclass
 
 from mlir import ir
+from mlir.dialects import arith, math
 
 from mlsysc.dialects import tile
 from mlsysc.passes.kit import (
@@ -17,6 +19,7 @@ from mlsysc.passes.kit import (
     before,
     constant,
     constant_value,
+    producer,
     register_pass,
     replace,
     schedule_of,
@@ -39,5 +42,7 @@ class PromoteSums:
                 and schedule_of(dot).get("promote", not target_of(dot).tensor_columns)
             ):
                 with before(dot):
-                    total = V(dot.acc) + tile.dot(dot.result.type, dot.a, dot.b, constant(0, dot.result.type))
+                    product = tile.dot(dot.result.type, dot.a, dot.b, constant(0, dot.result.type))
+                    scaled = producer(dot.acc, arith.MulFOp)
+                    total = math.fma(*scaled.operands, product) if scaled else V(dot.acc) + product
                 replace(dot, [total])

@@ -15,8 +15,25 @@ from mlsysc.passes.analysis.limits import limits_of
 from mlsysc.passes.analysis.mma import ptx_type
 from mlsysc.passes.kit import Op, V, constant, convert, element_bytes, element_type, int_type
 from mlsysc.passes.threads import ptx
-from mlsysc.passes.threads.thread import ELEMENTWISE, RULES, Thread, axis_of_pairs, fragment, lowers
-from mlsysc.passes.threads.words import bitcast, elements_of, is_fp8, pack, scalar_type, unpack, vector_of
+from mlsysc.passes.threads.thread import (
+    ELEMENTWISE,
+    RULES,
+    Thread,
+    axis_of_pairs,
+    fragment,
+    lowers,
+    packed_axis,
+)
+from mlsysc.passes.threads.words import (
+    WORD_BYTES,
+    bitcast,
+    elements_of,
+    is_fp8,
+    pack,
+    scalar_type,
+    unpack,
+    vector_of,
+)
 
 Pair = tuple[V, V]
 _WHOLE_UNITS = {"f16": (0x6400, 1 << 10), "bf16": (0x4300, 1 << 7), "f32": (0x4B000000, 1 << 23)}
@@ -46,6 +63,10 @@ def _rounded(pair: Sequence[V], element: ir.Type) -> list[V]:
 def _truncate(thread: Thread, op: Op) -> Any:
     is_plain = str(element_type(op.operands[0].type)) == "f32" and "roundingmode" not in op.attributes
     element = element_type(op.result.type)
+    if is_plain and is_fp8(element) and packed_axis(op.result) is not None:
+        wide = thread[op.operands[0]]
+        words = [ptx.word_of_fp8(ptx_type(element), four) for four in wide.reshape(-1, WORD_BYTES).tolist()]
+        return [fragment(unpack(words, scalar_type(element), wide.size), wide.shape)]
     return _by_pairs(thread, op, (lambda pair: _rounded(pair, element)) if is_plain else None)
 
 

@@ -40,7 +40,7 @@ _FEW_STEPS = 4
 # The fields of a matrix descriptor. Addresses and offsets count 16-byte chunks.
 _ADDRESS_MASK = 0x3FFFF
 _LEADING_OFFSET_BIT, _STRIDE_OFFSET_BIT, _SWIZZLE_BIT = 16, 32, 62
-_FULL_REGISTERS = ("f32", "vector<2xf16>", "vector<2xbf16>")
+_FULL_REGISTERS = ("f32", "vector<2xf16>", "vector<2xbf16>", "vector<4xi8>")
 _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
 
 

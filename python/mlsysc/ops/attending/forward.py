@@ -32,6 +32,16 @@ def scale_at(given: dict[str, Any], name: str, batch: Index, head: Index) -> Any
     return scale.load([lang.minimum(at, size - 1) for at, size in zip(places, scale.shape, strict=True)])
 
 
+def _interleaved(tile: Value, axis: int) -> Value:
+    """Each 16 keys in the order 0, 1, 8, 9, 2, 3, 10, 11 and so on.
+
+    A lane holds two neighbours of a product, but four of an fp8 operand. In this order they are the same.
+    """
+    digits = tile.reshape(*tile.shape[:axis], -1, 2, 4, 2, *tile.shape[axis + 1 :])
+    order = *range(axis + 1), axis + 2, axis + 1, *range(axis + 3, len(digits.shape))
+    return digits.transpose(*order).reshape(*tile.shape)
+
+
 @lang.function
 def _keys_last(v: Array) -> Array:
     """wgmma reads fp8 only along the axis that it sums. This copy is linear in the keys."""
@@ -39,7 +49,7 @@ def _keys_last(v: Array) -> Array:
     copy = lang.empty((batch, heads, width, lang.cdiv(keys, step) * step), v.dtype)
     require_filled(copy)
     for b, h, i in lang.grid(batch, heads, lang.cdiv(keys, step), prefer=HELPER):
-        copy.store((b, h, 0, i * step), v.load((b, h, i * step, 0), (step, padded(width))).T)
+        copy.store((b, h, 0, i * step), _interleaved(v.load((b, h, i * step, 0), (step, padded(width))), 0).T)
     return copy
 
 
@@ -79,7 +89,10 @@ def _attend(
         if form.drops:
             weights = lang.where(tile.kept(), weights, 0.0)
         if tiling.fp8_weights:
-            total += weights.to(lang.f8e4m3) @ v.load((keys.entry, head, 0, block.first), (width, step)).T
+            total += (
+                _interleaved(weights, 1).to(lang.f8e4m3)
+                @ v.load((keys.entry, head, 0, block.first), (width, step)).T
+            )
         else:
             # Rounded before the wait for the values, the weights take half the registers during it.
             weights = weights.to(form.wide_dtype)
