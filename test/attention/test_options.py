@@ -3,7 +3,7 @@
 import functools
 
 import numpy as np
-from attentiontest import assert_close, draw, operands, reference
+from attentiontest import assert_close, draw, operands, reference, reference_gradients
 from ml_dtypes import float8_e4m3fn
 
 from mlsysc import ops
@@ -87,3 +87,17 @@ def test_latent_attention(device):
         expected = reference(q[n].swapaxes(0, 1)[None], keys, keys[..., :512], True)
         assert_close(result[n], expected[0][0].swapaxes(0, 1))
         np.testing.assert_allclose(lse[n], expected[1][0].T, atol=1e-3)
+
+
+def test_padding_on_both_sides_of_a_float_bias_in_long_lists(device, monkeypatch):
+    """With two entries to a list, each stands for two blocks. The padding is no multiple of 16 bytes."""
+    monkeypatch.setattr("mlsysc.ops.attending.survey.MOST_ENTRIES", 2)
+    (q, k, v), bias, d_out = operands(1, 1, 1, 70, 248, 24), draw((70, 248)), draw((1, 1, 70, 24), seed=9)
+    bias[:, :15] = bias[:, 241:] = -np.inf
+    expected, gradients = reference(q, k, v, bias=bias)[0], reference_gradients(d_out, q, k, v, bias=bias)
+    k[:, :, :15] = v[:, :, :15] = k[:, :, 241:] = v[:, :, 241:] = np.nan
+    out, lse = ops.attention(q, k, v, bias=bias, return_lse=True, device=device)
+    assert_close(out, expected)
+    found = ops.attention_backward(d_out, q, k, v, out, lse, bias=bias, device=device)
+    for actual, wanted in zip(found, gradients, strict=False):
+        assert_close(actual, wanted, times=3)

@@ -208,7 +208,7 @@ class Backward:
             total, cursor = lang.zeros((rows, self.width)), blocks.cursor
             for number in range(blocks.low, blocks.high):
                 block, cursor = blocks.take(number, cursor)
-                k = keys.load(self.k, kv_head, block.first, (step, self.width), block.end)
+                k = keys.load_visible(self.k, kv_head, block, (step, self.width))
                 v = keys.load(self.v, kv_head, block.first, (step, self.value_width))
                 found = self.gradients(
                     walk.scores(queries, block.first), q @ k.T, d_out @ v.T, statistics, block

@@ -26,6 +26,8 @@ class Visit(NamedTuple):
     """Where it is known: the position after the last that is visible."""
     is_whole: Any = None
     """Where it is known: whether all of it is visible."""
+    start: Any = None
+    """Where the block may begin with padding: the first position that is visible."""
 
 
 def share(low: Any, high: Any, part: Index, parts: Index | None) -> tuple[Any, Any]:

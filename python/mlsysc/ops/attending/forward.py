@@ -96,7 +96,7 @@ def _attend(
         else:
             # Rounded before the wait for the values, the weights take half the registers during it.
             weights = weights.to(form.wide_dtype)
-            values = keys.load(v, head, block.first, (step, width), block.end).to(form.wide_dtype)
+            values = keys.load_visible(v, head, block, (step, width)).to(form.wide_dtype)
             if form.hides and not tiling.surveys:
                 # No list keeps the loop away from padding, where a weight of zero would let NaN through.
                 is_seen = tile.visible(query_end=queries.at.queries.length).broadcast_to(tile.shape).any(0)

@@ -99,8 +99,13 @@ class ScoreTile:
     def visible(self, key_end: Index | None = None, query_end: Index | None = None) -> Value:
         """Keys end with their sequence unless `key_end` is earlier. Queries end only at a `query_end`."""
         last = (self.at.keys.length if key_end is None else key_end) - 1
-        last = lang.minimum(self.query, last) if self.form.causal else last
-        visible = self.of_key(lang.arange(self.count)) <= last - self.first
+        # A column's number is a constant in its thread, so it is compared with one limit for the row.
+        if self.form.causal and self.by_key:
+            least = lang.where(self.key <= last, self.key - self.queries.span[0], self.queries.count)
+            visible = self.of_query(lang.arange(self.queries.count)) >= least
+        else:
+            last = lang.minimum(self.query, last) if self.form.causal else last
+            visible = self.of_key(lang.arange(self.count)) <= last - self.first
         if query_end is not None:
             visible = visible & self.of_query(self.queries.positions < query_end)
         if self.form.mask is not None:

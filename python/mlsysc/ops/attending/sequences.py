@@ -1,11 +1,14 @@
 """Where a work item's sequence is, and views that put every layout of arrays in one order."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mlsysc import lang
 from mlsysc.lang import Array, Value
 from mlsysc.ops.tiles import Index
+
+if TYPE_CHECKING:
+    from mlsysc.ops.attending.blocks import Visit
 
 AROUND = 2
 """The tokens before the first sequence and those after the last count as sequences, which see nothing."""
@@ -35,6 +38,14 @@ class Tokens:
     ) -> Value:
         rank = len(array.shape)
         return array.load(self.corner(head, at, rank), shape, self.bounds(end, rank))
+
+    def load_visible(self, array: Array, head: Index, block: "Visit", shape: tuple[int, int]) -> Value:
+        """A block of keys or values, with zeros for the padding on either side."""
+        if block.start is None:
+            return self.load(array, head, block.first, shape, block.end)
+        rows = block.first + lang.arange(shape[0])[:, None]
+        rows = lang.where((rows >= block.start) & (rows < block.end), self.first + rows, -1)
+        return array.gather((self.entry, head, rows, lang.arange(shape[1])[None, :]))
 
     def store(self, array: Array, head: Index, at: Index, tile: Value) -> None:
         rank = len(array.shape)
@@ -81,6 +92,10 @@ class Sequences:
         lengths[not by_key] = lang.where(is_real, lengths[not by_key], 0)
         queries, keys = (Tokens(0, firsts[side], lengths[side], True) for side in (0, 1))
         return SequencePair(number - 1, queries, keys), first
+
+    def number_of(self, at: SequencePair, first: Value, size: int) -> Any:
+        """The tile of queries for which `find` gives these."""
+        return first // size + (at.queries.first // size + at.batch + 1 if self._starts else 0)
 
     def _start(self, side: int, number: Value) -> Value:
         total = self._lengths[side]
