@@ -54,6 +54,47 @@ def test_slices_joins_and_takes(run, shape):
     agrees(run, formula, integers(*shape), integers(shape[0], 16))
 
 
+def test_rearrangements_that_are_made_of_others(run):
+    def formula(xp, x):
+        return (
+            *(xp.roll(x, 3, 1), xp.roll(x, -9, 0), xp.repeat(x, 2, 1), *xp.split(x, 2, 1), x.ravel()),
+            *(xp.tril(x), xp.triu(x, 2), xp.sign(x), xp.square(x), xp.full_like(x, 7) + xp.zeros_like(x)),
+            *(xp.expand_dims(x, -1), x[:, None].squeeze(), x.reshape(2, 4, 16).swapaxes(0, 2), x[None].mT),
+            xp.eye(8),
+        )
+
+    agrees(run, formula, integers(8, 16))
+
+
+def test_functions_that_are_made_of_others(run):
+    special = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-20, 89.2, -1, 1, -200, 1e-3]
+    grid = np.float32([*special, *np.linspace(-1.2, 1.2, 32 - len(special))])
+    x, y = np.broadcast_arrays(grid[:, None], grid)
+
+    def formula(xp, x, y):
+        row, tame = y[0], y[:2, 10:26] * x[7:9, :16]
+        sums = np.logaddexp.reduce(x, 1) if xp is np else xp.logsumexp(x, 1)
+        shares = np.exp(tame) / np.exp(tame).sum(1, keepdims=True) if xp is np else xp.softmax(tame)
+        return (
+            *(function(row) for function in (xp.sinh, xp.cosh, xp.arcsin, xp.arccos, xp.arctan, xp.sign)),
+            *(
+                xp.tan(tame),
+                xp.arctan2(x, y),
+                xp.logaddexp(x, y),
+                tame.var(1, ddof=1),
+                tame.std(),
+                sums,
+                shares,
+            ),
+        )
+
+    with np.errstate(all="ignore"):
+        wanted = [np.array(each, np.float32) for each in formula(np, x.astype(float), y.astype(float))]
+    results = run(kernel_for(formula, (x, y), wanted), x.copy(), y.copy())
+    for number, (got, want) in enumerate(zip(results, wanted, strict=True)):
+        assert_allclose(got, want, rtol=1e-5, atol=1e-7, err_msg=f"result {number}")
+
+
 @pytest.mark.parametrize("shape", [(8, 64), (1, 1024), (3, 24)])
 def test_scans(run, shape):
     def formula(xp, x, factors):

@@ -38,7 +38,11 @@ def _advice(error: Exception) -> str | None:
         owner = error.obj if inspect.ismodule(error.obj) else inspect.getmodule(type(error.obj))
         if not getattr(owner, "__name__", "").startswith(_PACKAGE):
             return None
-        guess = nearest(error.name or "", (name for name in dir(error.obj) if not name.startswith("_")))
+
+        def is_public(name: str) -> bool:
+            return name[0] != "_" and not inspect.ismodule(inspect.getattr_static(error.obj, name, None))
+
+        guess = nearest(error.name or "", filter(is_public, dir(error.obj)))
         return f"{guess} {_DOCS}" if guess else _DOCS
     if not isinstance(error, TypeError):
         return None

@@ -43,6 +43,14 @@ def reshaped(value: Value, sizes: Sequence[Any]) -> Value:
     return value.rearranged(emit("tile.reshape", [held.ssa], [type_of(value.dtype, shape)]).result)
 
 
+def squeezed(value: Value, axis: int | Sequence[int] | None) -> Value:
+    """`value.squeeze(axis)`."""
+    axes = reductions.axes_of(value, axis)
+    if axis is not None and any(value.shape[at] > 1 for at in axes):
+        raise Mistake(f"cannot squeeze axis {axis} of a {value}", "it must have just one element")
+    return reshaped(value, [size for at, size in enumerate(value.shape) if size > 1 or at not in axes])
+
+
 def transposed(value: Value, axes: Sequence[Any]) -> Value:
     """`value.transpose(*axes)`."""
     order = [axis_of(value, axis) for axis in unwrapped(axes)] or list(reversed(range(value.ndim)))

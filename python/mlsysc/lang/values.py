@@ -136,6 +136,24 @@ class Value:
         """The tile with its axes reversed."""
         return self.transpose()
 
+    def swapaxes(self, one: int, other: int) -> Value:
+        """The tile with two of its axes exchanged."""
+        one, other = axis_of(self, one), axis_of(self, other)
+        return self.transpose([{one: other, other: one}.get(at, at) for at in range(self.ndim)])
+
+    @property
+    def mT(self) -> Value:
+        """Each matrix of a batch transposed."""
+        return self.swapaxes(-2, -1)
+
+    def ravel(self) -> Value:
+        """All the elements along one axis."""
+        return self.reshape(-1)
+
+    def squeeze(self, axis: Axes = None) -> Value:
+        """The tile without these axes, or without all that have one element."""
+        return shaping.squeezed(self, axis)
+
     def reshape(self, *shape: Any) -> Value:
         """The same elements, in row-major order, in another shape. One size may be -1."""
         return shaping.reshaped(self, shape)
@@ -158,6 +176,16 @@ class Value:
         """The mean, in f32 or f64."""
         total = (self if self.dtype.is_float else self.to(types.f32)).sum(axis, keepdims=keepdims)
         return total / (self.size // total.size)
+
+    def var(self, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Value:
+        """The variance, in f32 or f64. The divisor is the count less `ddof`."""
+        mean = self.mean(axis, keepdims=True)
+        centred = self - mean
+        return (centred * centred).sum(axis, keepdims=keepdims) / (self.size // mean.size - ddof)
+
+    def std(self, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Value:
+        """The square root of that."""
+        return elementwise("math.sqrt", [self.var(axis, ddof=ddof, keepdims=keepdims)])
 
     def max(self, axis: Axes = None, skip_nan: bool = False, *, keepdims: bool = False) -> Value:
         """The largest."""
