@@ -12,6 +12,8 @@ LAUNCH_NOTES = "mlsysc.launch"
 GUARD = "mlsysc.guard"
 """A formula on a variant, which must hold beside what its kernels assume."""
 FORMAT = "mlsysc-manifest"
+NEEDED = "mlsysc.needed"
+"""On a workspace: the condition without which no kernel touches it."""
 VERSION = 1
 
 

@@ -21,6 +21,7 @@ class Arrangement:
     shapes: list[tuple[int, ...]]
     copies: list[int]
     """The given arrays that the plan cannot use where they are."""
+    needs_workspace: bool
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Execution:
     job: Job
     relaunch: Relaunch | None
     """Set if the call was nothing but launches on the caller's own arrays, and so can be repeated."""
+    needs_workspace: bool
 
 
 def arrange(manifest: Manifest, binding: Binding, device: Device, *, in_place: bool) -> Arrangement:
@@ -54,7 +56,8 @@ def arrange(manifest: Manifest, binding: Binding, device: Device, *, in_place: b
     for index in offending:
         known[index] = Layout.dense(shapes[index])
     plan = make_plan(variant, Facts(known, device.sms), device.resident)
-    return Arrangement(plan, shapes, sorted(copies + offending))
+    needs_workspace = any(sizes(value.needed) for value in manifest.values if value.kind == "workspace")
+    return Arrangement(plan, shapes, sorted(copies + offending), needs_workspace)
 
 
 def _can_clear(value: Value, view: View, binding: Binding) -> bool:
@@ -132,7 +135,7 @@ def execute(
     run = Run(device.kind, device.description, variant.name, variant.schedule, copied, outcome.counters)
     repeatable = in_place and binding.is_native and not copied and not write_back
     results = [home.present(result.array) if isinstance(result, View) else result for result in results]
-    return Execution(results, run, job, outcome.relaunch if repeatable else None)
+    return Execution(results, run, job, outcome.relaunch if repeatable else None, arrangement.needs_workspace)
 
 
 def _allocate(library: Library, shape: tuple[int, ...], value: Value) -> View:

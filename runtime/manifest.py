@@ -31,6 +31,8 @@ class Value:
     may_alias: tuple[int, ...]
     data: bytes = field(default=b"", repr=False)
     """A constant's elements."""
+    needed: Expr = 1
+    """Unless this holds, kernels are given the workspace and do not touch it."""
 
     @property
     def is_argument(self) -> bool:

@@ -183,7 +183,8 @@ class _Reader:
         shape = tuple(self.expr(entry, leaves) for entry in node.get("shape").items(most=MAX_RANK))
         name, dtype = node.get("name").text(), DTYPES[node.get("dtype").one_of(DTYPES)]
         clear = node.get("clear", False).flag()
-        return m.Value(index, name, kind, dtype, shape, True, clear, self.aliases(node))
+        needed = self.expr(node.get("needed", 1), leaves) if kind == "workspace" and not clear else 1
+        return m.Value(index, name, kind, dtype, shape, True, clear, self.aliases(node), needed=needed)
 
     def aliases(self, node: Node) -> tuple[int, ...]:
         return tuple(self.index(item, ("argument",)) for item in node.get("may_alias", []).items())

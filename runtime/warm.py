@@ -150,7 +150,7 @@ class WarmCalls:
             if index not in place and isinstance(operand, View):
                 if id(operand.array) not in made:
                     made[id(operand.array)] = len(arrays) + len(allocators)
-                    allocators.append(_allocator(library, self._manifest.values[index], operand))
+                    allocators.append(_allocator(library, self._manifest.values[index], operand, execution))
                 place[index] = made[id(operand.array)]
         written = [place[index] for index in views if self._manifest.values[index].written]
         positions = [place[index] for index in range(len(place))]
@@ -208,10 +208,13 @@ class WarmCalls:
         return apart
 
 
-def _allocator(library: StreamedLibrary, value: Value, operand: View) -> Allocator:
+def _allocator(library: StreamedLibrary, value: Value, operand: View, execution: Execution) -> Allocator:
     if value.kind == "constant":
         return lambda: (None, operand.address)
     whole = library.view(operand.array)
+    if value.kind == "workspace" and not execution.needs_workspace:
+        placeholder = None, whole.address
+        return lambda: placeholder
     return library.allocator(whole.shape, whole.dtype)
 
 

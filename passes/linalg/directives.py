@@ -28,6 +28,7 @@ PLACES = {
     "mlsysc.tile_version": (MODULE,),
     "mlsysc.clear": (ALLOCATION,),
     "mlsysc.may_alias": (ALLOCATION,),
+    "mlsysc.needed": (ALLOCATION,),
     DATA: (ALLOCATION,),
     "mlsysc.unsigned": (ARGUMENT, ALLOCATION),
     REQUEST: (GRID,),

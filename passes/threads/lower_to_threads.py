@@ -35,7 +35,7 @@ from mlsysc.passes.kit import (
     target_of,
     walk,
 )
-from mlsysc.passes.manifest import GUARD, LAUNCH_NOTES, attach_manifest, formula_in, to_json
+from mlsysc.passes.manifest import GUARD, LAUNCH_NOTES, NEEDED, attach_manifest, formula_in, to_json
 from mlsysc.passes.threads.kernel import lower_kernel
 from mlsysc.passes.threads.thread import SHARED_SYMBOL, shared_memory_type
 from mlsysc.passes.work.map_work import VERSION
@@ -103,6 +103,8 @@ def _interface(host: Host) -> dict[str, Any]:
                 "kind": "result" if value in host.returned else "workspace",
                 "clear": CLEAR in allocation.attributes,
             }
+            if NEEDED in allocation.attributes:
+                entry["needed"] = formula_in(allocation, NEEDED)
             if MAY_ALIAS in allocation.attributes:
                 entry["may_alias"] = list(allocation.attributes[MAY_ALIAS])
         elif is_buffer:

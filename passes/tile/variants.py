@@ -21,7 +21,7 @@ from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES
 from mlsysc.passes.analysis.accesses import memory_of, moved_by
 from mlsysc.passes.analysis.alignment import GENERAL, VARIANT, tma_conditions, undecided, vector_conditions
-from mlsysc.passes.analysis.expr import Expr, conjunction
+from mlsysc.passes.analysis.expr import Expr, apply, conjunction
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.operands import dots_fed_by
 from mlsysc.passes.heuristic.grid_size import parts_for, refit_for, sum_to_spread
@@ -34,10 +34,11 @@ from mlsysc.passes.kit import (
     element_bytes,
     enclosing,
     erase_dead_ops,
+    producer,
     register_pass,
     walk,
 )
-from mlsysc.passes.manifest import GUARD, to_attribute
+from mlsysc.passes.manifest import GUARD, NEEDED, to_attribute
 from mlsysc.passes.tile.partial_sums import Sum
 from mlsysc.passes.tile.split_k import allocate_parts, split
 from mlsysc.passes.tile.widen_gathers import possible_runs
@@ -104,10 +105,12 @@ def _prepare_splits(function: Op) -> list[tuple[Sum, V | int, list[ir.Value]]]:
         with before(whole.grid):
             count = parts_for(whole)
             known = Host(function).formula(count)
-            if known in (None, 1):
+            if known is None or known == 1:
                 continue
             parts = known if isinstance(known, int) else count
             workspace = allocate_parts(whole, parts)
+            for memory in [] if isinstance(known, int) else workspace:
+                producer(memory).attributes[NEEDED] = to_attribute(apply("lt", 1, known))
         with after(whole.grid):
             for memory in workspace:
                 memref.dealloc(memory)

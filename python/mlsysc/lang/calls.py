@@ -135,7 +135,7 @@ class Calls:
 
     def _repeat(self, present: Hashable, given: Sequence[Any], keywords: Mapping[str, Any], out: Any) -> Any:
         """A program declines unless its operands are like earlier ones, and PyTorch need not see them."""
-        entry = self._entries.get(_key(present, keywords))
+        entry = self._entries.get(_key(present, keywords) if keywords else present)
         if entry is not None and entry.watch.holds():
             for program in entry.repeatable:
                 if done := program.warm.repeat(given, out, True):

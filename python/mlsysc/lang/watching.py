@@ -4,7 +4,6 @@ A check repeats the reads of a walk and compares identities, which takes a small
 may report a change that does not matter, which costs a trace and no compilation.
 """
 
-import functools
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -19,6 +18,10 @@ def _has(container: Iterable[Any], items: list[Any]) -> bool:
     return len(now) == len(items) and all(map(operator.is_, now, items))
 
 
+def _applied(reader: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    return reader(*args)
+
+
 class Watch(Walk):
     is_whole = True
 
@@ -27,18 +30,25 @@ class Watch(Walk):
 
     def holds(self) -> bool:
         """Whether all is as it was. With something `unseen`, that is never known."""
-        for read, value in self._checks:
-            if read() is not value:
+        for reader, first, second, value in self._checks:
+            if reader(first, second) is not value:
                 return False
         return not self.unseen
 
     def begin(self) -> None:
         super().begin()
-        self._checks: list[tuple[Callable[[], Any], Any]] = []
+        self._checks: list[tuple[Callable[[Any, Any], Any], Any, Any, Any]] = []
+        """Each calls a reader with two arguments, as most take, which is quicker than through a partial."""
 
     def read(self, reader: Callable[..., Any], *args: Any) -> Any:
         """Hold only as long as `reader(*args)` gives the very object that it gives now."""
-        self._checks.append((functools.partial(reader, *args), value := reader(*args)))
+        value = reader(*args)
+        if len(args) == 2:
+            self._checks.append((reader, *args, value))
+        elif len(args) == 1:
+            self._checks.append((operator.call, reader, *args, value))
+        else:
+            self._checks.append((_applied, reader, args, value))
         return value
 
     def items(self, container: Iterable[Any]) -> list[Any]:

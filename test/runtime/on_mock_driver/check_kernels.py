@@ -24,3 +24,25 @@ def test_a_warm_kernel_repeats_only_what_is_still_the_same_call(mock, cupy, monk
     value = 5
     fill(floats, 1.0)
     assert len(set(general)) == 5
+
+
+def test_a_warm_call_allocates_no_workspace_for_a_sum_that_is_not_split(mock, cupy):
+    ctypes.c_void_p.in_dll(mock.library, "mock_on_launch").value = None
+
+    @lang.kernel
+    def column_sums(x):
+        sums = lang.empty(x.shape[1], x.dtype)
+        for j in lang.grid(lang.cdiv(x.shape[1], 128)):
+            total = lang.zeros((8, 128))
+            for at in range(0, x.shape[0], 8):
+                total += x.load((at, j * 128), (8, 128))
+            sums.store(j * 128, total.sum(0))
+        return sums
+
+    def allocations(rows):
+        x = cupy.ndarray(np.zeros((rows, 128), "f4"))
+        column_sums(x)
+        latest = column_sums.program(x).warm._latest[True]
+        return sum(allocate()[0] is not None for allocate in latest.allocators)
+
+    assert (allocations(8), allocations(512)) == (1, 2)
