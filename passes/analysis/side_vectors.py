@@ -24,9 +24,17 @@ def costs_the_fast_variant(host: Host, access: Op, undecided: list[Expr]) -> boo
         return False
     if sum(extent > 1 for extent in shape_of(moved_by(access))) > 1:
         return False
-    large = list(filter(_is_large, walk(enclosing(access, pipe.KernelOp), *READS, *WRITES)))
-    rows = _sizes_in(size for op in large for size in host.view(memory_of(op)).shape[-1:])
-    return bool(large) and not set(_sizes_in(undecided)) <= set(_with_equals(host, rows))
+    return bool(_large_beside(access)) and not are_on_row_lengths(host, access, undecided)
+
+
+def are_on_row_lengths(host: Host, near: Op, conditions: list[Expr]) -> bool:
+    """Whether the conditions are only on sizes that a kernel's large tiles need aligned anyway."""
+    rows = _sizes_in(size for op in _large_beside(near) for size in host.view(memory_of(op)).shape[-1:])
+    return set(_sizes_in(conditions)) <= set(_with_equals(host, rows))
+
+
+def _large_beside(op: Op) -> list[Op]:
+    return list(filter(_is_large, walk(enclosing(op, pipe.KernelOp), *READS, *WRITES)))
 
 
 def _is_large(access: Op) -> bool:

@@ -116,6 +116,15 @@ def test_random_numbers_depend_on_seed_and_offset_alone(run):
     assert_allclose([got[3].mean(), got[4].mean(), got[4].std()], [0.5, 0, 1], atol=0.12)
 
 
+def test_equal_offsets_draw_equal_numbers_where_a_mask_hides_a_run(run):
+    def formula(offsets):
+        place = lang.arange(512).to(i64)
+        return lang.randint(0, lang.where(place < 8, place, -1)), lang.randint(0, -1)
+
+    got = rows(run, formula, np.arange(512), dtype=f64)
+    assert_array_equal(got[0, 8:], got[1, 8:])
+
+
 def test_an_index_past_32_bits_is_outside_the_array(run):
     @lang.kernel
     def reach(x: array(f32, 4), far: array(i64, 2)):

@@ -1,7 +1,7 @@
 """Philox4x32-10 (Salmon and others, "Parallel random numbers: as easy as 1, 2, 3", 2011).
 
 A block of four words costs some forty instructions. A thread's neighbouring elements mostly have
-neighbouring offsets, so each asks at run time whether it can use the block of the one before.
+neighbouring offsets, so they share a block. Where that cannot be proved, it is asked at run time.
 """
 
 import functools
@@ -10,8 +10,11 @@ from typing import Any
 from mlir.dialects import arith
 
 from mlsysc.dialects import tile
+from mlsysc.passes.analysis.alignment import may_assume, undecided
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
-from mlsysc.passes.kit import Op, V, constant, convert, if_else, int_type, select
+from mlsysc.passes.analysis.runs import Runs
+from mlsysc.passes.analysis.side_vectors import are_on_row_lengths
+from mlsysc.passes.kit import Op, V, constant, convert, if_else, int_type, producer, select
 from mlsysc.passes.threads.thread import Thread, fragment, lowers
 
 _ROUNDS, _WORDS = 10, 4
@@ -42,7 +45,7 @@ def _word(block: list[V], offset: V) -> V:
 
 
 def _draw(seeds: list[V], offsets: list[V]) -> list[V]:
-    """The words for a run of neighbours."""
+    """The words for a run of neighbours, each of which asks whether the block of the one before will do."""
     counters = [offset >> 2 for offset in offsets]
     blocks = [_block(seeds[0], counters[0])]
     for n in range(1, len(offsets)):
@@ -52,6 +55,27 @@ def _draw(seeds: list[V], offsets: list[V]) -> list[V]:
     return list(map(_word, blocks, offsets))
 
 
+def _draw_block(seeds: list[V], offsets: list[V]) -> list[V]:
+    """The same for a run that is known to lie in one block, in order."""
+    block = _block(seeds[0], offsets[0] >> 2)
+    if len(offsets) == _WORDS:
+        return block
+    return [_word(block, offset) for offset in offsets]
+
+
+def _counts_by_blocks(thread: Thread, op: Op, run: int) -> bool:
+    """Whether each run has one seed, and offsets that count up from a multiple of its length."""
+    if producer(op.offset, arith.SelectOp):  # To an access, a run of -1 is as good as one that counts.
+        return False
+    conditions = Runs(thread.host, run).are_named_by([op.seed, op.offset])
+    if conditions is None or not may_assume(thread.host, conditions):
+        return False
+    if not are_on_row_lengths(thread.host, op, undecided(thread.host, conditions) or []):
+        return False
+    thread.parameters.assume(conditions)
+    return True
+
+
 @lowers(tile.RandomOp)
 def _random(thread: Thread, op: Op) -> list[Any]:
     seeds, offsets = thread[op.seed], thread[op.offset]
@@ -59,5 +83,6 @@ def _random(thread: Thread, op: Op) -> list[Any]:
         return _draw([seeds], [offsets])
     layout = layout_of(op.result)
     run = next(n for n in (_WORDS, 2, 1) if layout.run_length % n == 0)
+    draw = _draw_block if _counts_by_blocks(thread, op, run) else _draw
     runs = zip(seeds.reshape(-1, run), offsets.reshape(-1, run), strict=True)
-    return [fragment((word for pair in runs for word in _draw(*map(list, pair))), layout.local_shape)]
+    return [fragment((word for pair in runs for word in draw(*map(list, pair))), layout.local_shape)]
