@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from mlsysc.passes.linalg.costs import TensorCosts
-from mlsysc.passes.linalg.expressions import Expr, folds_in
+from mlsysc.passes.linalg.expressions import Expr
 from mlsysc.passes.linalg.growing import Growing
 from mlsysc.passes.linalg.kernels import Kernel
 from mlsysc.passes.linalg.tensors import Store, Tensor, new_axes, true_axes
@@ -69,7 +69,8 @@ class _Fusion:
     def is_welcome(self, tensor: Tensor, kernel: Growing, reads: Collection[Expr]) -> bool:
         """The end of an epilogue is best stored by its fold's kernel, unless `kernel` takes that too."""
         ends_epilogue = self.costs[tensor].ends_epilogue
-        most = 1 if ends_epilogue or folds_in(tensor.element) else MAX_READS
+        walks = tensor.element is not None and tensor.element.walks
+        most = 1 if ends_epilogue or walks else MAX_READS
         if (len(reads) > most and tensor.source is None) or not all(map(kernel.accepts, reads)):
             return False
         origins = map(self.costs.origin_at, reads if ends_epilogue else ())

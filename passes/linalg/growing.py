@@ -2,7 +2,7 @@
 
 A kernel ends up as one of:
 
-- elementwise work alone, perhaps with one scan or recurrence at its end;
+- elementwise work alone, perhaps with one scan in it or one recurrence at its end;
 - reductions that all keep the same axes, with elementwise work before and after them;
 - one dot, or two that share an operand, with elementwise work after them.
 """
@@ -100,8 +100,10 @@ class Growing:
             return False
         if tensor.source is not None:
             return self.accepts_collapsed(read)
-        if tensor.element is None or find(tensor.element, *IN_ORDER) or _is_overlapping(read):
+        if tensor.element is None or _is_overlapping(read):
             return False
+        if find(tensor.element, *IN_ORDER):
+            return self.accepts_scan(read)
         if read in self.factors:
             return tensor.is_free or (self.loads_once(read) and self.costs.is_light_prologue(tensor))
         return not folds_in(tensor.element) or self.accepts_fold(read)
@@ -130,6 +132,22 @@ class Growing:
         return definition is not None and (
             read not in self.factors or read.axes - definition.axes <= self.batch
         )
+
+    def accepts_scan(self, read: Expr) -> bool:
+        """Elementwise work on the whole result of a scan can follow it, tile by tile."""
+        tensor: Tensor = read.data
+        if (
+            find(tensor.element, "recurrence")
+            or not self.takes_folds
+            or self.products
+            or self.rows is not None
+        ):
+            return False
+        is_whole = (
+            plain_axes(read.operands) is not None and tuple(map(extent_of, read.operands)) == tensor.shape
+        )
+        is_plain = all(store.target.update is None for store in self.kernel.stores)
+        return is_whole and is_plain and read.axes == self.outputs
 
     def accepts_fold(self, read: Expr) -> bool:
         outputs, plain = self.outputs, plain_axes(read.operands)

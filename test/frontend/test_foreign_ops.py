@@ -173,6 +173,16 @@ def test_scans(case):
     assert grids(scan(*case), [2100])
 
 
+def test_elementwise_work_after_a_scan_shares_its_kernel():
+    source = scan("3x?xf32", "3xf32", 1, "true", "arith.addf").replace(
+        "-> ([3x?xf32], [3xf32])", "-> [3x?xf16]"
+    )
+    ending = """%less = arith.subf %r#0, %x : [3x?xf32]
+      %y = arith.truncf %less : [3x?xf32] to [3x?xf16]
+      return %y : [3x?xf16] }"""
+    assert len(grids(source.partition("return")[0] + ending, [2100])) == 1
+
+
 def test_an_exclusive_scan_starts_from_its_accumulator():
     got, _ = check(written_out(scan(*SCANS[1])), 2100, target="sm_90a")(
         np.arange(1, 5), np.array(10), device="sim"
