@@ -177,7 +177,9 @@ class Code:
 
 
 def event_registers(each: Instruction) -> list[Register]:
-    """Of a bulk copy, all but its place in shared memory."""
+    """Of a bulk copy, all but its place in shared memory; of a store to a peer, its barrier's."""
+    if each.opcode.startswith("st.async"):
+        return list(registers_in(each.addresses[-1], each.source.scope))
     if each.kind is not Kind.EVENT or not each.opcode.startswith("cp.") or len(each.addresses) < 2:
         return each.reads if each.kind is Kind.EVENT else []
     is_store = "bulk_group" in each.opcode

@@ -22,6 +22,8 @@ class Action(Enum):
     INITIALIZE = auto()
     ARRIVE = auto()
     ARRIVE_AFTER_COPIES = auto()
+    DELIVER = auto()
+    """Bytes that a peer stores."""
     WAIT = auto()
     MEET = auto()
     FETCH = auto()
@@ -57,6 +59,11 @@ class Recording:
             return self._group(_QUEUES[found[1]], found[2])
         if opcode.startswith("barrier.cluster.wait"):
             return self._always(self._event(Action.MEET, CLUSTER_BARRIER, 0, True))
+        if opcode.startswith("st.async"):
+            barriers, size = self._barriers(), self.each.lane_bytes
+            return lambda warp, lanes: [
+                self._event(Action.DELIVER, barriers(warp, lanes)[0], size * lanes.bit_count())
+            ]
         if opcode.startswith("bar") and "cluster" not in opcode:
             return self._named_barrier()
         if not self.each.addresses or "prefetch" in opcode or "inval" in opcode:

@@ -43,6 +43,7 @@ _KINDS = (
         r"mbarrier|bar(?!\.warp)|barrier|wgmma|cp\.(reduce\.)?async\.(bulk|commit_group|wait_\w+|mbarrier)",
         Kind.EVENT,
     ),
+    (r"st\.async", Kind.EVENT),
     (r"cp\.async", Kind.COPY),
     (r"ld\.param", Kind.PARAMETER),
     (r"ldmatrix|stmatrix|(ld|st|atom|red)\b.*\.(shared|local)", Kind.SHARED),

@@ -196,6 +196,9 @@ class Replay:
     def _arrive_after_copies(self, runner: Runner, offset: int, count: int) -> None:
         self._signal(runner, offset, max(runner.time, runner.open[COPIES]), count, 0)
 
+    def _deliver(self, runner: Runner, offset: int, size: int) -> None:
+        self._signal(runner, offset, runner.time + self.card.cluster_latency, 0, -size)
+
     def _wait(self, runner: Runner, offset: int, parity: int) -> bool:
         barrier = runner.cta.barriers.get(offset)
         if barrier is not None and barrier.phase % 2 == parity:

@@ -26,6 +26,10 @@ EVICT_FIRST = _declare(
 LATER_GROUPS = _declare("later_groups", "On a wait: how many younger cp.async groups may stay in flight.")
 ORDERED = _declare("ordered", "On an atomic: it also releases and acquires.")
 OVER_CLUSTER = _declare("over_cluster", "On a reduction or a scan: its axis goes on in the next CTA.")
+TO_PEERS = _declare(
+    "to_peers",
+    "On a write whose first axis counts the cluster's CTAs: each CTA gets its part, at the sender's place.",
+)
 
 WHOLE_ROWS = _declare(
     "whole_rows", "On an MMA: each warp holds whole rows, even if warps then repeat each other."
@@ -48,7 +52,9 @@ OVERWRITES = _declare(
 )
 ALL_PROXIES = _declare("all_proxies", "On a sync: it also orders the threads' accesses with those of TMA.")
 BUFFERS = _declare("buffers", "On a ring: where each of its buffers starts.")
-BARRIERS = _declare("barriers", "On a ring: where its `full` and then its `empty` barriers start.")
+BARRIERS = _declare(
+    "barriers", "On a ring, or a write to peers: where its `full` and then its `empty` barriers start."
+)
 SHARED_BYTES = _declare("shared_bytes", "On a kernel: the shared memory that it takes.")
 SHARED_MAP = _declare("shared_map", "On a kernel: the names of the parts of that memory, for reports.")
 TENSOR_COLUMNS = _declare("tensor_columns", "On a kernel: the columns of tensor memory that it takes.")

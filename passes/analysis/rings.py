@@ -8,7 +8,7 @@ from mlir import ir
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import ATOM_ROWS, BANK_ROW_BYTES, CHUNK_BYTES, Layout, panels, widest_panel
-from mlsysc.dialects.pipe.attributes import OVERWRITES
+from mlsysc.dialects.pipe.attributes import OVERWRITES, TO_PEERS
 from mlsysc.passes.analysis.dependence import controls, merged_into, sources
 from mlsysc.passes.analysis.running_ahead import Ahead
 from mlsysc.passes.analysis.tensor_memory import blocks_of
@@ -285,7 +285,12 @@ class RingUse:
     def is_local(self) -> bool:
         """Whether one role fills the ring by plain stores and reads it itself: that needs no mbarrier."""
         by_stores = self.engines <= {pipe.Engine.SYNC} and not self.meets_tensor_cores
-        return self.consumers == (self.producer,) and by_stores
+        return self.consumers == (self.producer,) and by_stores and not self.is_exchange
+
+    @property
+    def is_exchange(self) -> bool:
+        """Whether every CTA of the cluster writes a part of each slot."""
+        return any(TO_PEERS in writer.attributes for fill in self.fills for writer in fill.writers)
 
     @property
     def in_tensor_memory(self) -> bool:
@@ -329,7 +334,9 @@ class RingUse:
     @property
     def is_multicast(self) -> bool:
         writers = [writer for fill in self.fills for writer in fill.writers]
-        return any("multicast" in op.attributes or isinstance(op, pipe.StealOp) for op in writers)
+        return self.is_exchange or any(
+            "multicast" in op.attributes or isinstance(op, pipe.StealOp) for op in writers
+        )
 
     def readers_of(self, engine: pipe.Engine) -> list[Op]:
         """The ops that read the buffers which this engine fills."""

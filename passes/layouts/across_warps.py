@@ -7,13 +7,14 @@ A reduction or a scan that `spread-rows` has marked also takes in the other CTAs
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from mlir import ir
 from mlir.dialects import arith, tensor
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import LANE, REG, WARP, Digit, Layout
-from mlsysc.dialects.pipe.attributes import OVER_CLUSTER, SCRATCH
+from mlsysc.dialects.pipe.attributes import OVER_CLUSTER, SCRATCH, TO_PEERS
 from mlsysc.passes.analysis.axes import after_sort, crosses_warps, in_one_warp, with_axis
 from mlsysc.passes.analysis.layouts import layout_of
 from mlsysc.passes.analysis.rings import acquire, buffer_for, cluster_shape, declare_ring, wait
@@ -25,6 +26,7 @@ from mlsysc.passes.kit import (
     constant,
     constant_value,
     convert,
+    element_bytes,
     element_type,
     enclosing,
     index_type,
@@ -34,17 +36,20 @@ from mlsysc.passes.kit import (
 )
 
 Tiles = Sequence[ir.Value]
+WORD_BYTES = 4
 MOST_MERGED = 2048
 """The most candidates of a top-k that one warp goes through again."""
 
 
 @contextmanager
-def in_scratch(near: Op, values: Tiles) -> Iterator[list[ir.Value]]:
+def in_scratch(near: Op, values: Tiles, to_peers: bool = False) -> Iterator[list[ir.Value]]:
     """Write tiles to shared memory. Gives their buffers, to be read at once."""
     ring = declare_ring(near, "scratch", [buffer_for(ir.ShapedType(value.type)) for value in values])
     producer(ring).attributes[SCRATCH] = ir.UnitAttr.get()
     for value, buffer in zip(values, acquire(ring), strict=True):
-        pipe.write(value, buffer)
+        write = pipe.WriteOp(value, buffer)
+        if to_peers:
+            write.attributes[TO_PEERS] = ir.UnitAttr.get()
     pipe.commit(ring)
     yield wait(ring)
     pipe.release(ring, [])
@@ -53,8 +58,26 @@ def in_scratch(near: Op, values: Tiles) -> Iterator[list[ir.Value]]:
 def _from_peers(op: Op, values: Tiles) -> list[ir.Value]:
     """Build the like tiles of all CTAs, along a new first axis."""
     layout = in_one_warp(layout_of(values[0]), 0, math.prod(cluster_shape(enclosing(op, pipe.KernelOp))))
-    with in_scratch(op, values) as buffers:
-        return list(pipe.ReadPeersOp([layout.tensor(element_type(x.type)) for x in values], buffers).results)
+    sent = [_as_words(value) for value in _broadcast(values, layout, 0)]
+    with in_scratch(op, sent, to_peers=True) as buffers:
+        words = [pipe.read(value.type, buffer) for value, buffer in zip(sent, buffers, strict=True)]
+    return [_from_words(word, element_type(x.type)) for word, x in zip(words, values, strict=True)]
+
+
+def _as_words(value: ir.Value) -> ir.Value:
+    """A store to another CTA takes four or eight bytes."""
+    layout, element = layout_of(value), element_type(value.type)
+    if element_bytes(element) >= WORD_BYTES:
+        return value
+    bits = arith.bitcast(layout.tensor(int_type(element.width)), value)
+    return V(arith.extui(layout.tensor(int_type()), bits))
+
+
+def _from_words(words: ir.Value, element: Any) -> ir.Value:
+    if element_bytes(element) >= WORD_BYTES:
+        return words
+    bits = arith.trunci(layout_of(words).tensor(int_type(element.width)), words)
+    return V(arith.bitcast(layout_of(words).tensor(element), bits))
 
 
 def _broadcast(values: Tiles, layout: Layout, axis: int) -> list[ir.Value]:

@@ -152,6 +152,8 @@ def _describe(function: Op, kernel: Op) -> None:
         attributes["nvvm.cluster_dim"] = ir.DenseI32ArrayAttr.get([cluster, 1, 1])
     if (registers := launch_registers(kernel)) is not None:
         attributes["nvvm.maxnreg"] = ir.IntegerAttr.get(int_type(), registers)
+    elif (occupancy := schedule_of(kernel).occupancy) > 1:
+        attributes["nvvm.minctasm"] = ir.IntegerAttr.get(int_type(), occupancy)
     elif TENSOR_COLUMNS in kernel.attributes or (walk(kernel, tile.DotOp) and not target_of(kernel).wgmma):
         # Or ptxas spills to make room for more CTAs, which shared or tensor memory could seldom serve.
         attributes["nvvm.minctasm"] = ir.IntegerAttr.get(int_type(), 1)

@@ -34,6 +34,7 @@ from mlsysc.passes.analysis.rings import (
 from mlsysc.passes.analysis.shared_map import BARRIER_BYTES
 from mlsysc.passes.kit import (
     Op,
+    ancestor_in,
     before,
     body,
     clone,
@@ -42,6 +43,7 @@ from mlsysc.passes.kit import (
     error,
     index_type,
     move,
+    parent,
     register_pass,
     replace,
     target_of,
@@ -53,6 +55,7 @@ from mlsysc.passes.threads.copy_groups import GroupProtocol
 from mlsysc.passes.threads.protocols import (
     AnswerProtocol,
     BarrierProtocol,
+    ExchangeProtocol,
     LocalProtocol,
     Protocol,
     fence_proxies,
@@ -96,6 +99,8 @@ def _lower_kernel(kernel: Op, rings: list[Op]) -> None:
     def protocol_for(use: RingUse) -> Protocol:
         if allocation is not None and use.meets_tensor_cores:
             return TensorProtocol(use, solo, allocation)
+        if use.is_exchange:
+            return ExchangeProtocol(use, solo)
         if use.has_barriers:
             return (AnswerProtocol if use.is_read_by(pipe.StolenOp) else BarrierProtocol)(use, solo)
         return GroupProtocol(use, grouped) if use.is_grouped else LocalProtocol(use)
@@ -141,6 +146,10 @@ def _set_up(protocols: list[BarrierProtocol], allocation: Allocation | None, has
             nvvm.fence_mbarrier_init()
     if has_peers:
         nvvm.cluster_arrive_relaxed()
+        if (first := _first_exchange(protocols)) is not None:
+            with before(first):
+                nvvm.cluster_wait()
+            return
         nvvm.cluster_wait()
     if allocation is not None:
         allocation.request()
@@ -151,6 +160,15 @@ def _set_up(protocols: list[BarrierProtocol], allocation: Allocation | None, has
         nvvm.barrier(None)
     if allocation is not None:
         allocation.receive()
+
+
+def _first_exchange(protocols: list[BarrierProtocol]) -> Op | None:
+    """If only a lone role's exchanges use barriers, it can start its loads while the peers set theirs up."""
+    role = protocols[0].use.producer
+    if roles_of(parent(role)) != [role] or not all(protocol.use.is_exchange for protocol in protocols):
+        return None
+    around = {ancestor_in(body(role), fill.acquire) for each in protocols for fill in each.use.fills}
+    return next(op for op in body(role).operations if op in around)
 
 
 def _tear_down(allocation: Allocation | None, ends_together: bool) -> None:

@@ -26,10 +26,13 @@ from mlsysc.passes.kit import (
     V,
     constant,
     convert,
+    enclosing,
     erase,
+    error,
     index_type,
     int_type,
     parent,
+    producer,
     select,
     target_of,
     when,
@@ -106,6 +109,11 @@ class Protocol(ABC):
 
 class LocalProtocol(Protocol):
     """One role writes the ring with plain stores and reads it itself, so its own barrier is enough."""
+
+    def __init__(self, use: RingUse) -> None:
+        super().__init__(use)
+        if _is_guarded(use):  # It can stay in its first slot, which saves the registers of its cursors.
+            self.producing, self.waiting, self.releasing = (Cursor(1) for _ in range(3))
 
     def _sync(self, team: Team) -> None:
         if self.stores_by_warp:
@@ -267,6 +275,39 @@ class BarrierProtocol(Protocol):
             nvvm.mbarrier_arrive(None, remote)
 
 
+class ExchangeProtocol(BarrierProtocol):
+    """Every CTA of the cluster stores its part of the one slot to all of them, by `st.async`.
+
+    Unlike a barrier of the cluster, that needs no fence, which would wait for all of a thread's stores.
+    """
+
+    def __init__(self, use: RingUse, solo: dict[Op, int]) -> None:
+        super().__init__(use, solo)
+        if self.depth > 1 or use.consumers != (use.producer,):
+            raise error(use.ring, "a ring that is written to peers has one slot and one role")
+        self.is_reused = len(use.fills) > 1 or _is_in_loop(use.fills[0].acquire)
+
+    def arrivals(self) -> tuple[int, int]:
+        return 1, super().arrivals()[1]
+
+    def must_drain(self, ends_together: bool) -> bool:
+        return self.is_reused and super().must_drain(ends_together)
+
+    def acquire(self, team: Team, op: Op) -> None:
+        if self.is_reused:
+            super().acquire(team, op)
+
+    def commit(self, team: Team, fill: Fill) -> None:
+        for write in fill.writers:
+            write.attributes[BARRIERS] = self.use.ring.attributes[BARRIERS]
+        with when(team.warp.equals(0) & team.lane.equals(0)):
+            self.expect(sum(map(buffer_bytes, self.use.type.buffers)), constant(0))
+
+    def release(self, team: Team) -> None:
+        if self.is_reused:
+            super().release(team)
+
+
 class AnswerProtocol(BarrierProtocol):
     """The ring of `pipe.steal`. The cluster's first CTA asks for all of them, so it gets all the releases."""
 
@@ -280,6 +321,21 @@ class AnswerProtocol(BarrierProtocol):
             sync_warp()
         with when(None if team.is_solo else team.lane.equals(0)):
             self.arrive_on_empty(self.barrier(self.releasing, team), i32(0))
+
+
+def _is_in_loop(op: Op) -> bool:
+    return enclosing(op, scf.ForOp, scf.WhileOp) is not None
+
+
+def _is_guarded(use: RingUse) -> bool:
+    """Whether a scratch ring has its bytes to itself, and its role meets elsewhere between any two uses."""
+    if SCRATCH not in use.ring.attributes or use.type.depth == 1 or len(use.fills) > 1:
+        return False
+    first, (last,) = use.fills[0].acquire, ops_on(use.ring.result, pipe.ReleaseOp)
+    ops = list(first.operation.block.operations)
+    others = [*ops[: ops.index(first)], *ops[ops.index(last) :]] if last in ops else []
+    rings = [producer(op.ring) for op in others if isinstance(op, pipe.WaitOp)]
+    return any(SCRATCH in ring.attributes and RingUse.of(ring).is_local for ring in rings)
 
 
 def fence_proxies() -> None:

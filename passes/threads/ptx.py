@@ -91,6 +91,13 @@ def copy_or_zero(condition: ir.Value, target: ir.Value, source: ir.Value, size: 
     _asm(f"cp.async.{cache}.shared.global [$0], [$1], {size}, $2;", [], [address, source, ~V(condition)])
 
 
+def store_and_signal(target: ir.Value, word: ir.Value, barrier: ir.Value) -> None:
+    """A store of an integer to a CTA of the cluster, whose bytes count on a barrier there."""
+    addresses = [llvm.ptrtoint(int_type(), pointer) for pointer in (target, barrier)]
+    name = f"st.async.shared::cluster.mbarrier::complete_tx::bytes.b{ir.IntegerType(word.type).width}"
+    _asm(f"{name} [$0], $2, [$1];", [], [*addresses, word])
+
+
 def atomic_if(condition: ir.Value, pointer: ir.Value, kind: str, *values: ir.Value) -> V:
     """A predicated atomic such as `relaxed.gpu.global.add.f32`. Gives the old value, or else zero."""
     places, zero = ", ".join(f"${4 + n}" for n in range(len(values))), constant(0, values[0].type)

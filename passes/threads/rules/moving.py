@@ -1,11 +1,8 @@
-"""Slices, joins and takes: in registers, by shuffles, or from a buffer; and reads of other CTAs' buffers."""
-
-import itertools
-import math
+"""Slices, joins and takes: in registers, by shuffles, or from a buffer."""
 
 import numpy as np
 from mlir import ir
-from mlir.dialects import llvm, nvvm
+from mlir.dialects import llvm
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import LANE, REG
@@ -13,8 +10,7 @@ from mlsysc.dialects.target import WARP_SIZE
 from mlsysc.passes.analysis.layouts import layout_of
 from mlsysc.passes.analysis.rings import buffer_layout
 from mlsysc.passes.analysis.routes import Route, routes_of, takes_in_warp
-from mlsysc.passes.kit import Op, V, as_value, constant, element_bytes, error, int_type, select
-from mlsysc.passes.threads.ptx import CLUSTER_SPACE, pointer_type
+from mlsysc.passes.kit import Op, V, constant, element_bytes, error, int_type, select
 from mlsysc.passes.threads.shuffles import from_lane, from_partner
 from mlsysc.passes.threads.team import i32
 from mlsysc.passes.threads.thread import Fragment, Thread, fragment, lowers
@@ -79,27 +75,3 @@ def _pick(thread: Thread, op: Op) -> list[Fragment]:
     memory, positions = buffer_layout(op.buffer.type), thread[op.positions]
     pointers = (thread.shared_pointer(thread[op.buffer] + memory.address(at)) for at in positions.flat)
     return [fragment((_load(pointer, op.result.type) for pointer in pointers), positions.shape)]
-
-
-def _meet_peers() -> None:
-    nvvm.cluster_arrive()
-    nvvm.cluster_wait()
-
-
-@lowers(pipe.ReadPeersOp)
-def _read_peers(thread: Thread, op: Op) -> list[Fragment]:
-    """After the second meeting, a CTA may overwrite its buffers or exit."""
-    _meet_peers()
-    tiles, team = [], thread.team
-    for buffer, result in zip(op.buffers, op.results, strict=True):
-        layout, memory, scalars = layout_of(result), buffer_layout(buffer.type), []
-        dims = range(len(layout.dims))
-        starts = [as_value(layout.thread_offset(dim, team.lane, team.warp), int_type()) for dim in dims]
-        for offsets in itertools.product(*map(layout.register_offsets, dims)):
-            rank, *place = (start + offset for start, offset in zip(starts, offsets, strict=True))
-            position = sum(at * math.prod(layout.shape[dim + 2 :]) for dim, at in enumerate(place))
-            own = thread.shared_pointer(thread[buffer] + memory.address(position))
-            scalars.append(_load(nvvm.mapa(pointer_type(CLUSTER_SPACE), own, rank), result.type))
-        tiles.append(fragment(scalars, layout.local_shape))
-    _meet_peers()
-    return tiles

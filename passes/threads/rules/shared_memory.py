@@ -11,14 +11,16 @@ from mlir.dialects import llvm, nvvm
 
 from mlsysc.dialects import pipe
 from mlsysc.dialects.layout import CHUNK_BYTES, LANE, REG, Digit, Layout
+from mlsysc.dialects.pipe.attributes import BARRIERS, TO_PEERS
 from mlsysc.dialects.target import WARP_SIZE
 from mlsysc.passes.analysis.layouts import layout_of
 from mlsysc.passes.analysis.rings import buffer_layout
-from mlsysc.passes.kit import Op, V, convert, element_bytes, int_type, when
+from mlsysc.passes.kit import Op, V, as_value, convert, element_bytes, int_type, when
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.rules.global_memory import only_first_copy
 from mlsysc.passes.threads.thread import Fragment, Thread, fragment, lowers, offset_by
-from mlsysc.passes.threads.words import WORD_BYTES, elements_of, pack, scalar_type, unpack, vector_of
+from mlsysc.passes.threads.words import WORD_BYTES, bitcast, elements_of, pack, scalar_type, unpack, vector_of
+from mlsysc.passes.work.lower_work import cluster_position
 
 MATRIX_ROWS = 8
 MOST_MATRICES = 4
@@ -155,11 +157,31 @@ class _Matrices:
         )
 
 
+def _send(thread: Thread, write: Op) -> None:
+    """Each element goes to the CTA that its first coordinate names, and counts on the barrier there."""
+    layout, memory, team = layout_of(write.value), buffer_layout(write.buffer.type), thread.team
+    dims, sender = range(len(layout.dims)), cluster_position(layout.shape[:1], 0)
+    starts = [as_value(layout.thread_offset(dim, team.lane, team.warp), int_type()) for dim in dims]
+    barrier = thread.shared_pointer(write.attributes[BARRIERS].value)
+    steps = itertools.product(*map(layout.register_offsets, dims))
+    for offsets, value in zip(steps, thread[write.value].flat, strict=True):
+        receiver, *place = (start + offset for start, offset in zip(starts, offsets, strict=True))
+        address = thread[write.buffer] + memory.address(_position(layout.shape, [sender, *place]))
+        target, signal = (
+            nvvm.mapa(ptx.pointer_type(ptx.CLUSTER_SPACE), own, receiver)
+            for own in (thread.shared_pointer(address), barrier)
+        )
+        ptx.store_and_signal(target, bitcast(value, int_type(8 * element_bytes(value.type))), signal)
+
+
 @lowers(pipe.WriteOp)
 def _write(thread: Thread, op: Op) -> None:
     layout, scalars = layout_of(op.value), thread[op.value].reshape(-1)
     matrices = _Matrices.of(layout, op.buffer.type) if thread.target.stmatrix else None
     with when(only_first_copy(thread, layout) if layout.replica else None):
+        if TO_PEERS in op.attributes:
+            _send(thread, op)
+            return
         if matrices is not None:
             for pointer, places in zip(matrices.pointers(thread, op.buffer), matrices.elements, strict=True):
                 nvvm.stmatrix(
