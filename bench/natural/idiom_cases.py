@@ -3,21 +3,16 @@
 import functools
 import itertools
 
-import idiom_peers as peers
-import idioms as kernels
+import idiom_peers
+import idioms
 import race
 import torch
+from race import starts_of
 from torch.nn.functional import layer_norm
 from torch.nn.functional import scaled_dot_product_attention as attention
 
+case = functools.partial(race.named_case, idioms, idiom_peers)
 normal = functools.partial(race.normal, dtype=torch.float16)
-
-
-def starts_of(count, tokens):
-    """Uneven parts, each within a quarter of the mean."""
-    mean = tokens // count
-    inner = torch.arange(1, count) * mean + torch.randint(-mean // 8, mean // 8, (count - 1,))
-    return torch.tensor([0, *inner.tolist(), tokens]).int()
 
 
 def parts(starts):
@@ -36,12 +31,6 @@ def packed_inputs(count, heads, tokens):
 
 def packed_attention(q, k, v, starts, longest, scale):
     return torch.cat([attention(q[:, own], k[:, own], v[:, own], scale=scale) for own in parts(starts)], 1)
-
-
-def case(name, inputs, reference, small, full):
-    return {
-        name: race.Case(getattr(kernels, name), getattr(peers, name.upper()), inputs, reference, small, full)
-    }
 
 
 CASES = {

@@ -1,9 +1,13 @@
 """The cases of more_kernels.py, for `race.py --cases more_cases.py`."""
 
-import more_kernels as kernels
-import more_peers as peers
+import functools
+
+import more_kernels
+import more_peers
 import torch
-from race import Case, normal
+from race import named_case, normal
+
+case = functools.partial(named_case, more_kernels, more_peers)
 
 
 def int8_inputs(m, n, k):
@@ -54,10 +58,6 @@ def recurrence(x, gates):
     for t in range(1, x.shape[1]):
         steps.append(gates[:, t] * steps[-1] + x[:, t])
     return torch.stack(steps, 1)
-
-
-def case(name, inputs, reference, small, full):
-    return {name: Case(getattr(kernels, name), getattr(peers, name.upper()), inputs, reference, small, full)}
 
 
 CASES = {
