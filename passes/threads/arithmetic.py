@@ -231,6 +231,8 @@ def lowering_of(op: Op) -> Lowering:
             function = _coarse_erf
         if name == "arith.divf" and constant_value(op.lhs) == 1:
             function = lambda _, y: _unit("rcp.approx")(y)  # noqa: E731
+        if name == "arith.divf" and _is_one_plus_power(producer(op.rhs)):
+            function = _FAST[name]
         types = [element_type(operand.type) for operand in op.operands]
         return lambda x: [
             narrow(function(*(convert(widen(v, t), _f32()) for v, t in zip(x, types, strict=True))), result)
@@ -241,6 +243,12 @@ def lowering_of(op: Op) -> Lowering:
             narrow(wide([convert(widen(v, source), _f32()) if is_fp8(source) else v for v in x])[0], result)
         ]
     return _passed_through(op, [scalar_type(value.type) for value in op.results])
+
+
+def _is_one_plus_power(op: Op) -> bool:
+    """As in a sigmoid. Such a divisor is never tiny, and where it is huge the quotient rounds to nothing."""
+    makers = filter(None, map(producer, op.operands)) if _adds_one(op) else ()
+    return any(maker.operation.name in ("math.exp", "math.exp2") for maker in makers)
 
 
 def _adds_one(op: Op) -> bool:
