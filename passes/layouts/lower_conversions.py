@@ -17,10 +17,12 @@ from dataclasses import dataclass
 from mlir import ir
 
 from mlsysc.dialects import pipe, tile
+from mlsysc.dialects.layout import ATOM_ROWS, LANE, REG, Layout
 from mlsysc.dialects.pipe.attributes import OVER_CLUSTER
 from mlsysc.passes.analysis.accesses import ATOMICS
 from mlsysc.passes.analysis.axes import crosses_warps
 from mlsysc.passes.analysis.layouts import layout_of
+from mlsysc.passes.analysis.mma import is_fragment
 from mlsysc.passes.analysis.routes import routes_of, takes_in_warp
 from mlsysc.passes.kit import (
     Op,
@@ -28,6 +30,7 @@ from mlsysc.passes.kit import (
     after,
     before,
     convert,
+    element_type,
     int_type,
     register_pass,
     replace,
@@ -79,9 +82,23 @@ def _rebuild(op: Op, build: Callable[[Op], list[ir.Value]]) -> None:
 
 
 def _exchange(near: Op, value: ir.Value, type: ir.RankedTensorType) -> ir.Value:
-    with in_scratch(near, [value]) as (buffer,):
+    with in_scratch(near, [_folded(value, Layout.of(type))]) as (buffer,):
         result: ir.Value = pipe.read(type, buffer)
     return result
+
+
+def _folded(value: ir.Value, wanted: Layout | None) -> ir.Value:
+    """A swizzle spreads neighbouring rows over the banks. Where each lane has several rows, join those."""
+    held = layout_of(value)
+    for layout in (held, wanted) if wanted and wanted.shape == held.shape else ():
+        is_matrices = len(layout.dims) == 2 and is_fragment(layout.transposed())
+        for axis, digits in enumerate(() if is_matrices else layout.dims[:-1]):
+            if [digit.axis for digit in digits[-2:]] == [LANE, REG] and layout.run_length == 1:
+                rows = math.prod(layout.shape[: axis + 1]) // digits[-1].extent
+                joined = held.reshaped([rows, math.prod(layout.shape) // rows])
+                if joined is not None and rows % ATOM_ROWS == 0:
+                    return V(tile.reshape(joined.tensor(element_type(value.type)), value))
+    return value
 
 
 def _as_takes(op: Op) -> list[ir.Value]:
