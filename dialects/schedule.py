@@ -87,6 +87,7 @@ for _key in (
     ("raster", integer(1, 1024), 1, "Rows of work items taken together, so that they share their loads."),
     ("warp_specialize", switch, False, "Give the copies to a warpgroup of their own."),
     ("consumers", integer(1, 7), 1, "Warpgroups that compute."),
+    ("warps", integer(1, 4), None, "Warps of a kernel without dots, for tiles too small for a warpgroup."),
     ("cluster", _extents("2x1", 8), (1, 1), "Neighbouring work items that share their copies by multicast."),
     (
         "mma",

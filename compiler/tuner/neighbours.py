@@ -31,6 +31,7 @@ _STEPS: dict[str, Callable[[Any], Iterable[Any]]] = {
     "epilogue": lambda _: ["direct", "tma"],
     "persistent": _other,
     "consumers": lambda count: [count - 1, count + 1, count * 2],
+    "warps": lambda _: [1, 2, 4],
     "tile": _tiles,
     "warp_specialize": _other,
     "overlap": _other,

@@ -15,6 +15,7 @@ from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.multiples import Answer, Multiples, all_of, any_of
 from mlsysc.passes.kit import Op, constant_value, element_bytes, is_elementwise, producer, shape_of
 
+REARRANGING = (tile.BroadcastOp, tile.TransposeOp, tile.ReshapeOp)
 _DEPTH = 40
 _INDEX_BYTES = 4
 
@@ -30,6 +31,14 @@ def axis_of_input(op: Op, axis: int) -> int | None:
         n for n in range(len(old)) if (old[n], math.prod(old[n:])) == (new[axis], math.prod(new[axis:]))
     ]
     return next(iter(fitting), None)
+
+
+def as_bound(comparison: Op) -> tuple[str, ir.Value, ir.Value]:
+    """The predicate and the operands, swapped if need be so that an order is `<` or `>=`."""
+    name = arith.CmpIPredicate(comparison.predicate.value).name
+    if swapped := {"gt": "lt", "le": "ge"}.get(name[1:]):
+        return name[0] + swapped, comparison.rhs, comparison.lhs
+    return name, comparison.lhs, comparison.rhs
 
 
 class Runs:
@@ -63,18 +72,16 @@ class Runs:
             return None
         if isinstance(op, tile.BroadcastOp) and axis in op.axes:
             return []
-        if isinstance(op, tile.BroadcastOp | tile.TransposeOp | tile.ReshapeOp):
+        if isinstance(op, REARRANGING):
             inner = axis_of_input(op, axis)
             return None if inner is None else self._is_steady(op.input, inner, depth - 1)
         if not is_elementwise(op):
             return None
         plain = all_of(self._is_steady(operand, axis, depth - 1) for operand in op.operands)
-        is_bound = isinstance(op, arith.CmpIOp) and arith.CmpIPredicate(op.predicate.value).name[1:] in (
-            "lt",
-            "ge",
-        )
-        if plain is None and (is_bound or isinstance(op, arith.DivUIOp)):
+        if plain is None and isinstance(op, arith.DivUIOp):
             return self._steps_by(op.lhs, op.rhs, axis, depth)
+        if plain is None and isinstance(op, arith.CmpIOp) and (bound := as_bound(op))[0] not in ("eq", "ne"):
+            return self._steps_by(*bound[1:], axis, depth)
         return plain
 
     def _steps_by(self, counter: ir.Value, step: ir.Value, axis: int, depth: int) -> Answer:
@@ -94,7 +101,7 @@ class Runs:
             return None
         if isinstance(op, tile.IotaOp):
             return [] if op.axis.value == axis else None
-        if isinstance(op, tile.BroadcastOp | tile.TransposeOp | tile.ReshapeOp):
+        if isinstance(op, REARRANGING):
             inner = axis_of_input(op, axis)
             return None if inner is None else self._counts(op.input, inner, depth - 1)
         if isinstance(op, arith.IndexCastOp | arith.ExtSIOp | arith.TruncIOp):

@@ -8,6 +8,7 @@ Each key that the user left open is chosen to suit those before it, from the ker
 the target's limits. The reasons are kept beside the schedule, for `mlsysc explain`.
 """
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -47,6 +48,8 @@ from mlsysc.passes.planner.sharing import is_apart, stage_bytes
 from mlsysc.passes.remarks import remark
 
 MAX_STAGES = 8
+AMPLE_STAGES = 4
+"""With this many, other uses of shared memory gain more than another stage does."""
 RESERVED_BYTES = 2 * KIB
 """Shared memory kept for barriers and small conversions."""
 STAGING_BYTES = 16 * KIB
@@ -108,6 +111,10 @@ def _check_request(grid: Op) -> None:
             "leave out one of the two keys",
         )
     dots = walk(grid, tile.DotOp)
+    if "warps" in request and (request.consumers > 1 or request.warp_specialize) and not dots:
+        raise error(grid, "warps is for a kernel of one role and one consumer", "leave out one of the keys")
+    if "warps" in request and dots:
+        remark(grid, "warps is for kernels without dots, so this one has whole warpgroups")
     if "tile" in request and "tile" not in recorded_on(grid) and dots:
         shapes = [(*dot.result.type.shape, dot.a.type.shape[1]) for dot in dots]
         if request.tile not in [*shapes, *((n, m, k) for m, n, k in shapes)]:
@@ -286,7 +293,8 @@ class _Choices:
             and held + 3 * stage + RESERVED_BYTES <= self.target.shared_bytes // 2
         ):
             self.choose("occupancy", 2, "a lone warpgroup with little to hold leaves gaps for a second CTA")
-        room = self.target.shared_bytes // self.schedule.occupancy - held - RESERVED_BYTES
+        shared = self.target.shared_bytes // self.schedule.occupancy - RESERVED_BYTES
+        room = shared - held
         stored = [
             op.value.type for op in walk(self.grid, tile.StoreOp, tile.AccumulateOp) if is_tile(op.value)
         ]
@@ -296,5 +304,10 @@ class _Choices:
         most = MAX_STAGES if self.schedule.warp_specialize else 2 if self.schedule.copy == "sync" else 4
         if self.schedule.mma == "sync" and self.schedule.consumers == 1 and not self.schedule.warp_specialize:
             most = min(most, max(SHARED_SM_BYTES // stage, 2))
+        # A second slot for what an item starts with lets the producer go on into the next item.
+        first = itertools.takewhile(lambda copy: not copy.is_streamed, self.copies)
+        if once := sum(buffer_bytes(copy.buffer) for copy in first) * self.schedule.warp_specialize:
+            left = shared - held - once - STAGING_BYTES
+            room = left if left // stage >= AMPLE_STAGES else room
         count = max(min(room // stage, most), 1)
         self.choose("stages", count, f"a stage takes {stage / KIB:g} KiB, and {room / KIB:g} KiB are free")

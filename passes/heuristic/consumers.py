@@ -21,6 +21,8 @@ from mlsysc.passes.planner.dots import place_dots
 WARPGROUP_THREADS = WARPGROUP_WARPS * WARP_SIZE
 ELEMENTS_PER_THREAD = 32
 """What a thread should hold of the largest tile, or of all that a loop carries, in a kernel without dots."""
+WARP_ELEMENTS = 8 * WARP_SIZE
+"""With fewer, the threads of a warp cannot move 16 bytes each."""
 MAX_ACCUMULATORS_PER_THREAD = 192
 
 
@@ -56,15 +58,36 @@ def instruction_for(grid: Op) -> str:
     return str(schedule_of(grid).get("mma", "tcgen05" if fits else "wgmma" if target.wgmma else "sync"))
 
 
+def _most_held(grid: Op) -> int:
+    """The elements of the largest tile, or of all that a loop carries."""
+    largest = max((_elements([result]) for op in walk(grid) for result in op.results), default=1)
+    return max([largest, *(_elements(loop.results) for loop in walk(grid, scf.ForOp))])
+
+
+def count_warps(grid: Op) -> int:
+    """How many warps hold a grid's tiles."""
+    schedule = schedule_of(grid)
+    if "warps" in schedule and not walk(grid, tile.DotOp):
+        return int(schedule.warps)
+    return int(schedule.consumers if "consumers" in schedule else count_consumers(grid)[0]) * WARPGROUP_WARPS
+
+
+def fewer_warps(grid: Op) -> dict[str, int]:
+    """The key that gives a grid less than a warpgroup, if it has no dots and its tiles are that small."""
+    if walk(grid, tile.DotOp) or schedule_of(grid).keys() & {"consumers", "warps", "warp_specialize"}:
+        return {}
+    return next(({"warps": n} for n in (1, 2) if _most_held(grid) <= n * WARP_ELEMENTS), {})
+
+
 def count_consumers(grid: Op) -> tuple[int, str]:
     """How many warpgroups should hold a grid's tiles, and why."""
     dots = walk(grid, tile.DotOp)
     if not dots:
-        largest = max((_elements([result]) for op in walk(grid) for result in op.results), default=1)
-        carried = max((_elements(loop.results) for loop in walk(grid, scf.ForOp)), default=0)
-        most = max(largest, carried)
+        most = _most_held(grid)
+        if "warps" in schedule_of(grid):
+            return 1, "the schedule gives the number of warps"
         count = next(n for n in (4, 2, 1) if n == 1 or most >= n * WARPGROUP_THREADS * ELEMENTS_PER_THREAD)
-        return count, f"the largest tile has {largest} elements, and a loop carries {carried}"
+        return count, f"they hold up to {most} elements at a time"
     rows, columns = max((dot.result.type.shape for dot in dots), key=math.prod)
     instruction = instruction_for(grid)
     if instruction == "tcgen05":

@@ -15,16 +15,18 @@ from mlir.dialects import scf
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.rates import rates_of
 from mlsysc.dialects.schedule import record
+from mlsysc.dialects.target import WARP_SIZE
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.mma import MAX_WGMMA_COLUMNS, WGMMA_ROWS, on_tensor_cores
 from mlsysc.passes.analysis.rings import buffer_bytes
-from mlsysc.passes.heuristic.consumers import WARPGROUP_THREADS, count_consumers
+from mlsysc.passes.heuristic.consumers import count_warps, fewer_warps
 from mlsysc.passes.kit import (
     Op,
     V,
     as_value,
     ceil_div,
     clone,
+    constant,
     defined_in,
     enclosing,
     inputs,
@@ -56,7 +58,8 @@ CTAS_WITHOUT_DOTS = 4
 THIN_BYTES = 64
 """If a thread loads less in an iteration, keeping a ring takes about as many instructions as the work."""
 FEW_STEPS = 4
-THREADS_PER_SM = 2048
+MOST_UNROLLED = 8
+THREADS_PER_SM, CTAS_PER_SM = 2048, 32
 QUEUEING = 2
 """How many times longer a load takes when memory is busy."""
 
@@ -129,22 +132,23 @@ def _plain_loads(grid: Op) -> Refit | None:
     copies, loaded = Loads(grid, pipe.Engine.ASYNC).copies, Counter[Op]()
     for copy in copies:
         loaded[parent(copy.load)] += buffer_bytes(copy.buffer)
-    target, least = target_of(grid), min(loaded.values(), default=0)
-    threads = schedule_of(grid).get("consumers", count_consumers(grid)[0]) * WARPGROUP_THREADS
-    in_flight = int(rates_of(target).dram_bytes * rates_of(target).load_latency * QUEUEING)
+    target, least, fewer = target_of(grid), min(loaded.values(), default=0), fewer_warps(grid)
+    threads = fewer.get("warps", count_warps(grid)) * WARP_SIZE
     is_thin = least < THIN_BYTES * threads
-    if least * (THREADS_PER_SM // threads) < in_flight or not (
-        is_thin or (reads_again(copies) and all(map(_has_known_bounds, loaded)))
-    ):
+    if not least or not (is_thin or (reads_again(copies) and all(map(_has_known_bounds, loaded)))):
+        return None
+    in_flight = int(rates_of(target).dram_bytes * rates_of(target).load_latency * QUEUEING)
+    unrolled = max(least, min(THIN_BYTES * threads, MOST_UNROLLED * least))
+    if unrolled * min(THREADS_PER_SM // threads, CTAS_PER_SM) < in_flight:
         return None
 
     def build_gain() -> V:
-        gains = item_count(list(grid.extents)) >= -(-in_flight * target.sms // least)
+        gains = item_count(list(grid.extents)) >= -(-in_flight * target.sms // unrolled)
         for loop in [] if is_thin else loaded:
             gains &= _steps_of(loop) <= FEW_STEPS
         return gains
 
-    return Refit(lambda: record(grid, prefetch=False), build_gain)
+    return Refit(lambda: record(grid, prefetch=False, **fewer), build_gain)
 
 
 def _has_known_bounds(loop: Op) -> bool:
@@ -178,4 +182,6 @@ def parts_for(whole: Sum) -> V:
     slots = target_of(grid).sms * (1 if walk(grid, tile.DotOp) else CTAS_WITHOUT_DOTS)
     idle = as_value(slots) // maximum(item_count(list(grid.extents)), 1)
     longest = _steps_of(whole.loop) // LEAST_STEPS
+    if Host(grid).formula(longest) in (0, 1):
+        return constant(1)
     return maximum(minimum(minimum(idle, longest), MOST_PARTS), 1)

@@ -15,8 +15,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from mlsysc.dialects import IR_VERSION, pipe, tile
-from mlsysc.dialects.target import WARPGROUP_WARPS
-from mlsysc.passes.heuristic.consumers import count_consumers
+from mlsysc.passes.heuristic.consumers import count_warps
 from mlsysc.passes.kit import (
     Op,
     ValueMap,
@@ -63,7 +62,7 @@ def item_count(extents: list[ir.Value]) -> V:
 
 def _make_kernel(grid: Op) -> None:
     schedule = schedule_of(grid)
-    warps = schedule.get("consumers", count_consumers(grid)[0]) * WARPGROUP_WARPS
+    warps = count_warps(grid)
     with before(grid):
         kernel = pipe.KernelOp(item_count(list(grid.extents)))
         for name in grid.attributes:

@@ -48,6 +48,9 @@ INPUTS = {
     ],
     "decayed_attention": [*sequences(3), -abs(vector(1, 192)) / 10],
     "column_sums": [normal(1100, 64)],
+    "sigmoid_backward": [normal(1, 192, 64) for _ in range(4)],
+    "short_convolution": [normal(1, 40, 136), vector(4, 136)],
+    "transposed_fp8": [normal(144, 128)],
 }
 ELSEWHERE = [("int4_gemm", "sm_80"), ("convolution", "sm_120"), ("linear_attention", "sm_100a")]
 
@@ -56,7 +59,7 @@ ELSEWHERE = [("int4_gemm", "sm_80"), ("convolution", "sm_120"), ("linear_attenti
 def kernels(examples):
     return {
         name: kernel
-        for file in ("kernels.py", "more_kernels.py")
+        for file in ("kernels.py", "more_kernels.py", "layers.py")
         for name, kernel in runpy.run_path(str(examples / "natural" / file)).items()
     }
 

@@ -18,6 +18,7 @@ CHOICES: dict[str, list[Any]] = {
     "raster": [2, 3],
     "warp_specialize": SWITCH,
     "consumers": [1, 2, 2, 3, 4],
+    "warps": [1, 2],
     "cluster": ["2x1", "1x2", "2x2"],
     "mma": ["sync"],
     "epilogue": ["direct", "tma"],

@@ -50,16 +50,19 @@ def _reversed(d: Draft, place: Window, shape: Shape) -> str:
     return listed(indices)
 
 
-def _mask(d: Draft, shape: Shape) -> str:
-    if not (shape and d.maybe(0.3)):
+def _mask(d: Draft, place: Window, shape: Shape) -> str:
+    if not (shape and d.maybe(0.4)):
         return ""
+    if d.maybe(0.4):
+        axis = d.pick(range(-len(shape), 0))
+        return f", mask={place.indices(shape)[axis]} < {d.pick([place.sizes[axis], 13, 40])}"
     return f", mask={spread(f'lang.arange({shape[0]})', 0, len(shape))} % 3 != 1"
 
 
 def scatter(d: Draft, tile: Tile, dtype: str) -> None:
     place = window(d, tile.shape, private=True)
     array = _output(d, tile, place, dtype)
-    d.emit(f"{array.name}.scatter({_reversed(d, place, tile.shape)}, {tile}{_mask(d, tile.shape)})")
+    d.emit(f"{array.name}.scatter({_reversed(d, place, tile.shape)}, {tile}{_mask(d, place, tile.shape)})")
 
 
 def atomic(d: Draft, tile: Tile) -> Tile | None:
@@ -76,7 +79,7 @@ def atomic(d: Draft, tile: Tile) -> Tile | None:
         return None
     call = f"{array.name}.atomic({d.pick(kinds)!r}, {_reversed(d, place, tile.shape)}, {tile}"
     if not is_private:
-        d.emit(f"{call}{_mask(d, tile.shape)})")
+        d.emit(f"{call}{_mask(d, place, tile.shape)})")
         return None
     trips = math.prod(scope.trips for scope in d.scopes)
     old = d.let(Tile(f"{call})", tile.shape, dtype, math.inf if dtype == "u32" else tile.size * trips))

@@ -1,0 +1,78 @@
+"""Indices that name a rectangle become a window, and thin loops are unrolled. Neither changes a result."""
+
+import numpy as np
+import pytest
+
+import mlsysc
+from mlsysc import lang
+from mlsysc.lang import array, f16, f32, i32
+
+
+def whole(*shape, dtype="f4"):
+    return np.random.default_rng(shape).integers(-3, 4, shape).astype(dtype)
+
+
+def test_a_dot_of_one_heads_tokens_is_copied_and_added_by_tma(device):
+    @lang.kernel
+    def scores(x: array(f16, "T", "H", 64)):
+        out = lang.empty((64, 64), f32, clear=True)
+        for h in lang.grid(x.shape[1]):
+            place = lang.arange(64)
+            for at in range(0, x.shape[0], 64):
+                turned = x[at + place[None, :], h, place[:, None]]
+                out.atomic("add", (place[:, None], place), turned @ x[at + place[:, None], h, place])
+        return out
+
+    x, program = whole(100, 3, 64, dtype="f2"), mlsysc.compile(scores, target="sm_90a")
+    np.testing.assert_array_equal(program(x, device=device), np.einsum("thi,thj->ij", x, x, dtype="f4"))
+    assert "cp.reduce.async.bulk.tensor" in program.ptx and "cp.async.bulk.tensor.3d" in program.ptx
+
+
+def test_masks_and_edges_hide_the_same_elements(device):
+    @lang.kernel
+    def cut(x: array(f32, "M", "N"), first: i32, end: i32):
+        read, written = lang.empty((16, 32), f32), lang.empty(x.shape, f32, clear=True)
+        for _ in lang.grid(1):
+            row, column = first + lang.arange(16)[:, None], lang.arange(32)[None, :]
+            mask = (row >= 0) & (row < end) & (column < x.shape[1])
+            read.store((0, 0), x.gather((row, column), mask, fill=9))
+            written.scatter((row, column), lang.ones((16, 32)), mask)
+        return read, written
+
+    x, program = whole(20, 28), mlsysc.compile(cut, target="sm_90a")
+    assert "st.relaxed" not in program.ptx
+    for first, end in (0, 99), (-5, 7), (12, 18), (3, -1), (2**31 - 4, 2**31 - 1):
+        rows = [row for row in range(first, first + 16) if 0 <= row < min(end, 20)]
+        read, written = np.full((16, 32), 9.0), np.zeros(x.shape)
+        read[[row - first for row in rows], :28], written[rows] = x[rows], 1
+        np.testing.assert_equal(list(program(x, first, end, device=device)), [read, written])
+
+
+@pytest.mark.parametrize("schedule", ["", "prefetch=0,warps=1"])
+def test_an_unrolled_loop_runs_each_iteration_once(schedule, device):
+    @lang.kernel
+    def running(x: array(f32, "N", 128), start: i32, stop: i32):
+        out = lang.empty((1, 128), f32)
+        for _ in lang.grid(1):
+            total = lang.zeros(128)
+            for at in range(start, stop, 3):
+                total = total * -1 + x.load((at % 32, 0), 128) + 1
+            out.store((0, 0), total)
+        return out
+
+    x, program = whole(32, 128), mlsysc.compile(running, target="sm_90a", schedule=schedule)
+    for start, stop in (0, 0), (5, 2), (0, 1), (-7, 17), (0, 25), (2**31 - 10, 2**31 - 1):
+        total = np.zeros(128)
+        for at in range(start, stop, 3):
+            total = x[at % 32] + 1 - total
+        np.testing.assert_array_equal(program(x, start, stop, device=device)[0], total)
+
+
+def test_fewer_warps_exclude_a_second_consumer():
+    @lang.kernel
+    def copy(x: array(f32, 128)):
+        for _ in lang.grid(1):
+            x.store(0, x.load(0, 128) + 1)
+
+    with pytest.raises(mlsysc.CompileError, match="warps is for a kernel of one role and one consumer"):
+        mlsysc.compile(copy, target="sm_90a", schedule="warps=1,consumers=2")
