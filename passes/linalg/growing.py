@@ -9,7 +9,7 @@ A kernel ends up as one of:
 
 from dataclasses import dataclass, field, replace
 
-from mlsysc.passes.linalg.costs import MAX_ROW, TensorCosts, count, is_short_sum
+from mlsysc.passes.linalg.costs import LARGE_BYTES, MAX_ROW, TensorCosts, bytes_of, count, is_short_sum
 from mlsysc.passes.linalg.expressions import (
     Expr,
     all_of,
@@ -34,6 +34,7 @@ MAX_PRODUCTS = 2
 MAX_STORES = 8
 IN_ORDER = ("scan", "recurrence")
 """These walk along an axis, so each has a kernel with no other fold."""
+ALIGNED_ELEMENTS = 8
 ONE_TILE = 128
 """A factor is loaded only once if the other factor has at most this many rows or columns."""
 
@@ -168,10 +169,18 @@ class Growing:
             return read.axes == outputs or (parallel and set(fold.bound) == outputs - read.axes)
         if self.rows is not None or read.axes != outputs or len(self.products) == MAX_PRODUCTS:
             return False
+        if self.cuts_aligned_rows(read):
+            return False
         a, b = (factor.axes & outputs for factor in fold.operands[:2])
         if not (a - b and b - a) or (fold.op == "softmax_dot" and len(plain) < len(axes_of(read.data.axes))):
             return False  # Only one row or column of it is read.
         return all(can_share_a_loop(fold, other) for other in self.products)
+
+    def cuts_aligned_rows(self, product: Expr) -> bool:
+        """Whether a large product was padded so that TMA can store it. A plain copy then cuts the rows."""
+        own, whole = self.kernel.axes[-1].extent.number, product.data.shape[-1].number
+        is_padded = own and whole and whole % ALIGNED_ELEMENTS == 0 < whole - own < ALIGNED_ELEMENTS
+        return bool(is_padded) and bytes_of(product.data) >= LARGE_BYTES
 
     def can_store(self, read: Expr) -> bool:
         """Whether the kernel computes each element of a tensor just once as `read`."""

@@ -8,12 +8,10 @@ from dataclasses import dataclass, field
 from mlsysc.passes.kit import element_bytes
 from mlsysc.passes.linalg.grouping import Launch, group_kernels
 from mlsysc.passes.linalg.kernels import Kernel
-from mlsysc.passes.linalg.supported import MAX_EXTENT
+from mlsysc.passes.linalg.supported import ALIGNED_BYTES, MAX_EXTENT
 from mlsysc.passes.linalg.tensors import Function, Output, Store, Tensor, copy_of, new_axes, true_axes
 from mlsysc.passes.linalg.updates import Homes
 
-ALIGNED_BYTES = 16
-"""What TMA and the widest loads need of the start of each row."""
 MIN_PADDED_ROW = 32
 
 
@@ -101,6 +99,8 @@ def _read_only_in_place(launch: Sequence[Kernel], store: Store) -> list[Tensor]:
     kernel, target = next(kernel for kernel in launch if store in kernel.stores), store.target
     if kernel.find("reduce", "softmax_dot", "scan") or target.base.element is None:
         return []
+    if len(kernel.stores) > 1 and kernel.find("dot"):
+        return []  # Every load would have to wait in registers for the first store.
     elsewhere = {
         read.data.base
         for other in launch

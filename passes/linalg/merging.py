@@ -3,15 +3,18 @@
 `y[b, l, n] = sum(x[b, l, k] * w[n, k])` has `b * l` rows, whatever `l` is. Tiles that span both waste less.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from mlsysc.passes.linalg.expressions import Expr, make, new_axis, postorder
+from mlsysc.passes.kit import element_bytes
+from mlsysc.passes.linalg.expressions import Expr, make, new_axis, number, postorder
 from mlsysc.passes.linalg.indices import flatten, parts_of, rejoined
 from mlsysc.passes.linalg.kernels import Kernel
-from mlsysc.passes.linalg.supported import MAX_EXTENT
+from mlsysc.passes.linalg.supported import ALIGNED_BYTES, MAX_EXTENT
 from mlsysc.passes.linalg.tensors import Tensor, joined_view
+
+LONG_ROW = 256
 
 
 def merge_axes(kernel: Kernel) -> Kernel:
@@ -83,6 +86,25 @@ def merged(kernel: Kernel, outer: Expr, inner: Expr, both: Expr) -> Kernel:
         target, index = _joined_place(store.target, store.index)
         stores.append(replace(store, target=target, axes=joined(store.axes), index=index))
     return replace(kernel, axes=joined(kernel.axes), stores=stores)
+
+
+def with_aligned_stores(kernel: Kernel, outputs: Collection[Tensor]) -> Kernel:
+    """An elementwise kernel whose results have long rows of an odd length walks them as one row.
+
+    Its loads are then the narrow ones, and the L1 cache makes those cheaper than narrow stores.
+    """
+    if len(kernel.axes) != 2 or any(root.walks for root in kernel.roots):
+        return kernel
+    rows, length = (axis.extent.number for axis in kernel.axes)
+    is_odd = all(
+        store.target.base in outputs
+        and (store.index, store.target.base.update) == (kernel.axes, None)
+        and (length or 0) * element_bytes(store.value.type) % ALIGNED_BYTES
+        for store in kernel.stores
+    )
+    with kernel.location:
+        is_worth = is_odd and rows and length >= LONG_ROW and _can_merge(kernel, *kernel.axes)
+        return merged(kernel, *kernel.axes, new_axis(number(rows * length))) if is_worth else kernel
 
 
 def without_unit_dimensions(expr: Expr) -> Expr:

@@ -20,7 +20,7 @@ MAX_JOINED_PRODUCTS = 3
 JOINED_SHARE = 0.8
 """Joined products must be this much faster in the model, which does not count what narrow MMAs lose."""
 LONG_EPILOGUE = 64
-"""In ops on whole tiles. An activation has about 20, and dropout about 100."""
+"""In ops on whole tiles. An activation has about 20."""
 CROWDED_EDGE = 128
 """Without ping-pong, a tile of at most this many rows and columns has at most 64 sums in each thread."""
 

@@ -87,7 +87,7 @@ class Reader:
             results = RULES[name](self, op)
         elif name.startswith("linalg.") and (maps := get_indexing_maps(op)) is not None:
             results = read_structured(self, op, [attribute.value for attribute in maps])
-        elif name.startswith(("arith.", "math.")) and len(op.results) == 1:
+        elif name.startswith(("arith.", "math.", "tile.random")) and len(op.results) == 1:
             results = self.elementwise(op)
         else:
             raise unsupported(op)

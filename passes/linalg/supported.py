@@ -7,6 +7,8 @@ from mlsysc.passes.kit import Op, body, error
 
 MAX_EXTENT = 2**31 - 1
 """An index is 32 bits wide inside a kernel."""
+ALIGNED_BYTES = 16
+"""What TMA and the widest loads need of the start of each row."""
 _FLOATS = ("f16", "bf16", "f32", "f64", "f8E4M3FN", "f8E5M2", "f8E8M0FNU")
 ELEMENT_TYPES = (*_FLOATS, "i1", "i8", "i16", "i32", "i64", "index")
 
@@ -16,7 +18,9 @@ _ARITH = """addf subf mulf divf negf maximumf minimumf maxnumf minnumf cmpf extf
 _MATH = """exp exp2 expm1 log log2 log10 log1p sqrt rsqrt tanh erf sin cos powf fpowi fma absf absi copysign
     floor ceil trunc round roundeven isnan isinf isfinite"""
 SCALAR_OPS = frozenset(
-    [f"arith.{name}" for name in _ARITH.split()] + [f"math.{name}" for name in _MATH.split()]
+    [f"arith.{name}" for name in _ARITH.split()]
+    + [f"math.{name}" for name in _MATH.split()]
+    + ["tile.random"]
 )
 _ON_ARRAYS = ("tensor.", "bufferization.", "memref.copy", "memref.store", "func.call", "scf.", "affine.")
 

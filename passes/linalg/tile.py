@@ -34,13 +34,15 @@ from mlsysc.passes.kit import (
 )
 from mlsysc.passes.linalg.convolutions import with_joined_pixels, without_padding
 from mlsysc.passes.linalg.expressions import new_expressions
+from mlsysc.passes.linalg.factors import reorder_factors
+from mlsysc.passes.linalg.following import join_epilogues
 from mlsysc.passes.linalg.fusion import fuse
 from mlsysc.passes.linalg.grids import build_grid
 from mlsysc.passes.linalg.grouping import group_kernels
 from mlsysc.passes.linalg.host import HostCode
 from mlsysc.passes.linalg.kernels import Kernel
 from mlsysc.passes.linalg.memory import MemoryPlan, plan_memory, stored_outputs
-from mlsysc.passes.linalg.merging import merge_axes, without_unit_dimensions
+from mlsysc.passes.linalg.merging import merge_axes, with_aligned_stores, without_unit_dimensions
 from mlsysc.passes.linalg.online_softmax import fold_softmaxes
 from mlsysc.passes.linalg.product_tiles import is_faster_joined
 from mlsysc.passes.linalg.reader import read_function
@@ -74,13 +76,15 @@ def _plan(function: Function, target: Target, schedule: Schedule) -> MemoryPlan:
     if schedule.online_softmax:
         fold_softmaxes(function)
     mark_single_rows(function, schedule)
+    reorder_factors(function)
     split_long_reductions(function)
     prepare_updates(function)
     outputs = stored_outputs(function)
-    kernels, homes = drop_copies(fuse(function.tensors, outputs), outputs)
+    kernels, homes = drop_copies(join_epilogues(fuse(function.tensors, outputs), outputs), outputs)
     check_requests(function, kernels)
     is_faster = partial(is_faster_joined, target=target, request=schedule)
-    return plan_memory(group_kernels(list(map(_shaped, kernels)), homes, is_faster), outputs, homes)
+    kernels = [with_aligned_stores(_shaped(kernel), outputs) for kernel in kernels]
+    return plan_memory(group_kernels(kernels, homes, is_faster), outputs, homes)
 
 
 def _shaped(kernel: Kernel) -> Kernel:

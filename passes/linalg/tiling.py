@@ -21,6 +21,8 @@ CROSSED_WIDTH = 64
 """Its width when memory is contiguous along both of its axes, so that both coalesce."""
 MAX_STEPS = 8
 """A sum of this many rows is taken one row at a time."""
+MINOR_READ = 16
+"""A read with this many times fewer elements than another does not choose the tile."""
 GATHER_COST = 4
 """A gathered tile is preferred to a loaded one only if it has this many times the rows."""
 STREAMED_ELEMENTS = 8192
@@ -71,11 +73,18 @@ def tile_for_memory(kernel: Kernel) -> GridPlan:
     )
 
 
+def _along_memory(kernel: Kernel) -> list[Expr]:
+    """The axes along which its large reads are contiguous. A table of weights beside them has no say."""
+    sizes = {read: count(axis.extent for axis in read.axes) for read in kernel.find("read")}
+    large = (read for read, size in sizes.items() if size * MINOR_READ > max(sizes.values()))
+    return [axis for read in large for axis in contiguous_axes(read)[-1:] if len(read.axes) > 1]
+
+
 def _takes_steps(kernel: Kernel) -> bool:
     """Whether to fold one position at a time, as over a window: its few positions would not fill a tile."""
     if kernel.find("recurrence"):
         return True
-    contiguous = set(contiguous_axes(*kernel.roots))
+    contiguous = set(_along_memory(kernel))
 
     def is_short(fold: Expr) -> bool:
         is_across = bool(contiguous) and not contiguous & set(fold.bound) and len(kernel.axes) > 1
@@ -136,7 +145,7 @@ def _widest(axis: Expr) -> int:
 def _along_rows(kernel: Kernel, folded: Sequence[Expr], loops: Sequence[Expr], longest: int) -> GridPlan:
     """For reductions or a scan along the axes `folded`. One tile holds a row of up to `longest` elements."""
     rows = [axis for axis in kernel.axes if axis not in loops]
-    contiguous = contiguous_axes(*kernel.roots)
+    contiguous = _along_memory(kernel)
     across = [axis for axis in contiguous if axis in rows]
     if across and not set(folded) & set(contiguous):
         # Memory runs along an axis that is kept: sum whole lines of it.

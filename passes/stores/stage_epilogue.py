@@ -52,6 +52,7 @@ from mlsysc.passes.kit import (
     erase_dead_ops,
     if_else,
     int_type,
+    is_pure,
     register_pass,
     schedule_of,
     target_of,
@@ -81,8 +82,8 @@ class StageEpilogue:
             roles = list(dict.fromkeys(map(role_of, stores)))
             for position, role in enumerate(roles):
                 stager = _Stager(kernel, sharers=len(roles) - position)
-                for store in [store for store in walk(role, *_STORES) if store in stores]:
-                    stager.stage(store)
+                for group in _neighbours([store for store in walk(role, *_STORES) if store in stores]):
+                    stager.stage(group)
             erase_dead_ops(kernel)
             record(kernel, epilogue="tma" if walk(kernel, pipe.StoreAsyncOp) else "direct")
 
@@ -105,6 +106,22 @@ def _may_be_asynchronous(host: Host, store: Op) -> bool:
     return may_assume(host, tma_conditions(host, store, store.dest, store.offsets))
 
 
+def _neighbours(stores: list[Op]) -> list[list[Op]]:
+    """Runs of stores of one type with no other effect between them."""
+    groups: list[list[Op]] = []
+    for store in stores:
+        last = groups[-1][-1] if groups else None
+        is_alike = (
+            last and last.value.type == store.value.type and last.operation.block == store.operation.block
+        )
+        ops = list(store.operation.block.operations) if is_alike else []
+        if is_alike and all(map(is_pure, ops[ops.index(last) + 1 : ops.index(store)])):
+            groups[-1].append(store)
+        else:
+            groups.append([store])
+    return groups
+
+
 def _rows_of_each_warp(panel: Layout, warps: int) -> int | None:
     rows = panel.shape[0] // warps
     return (
@@ -121,28 +138,29 @@ class _Stager:
         self.kernel, self.sharers = kernel, sharers
         self.rings: dict[tuple[ir.Type, int | None], ir.Value] = {}
 
-    def stage(self, store: Op) -> None:
+    def stage(self, stores: list[Op]) -> None:
+        store = stores[0]
         layout, element = layout_of(store.value), store.value.type.element_type
         panel = panel_layout(layout, element_bytes(element))
         buffer = buffer_for(panel.tensor(element))
         corners = corners_of(layout, panel)
         key = buffer, _rows_of_each_warp(panel, role_of(store).warps.value)
         room = target_of(store).shared_bytes - place_rings(self.kernel).size
-        wanted = max(len(corners), LEAST_SLOTS_IN_A_LOOP if enclosing(store, scf.ForOp) else 1)
+        wanted = max(len(corners) * len(stores), LEAST_SLOTS_IN_A_LOOP if enclosing(store, scf.ForOp) else 1)
         slots = min(room // self.sharers // padded_bytes(buffer), wanted, MOST_SLOTS)
         if key not in self.rings and slots >= 1 and pipe.panel_width(buffer) and fits_tma(buffer):
             self.rings[key] = declare_ring(store, "staging", [buffer], slots)
         if key in self.rings:
-            _store_by_panels(store, self.rings[key], panel, corners, key[1])
+            _store_by_panels(stores, self.rings[key], panel, corners, key[1])
 
 
 def _store_by_panels(
-    store: Op, ring: ir.Value, panel: Layout, corners: list[Corner], warp_rows: int | None
+    stores: list[Op], ring: ir.Value, panel: Layout, corners: list[Corner], warp_rows: int | None
 ) -> None:
-    panels = Panels(store)
-    doubtful = [offset for offset in store.offsets if not _is_natural(offset, layout_of(store.value))]
+    """Several stores take turns, so that what they have in common is computed once for each panel."""
+    panels = Panels(stores[-1])
 
-    def by_tma(part: ir.Value, corner: Corner) -> list[ir.Value]:
+    def by_tma(store: Op, part: ir.Value, corner: Corner) -> list[ir.Value]:
         pipe.write(part, acquire(ring)[0])
         pipe.commit(ring)
         offsets, adds = shifted(list(store.offsets), corner), isinstance(store, tile.AccumulateOp)
@@ -150,17 +168,24 @@ def _store_by_panels(
         pipe.release(ring, [])
         return []
 
-    def directly(part: ir.Value, corner: Corner) -> list[ir.Value]:
+    def directly(store: Op, part: ir.Value, corner: Corner) -> list[ir.Value]:
         store_part(store, part, corner)
         return []
 
-    with before(store):
+    def is_legal(store: Op) -> V:
+        doubtful = (offset for offset in store.offsets if not _is_natural(offset, layout_of(store.value)))
         tests = [V(offset).below(MAX_EXTENT) for offset in doubtful]
-        is_legal = reduce(operator.and_, tests) if tests else constant(1, int_type(1))
+        return reduce(operator.and_, tests) if tests else constant(1, int_type(1))
+
+    with before(stores[-1]):
+        conditions = list(map(is_legal, stores))
         for corner in corners:
-            part = panels.next(store.value, panel, corner)
-            if_else(is_legal, [], partial(by_tma, part, corner), partial(directly, part, corner))
-    erase(store)
+            parts = [panels.next(stores[0].value, panel, corner)]
+            parts += [panels.cut(store.value, panel, corner) for store in stores[1:]]
+            for store, part, condition in zip(stores, parts, conditions, strict=True):
+                if_else(condition, [], *(partial(way, store, part, corner) for way in (by_tma, directly)))
+    for store in stores:
+        erase(store)
 
 
 def _is_natural(offset: ir.Value, layout: Layout) -> bool:

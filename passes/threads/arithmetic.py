@@ -229,7 +229,7 @@ def lowering_of(op: Op) -> Lowering:
             function = _FAST[name]
         if name == "math.erf" and all(map(_adds_one, users(op.result))):
             function = _coarse_erf
-        if name == "arith.divf" and constant_value(op.lhs) == 1:
+        if function is _divide and constant_value(op.lhs) == 1:
             function = lambda _, y: _unit("rcp.approx")(y)  # noqa: E731
         if name == "arith.divf" and _is_one_plus_power(producer(op.rhs)):
             function = _FAST[name]

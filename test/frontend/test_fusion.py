@@ -209,3 +209,20 @@ def random_writes(seed):
 @pytest.mark.parametrize("seed", range(20))
 def test_random_writes_keep_the_values(seed):
     assert "tile.store" in tiled(*random_writes(seed), atol=1e-5)
+
+
+def test_two_results_of_one_product_are_both_its_epilogue():
+    p = Program()
+    shared, x, y = linear(p, p.argument((40, 24)), 64), p.argument((40, 64)), p.argument((40, 64))
+    first = p.map("arith.mulf", shared, x)
+    (kernel,) = kernels(p, first, p.map("arith.mulf", shared, p.map("math.tanh", y)))
+    assert len(stored(kernel)) == 2
+    # The second needs a later product, so it cannot move.
+    assert len(kernels(p, first, p.map("arith.mulf", shared, p.map("math.tanh", linear(p, first, 64))))) == 2
+
+
+def test_long_rows_of_an_odd_length_are_stored_as_one():
+    p = Program()
+    x = p.map("arith.addf", p.argument((3, 301)), p.argument((301,)))
+    (kernel,) = kernels(p, x)
+    assert stored(kernel)[0].startswith("903x")
