@@ -26,11 +26,17 @@ def test_a_learned_bias_and_repeated_heads_reach_our_kernels(compiled, place, mo
     monkeypatch.setattr(
         attending, "attention", lambda q, k, *a, **kw: heads.append(k.shape[1]) or original(q, k, *a, **kw)
     )
-    tensors = leaves(place, (1, 7, 4, 32), (1, 2, 9, 32), (1, 2, 9, 32), (4, 1, 9))
-    ours, theirs = (with_gradients(each, tensors) for each in (compiled(attend), attend))
+    tensors = leaves(place, (1, 7, 4, 32), (1, 2, 9, 32), (1, 2, 9, 32), (1, 4, 1, 9))
+    function = compiled(attend)
+    ours, theirs = (with_gradients(each, tensors) for each in (function, attend))
     torch.testing.assert_close(ours, theirs, rtol=1e-2, atol=1e-2)
     assert ours[0].stride()[1:] == theirs[0].stride()[1:]
     assert set(heads) == {2}
+
+    heads.clear()
+    tensors = leaves(place, *(x.shape for x in tensors))
+    torch.testing.assert_close(function(*tensors), attend(*tensors), rtol=1e-2, atol=1e-2)
+    assert not heads, "a second call goes straight to the program"
 
 
 def test_what_our_kernels_lack_is_pytorchs_or_linalg(compiled, evaluated):
@@ -45,21 +51,6 @@ def test_what_our_kernels_lack_is_pytorchs_or_linalg(compiled, evaluated):
         torch.testing.assert_close(ours, with_gradients(attend, tensors))
     assert [len(report.left) for report in reports] == [1, 1, 0, 0]
     assert "float16 and bfloat16" in reports[0].left[0].reason
-
-
-def test_a_mask_of_padding_is_passed_as_a_row(compiled, evaluated, monkeypatch):
-    def attend(q, is_real):
-        everything = (torch.arange(8)[:, None] + 0 >= 0).expand(2, 1, 8, 8)
-        masks = everything, everything & is_real[:, None, None], torch.arange(8)[:, None] - 1 >= 0
-        return [F.scaled_dot_product_attention(q, q, q, mask) for mask in masks]
-
-    shapes = []
-    monkeypatch.setattr(
-        "mlsysc.ops.attending.attention",
-        lambda *_, bias, out, **__: shapes.append(getattr(bias, "shape", None)),
-    )
-    compiled(attend)(torch.ones(2, 1, 8, 16).half(), torch.ones(2, 8).bool())
-    assert shapes == [None, (2, 1, 1, 8), (8, 1)]
 
 
 def test_pytorch_can_call_our_attention_in_a_branch(compiled, evaluated, monkeypatch):

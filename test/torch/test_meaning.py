@@ -237,3 +237,16 @@ def convolves(a, b):
 def test_the_rarer_families_compile_to_kernels(function, compiled, place):
     a, b = torch.randn(2, 4, 6, device=place).unbind()
     torch.testing.assert_close(compiled(function)(a.clone(), b.clone()), function(a, b))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_gelu_of_16_bits_is_within_a_rounding_everywhere(compiled, place, dtype):
+    def both(x):
+        return F.gelu(x), torch.ops.aten.gelu_backward(torch.ones_like(x), x)
+
+    x = torch.arange(-(2**15), 2**15, 7, device=place).short().view(dtype)
+    for ours, exact in zip(compiled(both)(x), both(x.double()), strict=True):
+        wanted = exact.to(dtype)[~x.isinf()]
+        torch.testing.assert_close(
+            ours[~x.isinf()], wanted, rtol=torch.finfo(dtype).eps, atol=2e-6, equal_nan=True
+        )

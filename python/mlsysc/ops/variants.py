@@ -5,7 +5,8 @@ stay open, such as a length, pick one of the form's few *variants*, each of whic
 """
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -98,16 +99,39 @@ class Placement:
             raise _Reached(OpLaunch(variant_for(form, sizes, target, request), arguments, out))
         program = program_for(form, sizes, target, request, gpu_for(target, self.home, self.device))
         try:
-            return program(*arguments, out=out, device=self.device)
+            result = program(*arguments, out=out, device=self.device)
         except LaunchError as error:
             name_arguments(error, (name for name, _, _ in form.arguments))
             raise
+        if (runs := _runs.get()) is not None:
+            runs.append(OpRun(program, arguments, out, result))
+        return result
 
 
 class OpLaunch(NamedTuple):
     variant: OpVariant
     arguments: Sequence[Any]
     out: Any
+
+
+class OpRun(NamedTuple):
+    program: Program
+    arguments: Sequence[Any]
+    out: Any
+    result: Any
+
+
+_runs: ContextVar[list[OpRun] | None] = ContextVar("runs", default=None)
+
+
+@contextmanager
+def recording() -> Iterator[list[OpRun]]:
+    """The programs that ops run within this."""
+    token = _runs.set(runs := list[OpRun]())
+    try:
+        yield runs
+    finally:
+        _runs.reset(token)
 
 
 class _Reached(Exception):

@@ -4,6 +4,7 @@ Every tensor in memory has the strides that it had during tracing, so a view is 
 PyTorch frees each tensor after its last use.
 """
 
+import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,13 +12,14 @@ from typing import Any
 import sympy
 import torch
 from torch import Tensor, fx
-from torch._C._dynamo.guards import _reinterpret_tensor
+from torch._C._dynamo.guards import _empty_strided_cuda, _reinterpret_tensor
 from torch.fx.graph import _BoxedCodeGen
 
 from mlsysc.runtime import Program
 from mlsysc.torch.nodes import WRITE, depends_on_data, is_alias, is_tensor, value_of
 from mlsysc.torch.regions import Region
 from mlsysc.torch.roles import Role, Roles
+from mlsysc.torch.shortcuts import with_shortcuts
 from mlsysc.torch.sizes import SYMBOLIC, evaluator, formula
 from mlsysc.torch.whole_ops import KERNELS, place_of, wanted_results
 from mlsysc.torch.windows import Item, Window, stored_axes
@@ -34,6 +36,18 @@ def _with_strides(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
     ):
         return tensor
     return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+
+
+@functools.cache
+def _allocator(dtype: torch.dtype, device: torch.device) -> Callable[..., Tensor]:
+    index = device.index if device.type == "cuda" else None
+
+    def allocate(shape: tuple[int, ...], strides: tuple[int, ...]) -> Tensor:
+        if index is not None and torch._C._cuda_getDevice() == index:
+            return _empty_strided_cuda(shape, strides, dtype)  # It skips the dispatcher.
+        return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+    return allocate
 
 
 class Assembly:
@@ -114,7 +128,7 @@ class Assembly:
 
     def allocated(self, example: Tensor) -> fx.Node:
         shape, strides = self.each(example.shape), self.each(example.stride())
-        return self.call(torch.empty_strided, shape, strides, dtype=example.dtype, device=example.device)
+        return self.call(_allocator(example.dtype, example.device), shape, strides)
 
     def run_program(self, region: Region, linalg: Linalg, program: Program | None) -> None:
         device = self.roles.settings.device
@@ -134,8 +148,8 @@ class Assembly:
             self.values[node] = self.graph.node_copy(node, self.value)
             return
         out = [None if x is None else self.allocated(x) for x in wanted_results(node)]
-        place, args = place_of(node, self.roles.settings), fx.map_arg(node.args, self.value)
-        self.values[node] = self.call(KERNELS[node.target].run, place, out, *args)
+        run = with_shortcuts(KERNELS[node.target].run, place_of(node, self.roles.settings))
+        self.values[node] = self.call(run, out, *fx.map_arg(node.args, self.value))
 
     def run_in_pytorch(self, node: fx.Node) -> None:
         result, example = self.graph.node_copy(node, self.value), value_of(node)

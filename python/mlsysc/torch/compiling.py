@@ -17,10 +17,9 @@ from mlsysc.compiler.driver import collector_paused
 from mlsysc.torch.attention import taking_attention
 from mlsysc.torch.decompositions import decompositions
 from mlsysc.torch.graphs import compile_graph
-from mlsysc.torch.masks import narrow_masks
 from mlsysc.torch.nodes import is_tensor
 from mlsysc.torch.report import Leftover, Report
-from mlsysc.torch.rewrites import is_seed
+from mlsysc.torch.rewrites import is_seed, simplify
 from mlsysc.torch.settings import Settings
 
 
@@ -67,7 +66,7 @@ def backend(
 
 def _partition(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
     """Split the forward graph from the backward, so that the fewest bytes are kept between them."""
-    narrow_masks(joint.graph)
+    simplify(joint.graph)
     # Drawn again in the backward graph, random numbers would differ. A checkpoint replays the generator.
     for node in joint.graph.nodes:
         is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
@@ -84,6 +83,8 @@ def _keeps_us_out(module: fx.GraphModule, settings: Settings) -> Leftover | None
     for node in module.graph.nodes:
         if settings.rest == "inductor" and node.target is torch.ops.higher_order.flex_attention:
             return Leftover("every op", "only Inductor fuses flex_attention", 1, None)
+        if settings.rest == "inductor" and getattr(node.target, "__name__", "").startswith("_foreach_"):
+            return Leftover("every op", "only Inductor fuses the foreach ops of an optimizer", 1, None)
     values = tree_leaves([node.meta.get("example_value") for node in module.graph.nodes])
     devices = {value.device for value in values if isinstance(value, torch.Tensor)}
     if devices and not any(map(settings.takes, devices)):

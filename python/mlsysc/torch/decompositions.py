@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions, remove_decompositions
+from torch._prims_common import suggest_memory_format
 from torch.nn import functional
 
 from mlsysc.torch import randomness
@@ -27,7 +28,7 @@ _BEYOND_THE_CORE = """_adaptive_avg_pool2d _batch_norm_no_update _batch_norm_wit
     batch_norm_backward dist elu hardtanh leaky_relu linalg_vector_norm native_batch_norm
     native_group_norm native_layer_norm permute_copy"""
 # PyTorch's own kernel is left to run where ours does not, and its pieces would only be slower.
-_KEPT = (aten._scaled_dot_product_flash_attention_for_cpu.default, aten.baddbmm, aten.sum)
+_KEPT = (aten._scaled_dot_product_flash_attention_for_cpu.default, aten.baddbmm, aten.sum, aten.gelu_backward)
 _OURS: dict[Any, Callable[..., Any]] = {}
 _RANDOM: dict[Any, Callable[..., Any]] = {}
 
@@ -99,25 +100,75 @@ def _aligned_biased_product(bias: Tensor, a: Tensor, b: Tensor, **scales: Any) -
     return _aligned_product(a, b, bias, **scales)
 
 
+class _Patches:
+    """Windows that tile an image, as a vision transformer's do, are the rows of a plain product."""
+
+    def __init__(self, x: Tensor, weight: Tensor) -> None:
+        (self.images, self.channels), self.taps = x.shape[:2], weight.shape[2:]
+        self.down, self.across = x.shape[2] // self.taps[0], x.shape[3] // self.taps[1]
+        self.inner = (1, 2, 3) if x.is_contiguous() else (2, 3, 1)
+        """The order of a window's axes within a row."""
+        self.order = 0, 2, 4, *((1, 3, 5)[axis - 1] for axis in self.inner)
+        self.shape = self.images, self.channels, self.down, self.taps[0], self.across, self.taps[1]
+
+    @staticmethod
+    def of(x: Tensor, weight: Tensor, *settings: Any) -> "_Patches | None":
+        stride, padding, dilation, transposed, _, groups = settings
+        wanted = [*weight.shape[2:], 0, 0, 1, 1, 1]
+        is_tiling = (
+            x.dim() == 4 and not transposed and are_equal([*stride, *padding, *dilation, groups], wanted)
+        )
+        return _Patches(x, weight) if is_tiling and static(x.numel() * weight.numel()) != 0 else None
+
+    def rows(self, x: Tensor) -> Tensor:
+        x = x[:, :, : self.down * self.taps[0], : self.across * self.taps[1]]
+        return x.reshape(self.shape).permute(self.order).flatten(3).flatten(0, 2)
+
+    def filters(self, weight: Tensor) -> Tensor:
+        return weight.permute(0, *self.inner).flatten(1)
+
+    def image(self, rows: Tensor, x: Tensor) -> Tensor:
+        """The inverse of `rows`, with zeros where no window is."""
+        covered = _unpermuted(rows, self.shape, self.order).flatten(4).flatten(2, 3)
+        if not are_equal(covered.shape, x.shape):
+            covered = functional.pad(covered, (0, x.shape[3] % self.taps[1], 0, x.shape[2] % self.taps[0]))
+        return covered
+
+
+def _unpermuted(x: Tensor, shape: Sequence[int], order: Sequence[int]) -> Tensor:
+    """The tensor of `shape` whose elements, with its axes in `order`, are those of `x`."""
+    return x.view([shape[axis] for axis in order]).permute([order.index(at) for at in range(len(order))])
+
+
+def _format_of(x: Tensor, weight: Tensor) -> torch.memory_format:
+    """That of a convolution's results."""
+    is_last = torch.channels_last in map(suggest_memory_format, (x, weight))
+    return torch.channels_last if is_last else torch.contiguous_format
+
+
 @_decomposes(_OURS, aten.convolution.default)
 def _product_of_patches(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Any:
-    """Windows that tile the image, as a vision transformer's do, are the rows of a plain product."""
-    stride, padding, dilation, transposed, _, groups = settings
-    taps = list(weight.shape[2:])
-    is_tiling = (
-        len(taps) == 2
-        and not transposed
-        and are_equal([*stride, *padding, *dilation, groups], [*taps, 0, 0, 1, 1, 1])
-    )
-    if not is_tiling or taps == [1, 1] or not (x.is_contiguous() and weight.is_contiguous()):
+    if not (patches := _Patches.of(x, weight, *settings)) or are_equal(patches.taps, (1, 1)):
         return NotImplemented
-    (images, channels), down, across = x.shape[:2], x.shape[2] // taps[0], x.shape[3] // taps[1]
-    x = x[:, :, : down * taps[0], : across * taps[1]].view(images, channels, down, taps[0], across, taps[1])
-    patches = x.permute(0, 2, 4, 1, 3, 5).reshape(images * down * across, channels * taps[0] * taps[1])
-    product = (
-        patches @ weight.flatten(1).T if bias is None else torch.addmm(bias, patches, weight.flatten(1).T)
+    rows, filters = patches.rows(x), patches.filters(weight)
+    product = rows @ filters.T if bias is None else torch.addmm(bias, rows, filters.T)
+    result = product.view(patches.images, patches.down, patches.across, -1).permute(0, 3, 1, 2)
+    return result.contiguous(memory_format=_format_of(x, weight))
+
+
+@_decomposes(_OURS, aten.convolution_backward.default)
+def _gradients_of_patches(gradient: Tensor, x: Tensor, weight: Tensor, _: Any, *settings: Any) -> Any:
+    if not (patches := _Patches.of(x, weight, *settings[:-1])):
+        return NotImplemented
+    rows, form = gradient.permute(0, 2, 3, 1).flatten(0, 2), _format_of(x, weight)
+    makers = (
+        lambda: patches.image(rows @ patches.filters(weight), x).contiguous(memory_format=form),
+        lambda: _unpermuted(rows.T @ patches.rows(x), weight.shape, (0, *patches.inner)).contiguous(
+            memory_format=form
+        ),
+        lambda: rows.sum(0),
     )
-    return product.view(images, down * across, weight.shape[0]).mT.contiguous().unflatten(2, (down, across))
+    return tuple(make() if is_wanted else None for make, is_wanted in zip(makers, settings[-1], strict=True))
 
 
 def _drawn(distribution: Any, shape: Sequence[int], dtype: Any = None, device: Any = None, **_: Any) -> Any:

@@ -22,7 +22,7 @@ from mlsysc.torch.decompositions import decompositions
 from mlsysc.torch.graphs import options_for
 from mlsysc.torch.nodes import WRITE, is_tensor, value_of
 from mlsysc.torch.report import leftovers, lines
-from mlsysc.torch.rewrites import rewrite
+from mlsysc.torch.rewrites import prepare, simplify
 from mlsysc.torch.roles import Role, Roles
 from mlsysc.torch.settings import FOR_THE_COMPILER, Settings
 from mlsysc.torch.windows import Window
@@ -91,8 +91,9 @@ def _with_writes(traced: Any) -> list[fx.Node]:
     output.args = (tuple(results),)
     for check in graph.find_nodes(op="call_function", target=torch.ops.aten._assert_tensor_metadata.default):
         graph.erase_node(check)
-    rewrite(graph)
-    return results
+    simplify(graph)
+    prepare(graph)
+    return list(output.args[0])
 
 
 def _arguments(traced: Any) -> tuple[list[fx.Node], dict[str, fx.Node]]:

@@ -26,7 +26,7 @@ from mlsysc.torch.aten.products import allows_tf32
 from mlsysc.torch.nodes import WRITE, device_of, kind_of
 from mlsysc.torch.regions import Region, steps_of
 from mlsysc.torch.report import Report, leftovers, lines
-from mlsysc.torch.rewrites import rewrite
+from mlsysc.torch.rewrites import prepare, simplify
 from mlsysc.torch.roles import Role, Roles
 from mlsysc.torch.settings import Settings
 from mlsysc.torch.whole_ops import KERNELS, jobs_ahead
@@ -35,7 +35,9 @@ from mlsysc.torch.writer import FUNCTION, Linalg, linalg_of
 
 def compile_graph(module: fx.GraphModule, settings: Settings, name: str) -> Callable[[list[Any]], Any]:
     """A region that does not compile is left to PyTorch, and the graph is cut again without it."""
-    rewrite(module.graph)
+    if name == "inference":
+        simplify(module.graph)
+    prepare(module.graph)
     failed: dict[fx.Node, str] = {}
     while True:
         with session():

@@ -1,11 +1,13 @@
 """Reads the nodes of an ATen graph."""
 
 import operator
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
 from torch import fx
+from torch._dispatch.python import enable_python_dispatcher
+from torch._guards import detect_fake_mode
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
@@ -14,6 +16,7 @@ from mlsysc.torch.sizes import SYMBOLIC, formula
 
 WRITE = torch.ops.aten.copy_.default
 """The one op by which a graph changes its inputs."""
+_INHERITED = ("val", "stack_trace", "partitioner_tag", "recompute", "ac_graph_id")
 
 
 def value_of(node: fx.Node) -> Any:
@@ -100,6 +103,24 @@ def aliases_of(node: fx.Node) -> list[fx.Node]:
     for alias in found:
         found += [user for user in alias.users if is_alias(user) and user.args[0] is alias]
     return found
+
+
+def traced_value(node: fx.Node, order: Sequence[int] | None = None) -> Any:
+    """What a node gives for its present operands. With `order`, its result has that order in memory."""
+    args, kwargs = fx.map_arg((node.args, node.kwargs), value_of)
+    with detect_fake_mode([args, value_of(node)]), enable_python_dispatcher(), torch.no_grad():
+        if order is None:
+            return node.target(*args, **kwargs)
+        old = value_of(node)
+        return torch.empty_permuted(old.shape, order, dtype=old.dtype, device=old.device)
+
+
+def added(like: fx.Node, op: Any, *args: Any, **kwargs: Any) -> fx.Node:
+    """A new node at the graph's insertion point. It has `like`'s source line and side of autograd."""
+    node = like.graph.call_function(op, args, kwargs)
+    node.meta = {key: value for key, value in like.meta.items() if key in _INHERITED}
+    node.meta["val"] = traced_value(node)
+    return node
 
 
 def source_line(node: fx.Node) -> str | None:

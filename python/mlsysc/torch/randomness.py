@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 SEED_RANGE = -(2**63), 2**63 - 1
-# Philox-2x32-10, of Salmon et al., "Parallel random numbers: as easy as 1, 2, 3".
-MULTIPLIER, KEY_STEP, ROUNDS = 0xD256D193, 0x9E3779B9, 10
+# Philox4x32-10, as in `tile.random`.
+_MULTIPLIERS, _KEY_STEPS, _ROUNDS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85), 10
 _WORD = 2**32 - 1
 
 
@@ -26,15 +26,17 @@ def fraction_bits(dtype: torch.dtype) -> int:
     return 1 - round(math.log2(max(torch.finfo(dtype).eps, torch.finfo(torch.float32).eps)))
 
 
-def _fractions(seed: Tensor, shape: Sequence[int], dtype: torch.dtype) -> list[Tensor]:
+def _fractions(seed: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     """What the table's entries compute, for a graph that leaves these ops to PyTorch."""
-    position = torch.arange(math.prod(shape), device=seed.device).view(shape)
-    key, left, right = seed, position & _WORD, (seed ^ position) >> 32
-    for _ in range(ROUNDS):
-        product = left * MULTIPLIER
-        left, right, key = ((product >> 32) ^ key ^ right) & _WORD, product & _WORD, key + KEY_STEP
-    bits = fraction_bits(dtype)
-    return [(word >> (32 - bits)).float() * 2.0**-bits for word in (left, right)]
+    count, bits = math.prod(shape), fraction_bits(dtype)
+    counter = torch.arange(-(-count // 4), device=seed.device)
+    a, b, c, d, keys = counter & _WORD, counter >> 32, counter * 0, counter * 0, [seed, seed >> 32]
+    for _ in range(_ROUNDS):
+        first, second = a * _MULTIPLIERS[0], c * _MULTIPLIERS[1]
+        words = (second >> 32) ^ b ^ keys[0], second, (first >> 32) ^ d ^ keys[1], first
+        a, b, c, d = (word & _WORD for word in words)
+        keys = [key + step for key, step in zip(keys, _KEY_STEPS, strict=True)]
+    return (torch.stack([a, b, c, d], 1).flatten()[:count].view(shape) >> (32 - bits)).float() * 2.0**-bits
 
 
 def _distribution(function: Callable[..., Tensor]) -> Any:
@@ -46,11 +48,11 @@ def _distribution(function: Callable[..., Tensor]) -> Any:
 
 @_distribution
 def uniform(seed: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    return _fractions(seed, shape, dtype)[0].to(dtype)
+    return _fractions(seed, shape, dtype).to(dtype)
 
 
 @_distribution
 def normal(seed: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     """By Box and Muller's transform."""
-    distance, angle = _fractions(seed, shape, torch.float32)
+    distance, angle = _fractions(seed, [*shape, 2], torch.float32).unbind(-1)
     return ((2 * (1 - distance).log()).abs().sqrt() * (angle * math.tau).cos()).to(dtype)

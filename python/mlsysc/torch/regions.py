@@ -1,8 +1,9 @@
 """Cuts a graph into the runs of nodes that each become one program.
 
 A node that PyTorch or a whole kernel runs ends a region. So does the first reduction that needs one of its
-products, as a layer's norm does, or a second convolution; the cut is then made where the fewest bytes cross
-it. Regions are therefore small enough to compile side by side, and those of equal layers come out equal.
+products, as a layer's norm does, a dropout of one, or a second convolution; the cut is then made where the
+fewest bytes cross it. Regions are therefore small enough to compile side by side, and those of equal layers
+come out equal.
 """
 
 import operator
@@ -17,6 +18,7 @@ from mlsysc.torch.roles import Role, Roles
 from mlsysc.torch.sizes import example
 
 CONVOLUTION = torch.ops.aten.convolution.default
+RANDOM = (torch.ops.mlsysc.uniform.default, torch.ops.mlsysc.normal.default)
 MOST_PRODUCTS = 6
 MOST_NODES = 192
 
@@ -47,6 +49,8 @@ class _Cutter:
         self.open: list[fx.Node] = []
         self.after_product: set[fx.Node] = set()
         """The open nodes that are products, or need one."""
+        self.random: set[fx.Node] = set()
+        """Random numbers, and the masks made of them. Drawing those would hold up a product's epilogue."""
 
     def add(self, node: fx.Node) -> None:
         products = [at for at, each in enumerate(self.open) if kind_of(each) is Kind.PRODUCT]
@@ -59,11 +63,13 @@ class _Cutter:
         elif len(self.open) >= MOST_NODES and node.target is not WRITE:
             self.cut(self.cheapest_cut(MOST_NODES // 2, node))
         self.open.append(node)
+        if node.target in RANDOM or (self.sources[node] and self.sources[node] <= self.random):
+            self.random.add(node)
         if kind_of(node) is Kind.PRODUCT or self.sources[node] & self.after_product:
             self.after_product.add(node)
 
     def starts_a_region(self, node: fx.Node, products: int) -> bool:
-        if kind_of(node) is Kind.REDUCTION:
+        if kind_of(node) is Kind.REDUCTION or self.sources[node] & self.random:
             return bool(self.sources[node] & self.after_product)
         return node.target is CONVOLUTION or (kind_of(node) is Kind.PRODUCT and products >= MOST_PRODUCTS)
 

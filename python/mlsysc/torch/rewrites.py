@@ -1,32 +1,48 @@
-"""Changes to an ATen graph that come before it is cut into programs. None changes the strides of a node."""
+"""Changes to an ATen graph that come before it is cut into programs. Its results keep their strides."""
 
 import operator
+from collections.abc import Sequence
 
 import torch
 from torch import fx
 from torch._prims.rng_prims import run_with_rng_state
 
 from mlsysc.torch import attention
+from mlsysc.torch.layouts import choose_layouts, ordered_copy
+from mlsysc.torch.losses import sum_in_pieces, sum_one_hot
 from mlsysc.torch.masks import narrow_masks
-from mlsysc.torch.nodes import WRITE, aliases_of, is_alias, value_of
+from mlsysc.torch.nodes import WRITE, added, aliases_of, is_alias, traced_value, value_of
 from mlsysc.torch.randomness import SEED_RANGE
 from mlsysc.torch.sizes import are_equal, have_one_layout, is_dense, is_known, memory_order
 
 aten = torch.ops.aten
 
 
-def rewrite(graph: fx.Graph) -> None:
+def simplify(graph: fx.Graph) -> None:
+    """For a graph of inference, or for a forward graph and its backward while they are one."""
     narrow_masks(graph)
     rules = {
         attention.FORWARD: _share_heads,
+        attention.BACKWARD: _share_heads_of_gradients,
         aten.as_strided.default: _drop_restriding,
         aten.as_strided_scatter.default: _drop_whole_scatter,
         aten.view.default: _drop_round_trip,
-        run_with_rng_state: _describe_replay,
+        aten.sum.dim_IntList: sum_one_hot,
     }
     for node in graph.nodes:
         if node.target in rules:
             rules[node.target](node)
+    graph.eliminate_dead_code()
+    choose_layouts(graph)
+    graph.eliminate_dead_code()
+
+
+def prepare(graph: fx.Graph) -> None:
+    """For each graph that is compiled."""
+    for node in graph.find_nodes(op="call_function", target=run_with_rng_state):
+        _describe_replay(node)
+    for node in graph.find_nodes(op="call_function", target=aten.sum.dim_IntList):
+        sum_in_pieces(node)
     _draw_seeds_together(graph)
     graph.eliminate_dead_code()
     for node in graph.find_nodes(op="call_function", target=operator.getitem):
@@ -51,11 +67,41 @@ def _unrepeated(heads: fx.Node) -> fx.Node | None:
     return single.args[0] if fits else None
 
 
+def _shared_heads(repeated: Sequence[fx.Node]) -> tuple[fx.Node, fx.Node] | None:
+    k, v = map(_unrepeated, repeated)
+    return (k, v) if k and v and are_equal(value_of(k).shape[:3], value_of(v).shape[:3]) else None
+
+
 def _share_heads(node: fx.Node) -> None:
     """Models repeat the heads of keys and values for grouped queries. Our attention needs no such copy."""
-    k, v = map(_unrepeated, node.args[1:3])
-    if k is not None and v is not None and are_equal(value_of(k).shape, value_of(v).shape):
-        node.args = (node.args[0], k, v, *node.args[3:])
+    if shared := _shared_heads(node.args[1:3]):
+        node.args = (node.args[0], *shared, *node.args[3:])
+
+
+def _sum_over_repeats(gradient: fx.Node, shared: fx.Node) -> fx.Node | None:
+    """The node that adds up the gradients of the repeats of `shared`, if nothing else reads those."""
+    views = list(gradient.users)
+    if len(views) != 1 or views[0].target is not aten.view.default or len(views[0].users) != 1:
+        return None
+    (total,), shape = views[0].users, value_of(shared).shape
+    is_sum = total.target is aten.sum.dim_IntList and total.args[1:] == ([2], True) and not total.kwargs
+    return total if is_sum and are_equal(value_of(total).shape, [*shape[:2], 1, *shape[2:]]) else None
+
+
+def _share_heads_of_gradients(node: fx.Node) -> None:
+    if not (shared := _shared_heads(node.args[2:4])):
+        return
+    gradients = [user for user in node.users if user.args[1] in (1, 2) and user.users]
+    totals = [_sum_over_repeats(gradient, shared[gradient.args[1] - 1]) for gradient in gradients]
+    if None in totals:
+        return
+    node.args = (*node.args[:2], *shared, *node.args[4:])
+    node.meta["val"] = traced_value(node)
+    for gradient, total in zip(gradients, filter(None, totals), strict=True):
+        gradient.meta["val"] = traced_value(gradient)
+        with node.graph.inserting_before(total):
+            single = added(total, aten.unsqueeze.default, gradient, 2)
+            total.replace_all_uses_with(ordered_copy(single, memory_order(value_of(total)), total))
 
 
 def _drop_restriding(node: fx.Node) -> None:
@@ -89,6 +135,8 @@ def _is_reshape(first: torch.Tensor, second: torch.Tensor) -> bool:
 
 def _drop_round_trip(view: fx.Node) -> None:
     """`logits.view(batch, length, words).float().view(rows, words)` is only a conversion."""
+    while view.args[0].target is aten.view.default:
+        view.update_arg(0, view.args[0].args[0])
     conversion = view.args[0]
     if conversion.target is not aten._to_copy.default or conversion.args[0].target is not aten.view.default:
         return
@@ -118,23 +166,13 @@ def _draw_seeds_together(graph: fx.Graph) -> None:
         if is_seed(node) and not node.args[2]:
             by_device.setdefault(value_of(node).device, []).append(node)
     for seeds in by_device.values():
-        with (
-            value_of(seeds[0]).fake_mode,
-            graph.inserting_before(next(n for n in graph.nodes if n.op != "placeholder")),
-        ):
-            drawn = _call(graph, aten.randint.low, *SEED_RANGE, [len(seeds), 2], **seeds[0].kwargs)
+        with graph.inserting_before(next(n for n in graph.nodes if n.op != "placeholder")):
+            drawn = added(seeds[0], aten.randint.low, *SEED_RANGE, [len(seeds), 2], **seeds[0].kwargs)
             for number, seed in enumerate(seeds):
-                seed.replace_all_uses_with(
-                    _call(graph, aten.select.int, _call(graph, aten.select.int, drawn, 0, number), 0, 0)
-                )
+                row = added(seed, aten.select.int, drawn, 0, number)
+                seed.replace_all_uses_with(added(seed, aten.select.int, row, 0, 0))
         for seed in seeds:
             graph.erase_node(seed)
-
-
-def _call(graph: fx.Graph, op: torch._ops.OpOverload, *args: object, **kwargs: object) -> fx.Node:
-    node = graph.call_function(op, args, kwargs)
-    node.meta["val"] = op(*fx.map_arg(args, value_of), **kwargs)
-    return node
 
 
 def _write_early(write: fx.Node) -> None:

@@ -26,7 +26,8 @@ aten = torch.ops.aten
 class Kernel:
     run: Callable[..., Any]
     """Takes the keywords `target` and `device`, the results to fill, and then the op's arguments, and gives
-    the results. One that nothing reads is None, and one whose strides are the usual ones may be made anew."""
+    the results. One that nothing reads is None, and one whose strides are the usual ones may be made anew.
+    Only its programs may write them, since later calls skip all else."""
     suits: Callable[..., bool]
     """Takes the op's arguments, as they were during tracing."""
     is_known_ahead: bool

@@ -16,10 +16,18 @@ from mlsysc.torch.aten.arrays import Array, Like, empty
 from mlsysc.torch.aten.function import Function, writing
 from mlsysc.torch.aten.scalars import type_of
 from mlsysc.torch.nodes import WRITE, is_tensor, kind_of, results_of, value_of
-from mlsysc.torch.sizes import static
+from mlsysc.torch.sizes import are_equal, static
 from mlsysc.torch.windows import Item, Window, is_block, stored_axes
 
+aten = torch.ops.aten
 FUNCTION = "region"
+_HALVES = (torch.float16, torch.bfloat16)
+_SMOOTH = {
+    *(getattr(op, form) for op in (aten.add, aten.sub, aten.mul) for form in ("Tensor", "Scalar")),
+    *(op.default for op in (aten.neg, aten.exp, aten.tanh, aten.erf, aten.sigmoid, aten.relu, aten.gelu)),
+    aten.pow.Tensor_Scalar,
+}
+"""Ops with no jump, which a more exact operand would move."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,7 @@ class Writer:
             source_of,
             results_of(next(iter(nodes)))[0].device,
         )
+        self.nodes = set(nodes)
         self.values: dict[fx.Node, Any] = {}
         self.arguments: dict[Window, ir.Value] = {}
         self.buffers: dict[fx.Node, ir.Value | None] = {
@@ -97,10 +106,25 @@ class Writer:
         out = map_aggregate(value_of(node), lambda example: None if example is None else Like.of(example))
         if all(map(_is_empty, results_of(node))):
             return map_aggregate(out, lambda like: like and empty(like))
+        if self.stays_wide(node):
+            out = out.to(torch.float32)
         args, kwargs = fx.map_arg(
             (node.args, node.kwargs), value_of if kind_of(node) is Kind.CREATION else self.value
         )
         return TABLE[node.target].lower(out, *args, **kwargs)
+
+    def stays_wide(self, node: fx.Node) -> bool:
+        """A step inside a formula of 16-bit floats is not rounded, which saves two conversions."""
+        if len(node.users) != 1 or node.target not in _SMOOTH:
+            return False
+        (user,), own = node.users, value_of(node)
+        if user.target not in _SMOOTH or user not in self.nodes:
+            return False
+        return (
+            own.dtype in _HALVES
+            and value_of(user).dtype == own.dtype
+            and are_equal(own.shape, value_of(user).shape)
+        )
 
     def written(self, old: fx.Node, new: fx.Node) -> Array:
         like = self.value(old).like

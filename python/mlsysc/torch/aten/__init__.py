@@ -4,6 +4,7 @@
 """
 
 from mlsysc.torch.aten import (  # noqa: F401 (They fill the table.)
+    activations,
     convolutions,
     creation,
     elementwise,

@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 
+from mlsysc.dialects import tile
 from mlsysc.passes.kit import V, convert, int_type
 from mlsysc.torch.aten.arrays import Array, Index, Like, full, generated
 from mlsysc.torch.aten.function import number, size
-from mlsysc.torch.aten.scalars import apply, cast, literal, math, type_of
+from mlsysc.torch.aten.scalars import cast, literal, math, type_of
 from mlsysc.torch.aten.table import Kind, aten, lowers, prims
-from mlsysc.torch.randomness import KEY_STEP, MULTIPLIER, ROUNDS, fraction_bits
+from mlsysc.torch.randomness import fraction_bits
 
 
 @lowers(aten.empty.memory_format, aten.empty_permuted.default, aten.empty_strided.default, kind=Kind.CREATION)
@@ -46,19 +47,12 @@ def _iota(out: Like, length: Any, *, start: Any, step: Any, **_: Any) -> Array:
     return _arange(out, start, None, step)
 
 
-def _random_words(out: Like, seed: Array, index: Index) -> tuple[V, V]:
-    """64 random bits, which depend only on the seed and on the element's row-major position."""
-    word, pair = int_type(32), int_type(64)
+def _random_words(out: Like, seed: Array, index: Index, count: int) -> list[V]:
+    """Words that depend only on the seed and on the element's row-major position."""
     position = literal(0, torch.int64)
     for at, extent in zip(index, out.shape, strict=True):
-        position = position * convert(size(extent), pair) + convert(at, pair)
-    bits = seed.at([])
-    key, left, right = (convert(each, word) for each in (bits, position, (bits ^ position) >> 32))
-    for _ in range(ROUNDS):
-        product = apply("arith.extui", left, type=pair) * MULTIPLIER
-        left, right = convert(product >> 32, word) ^ key ^ right, convert(product, word)
-        key = key + literal(KEY_STEP, torch.int32)
-    return left, right
+        position = position * convert(size(extent), position.type) + convert(at, position.type)
+    return [V(tile.random(int_type(), seed.at([]), position * count + word)) for word in range(count)]
 
 
 def _fraction(word: V, dtype: torch.dtype = torch.float32) -> V:
@@ -68,13 +62,13 @@ def _fraction(word: V, dtype: torch.dtype = torch.float32) -> V:
 
 @lowers(torch.ops.mlsysc.uniform.default)
 def _uniform(out: Like, seed: Array, *_: Any) -> Array:
-    return generated(out, lambda index: _fraction(_random_words(out, seed, index)[0], out.dtype))
+    return generated(out, lambda index: _fraction(_random_words(out, seed, index, 1)[0], out.dtype))
 
 
 @lowers(torch.ops.mlsysc.normal.default)
 def _normal(out: Like, seed: Array, *_: Any) -> Array:
     def element(index: Index) -> V:
-        distance, angle = map(_fraction, _random_words(out, seed, index))
+        distance, angle = map(_fraction, _random_words(out, seed, index, 2))
         radius = math("sqrt", math("absf", math("log", -distance + 1) * 2))
         return cast(radius * math("cos", angle * tau), torch.float32, out.dtype)
 

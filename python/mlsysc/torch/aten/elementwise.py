@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import partial
-from math import inf, nan, pi
+from math import inf, nan
 from typing import Any
 
 import torch
@@ -29,7 +29,7 @@ def _common_type(*operands: Any) -> torch.dtype:
     return torch.result_type(stand_in(operands[0]), stand_in(operands[-1]))
 
 
-def _applied(out: Like, body: Callable[..., V], types: list[torch.dtype], *args: Any, **kwargs: Any) -> Array:
+def applied(out: Like, body: Callable[..., V], types: list[torch.dtype], *args: Any, **kwargs: Any) -> Array:
     """`body` of the arguments. Each tensor and number is converted to all of `types` in turn."""
     arrays = [each for each in args if isinstance(each, Array)]
 
@@ -58,7 +58,7 @@ def _entering(types: Callable[..., list[torch.dtype]]) -> Callable[..., Callable
 
     def decorator(*ops: Any) -> Callable[[Lowering], Lowering]:
         def enter(body: Lowering) -> Lowering:
-            lowers(*ops)(lambda out, *args, **kwargs: _applied(out, body, types(out, *args), *args, **kwargs))
+            lowers(*ops)(lambda out, *args, **kwargs: applied(out, body, types(out, *args), *args, **kwargs))
             return body
 
         return enter
@@ -101,7 +101,6 @@ ordered(aten.fmax.default)(lambda x, y: apply("arith.maxnumf", x, y) if is_float
 ordered(aten.fmin.default)(lambda x, y: apply("arith.minnumf", x, y) if is_float(x) else minimum(x, y))
 arithmetic(aten.copysign.Tensor, aten.copysign.Scalar)(partial(math, "copysign"))
 arithmetic(aten.relu.default)(lambda x: maximum(x, 0))
-arithmetic(aten.sigmoid.default)(lambda x: 1 / (math("exp", -x) + 1))
 arithmetic(aten.abs.default)(lambda x: math("absf" if is_float(x) else "absi", x))
 arithmetic(aten.sign.default)(lambda x: select(x > 0, like(x, 1), select(x < 0, like(x, -1), 0)))
 arithmetic(aten.tan.default)(lambda x: math("sin", x) / math("cos", x))
@@ -196,14 +195,6 @@ def _multiplied(x: V, times: int) -> V:
 def _clamp(x: V, low: V | None = None, high: V | None = None) -> V:
     x = x if low is None else maximum(x, low)
     return x if high is None else minimum(x, high)
-
-
-@arithmetic(aten.gelu.default)
-def _gelu(x: V, approximate: str = "none") -> V:
-    if approximate == "none":
-        return x * (math("erf", x * 0.5**0.5) * 0.5 + 0.5)
-    # (1 + tanh(y)) / 2 is sigmoid(2 y).
-    return x * (1 / (math("exp", x * (x * x * 0.044715 + 1) * -((8 / pi) ** 0.5)) + 1))
 
 
 @lowers(aten.where.self)

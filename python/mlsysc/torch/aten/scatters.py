@@ -89,6 +89,23 @@ def _inserted(x: Array, values: Array, axis: int, start: V) -> Array:
     return replace(x, value=value)
 
 
+def _permuted_slices(x: Array, values: Array, indexing: Indexing, axis: int) -> Array:
+    """As many slices as `x` has. Only their numbers are scattered, so that a reader can gather the slices."""
+    numbers = Like.plain([x.shape[axis]], torch.int32)
+
+    def place(index: Index) -> list[V]:
+        return [indexing.place([index[0]] * x.rank)[axis]]
+
+    turns = generated(numbers, lambda index: convert(index[0], int_type()))
+    sources = _scattered(full(numbers, -1), turns, place, {}, adds=False)
+
+    def element(index: Index) -> V:
+        source = as_index(sources.at([index[axis]]))
+        return select(source >= 0, values.at(changed(index, axis, source), x.dtype), x.at(index))
+
+    return generated(x.like, element)
+
+
 @lowers(aten.index_put.default)
 def _index_put(
     out: Like, x: Array, indices: list[Array | None], values: Array, accumulate: bool = False
@@ -101,6 +118,8 @@ def _index_put(
     if not others and not accumulate and static(count(index.shape)) == 1:
         start = indexing.place([constant(0)] * len(selection))[axis]
         return reshaped(_inserted(with_an_axis(x), values.to(x.dtype), axis, start), out.shape)
+    if not others and not accumulate and x.rank > 1 and are_equal(selection, x.shape):
+        return _permuted_slices(x, values, indexing, axis)
     kept = (axis for axis in range(x.rank) if axis not in indexing.indices)
     whole = zip(
         kept, (axis for axis in range(len(selection)) if axis not in indexing.selected_axes), strict=True
