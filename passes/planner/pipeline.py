@@ -96,6 +96,7 @@ def _single_slot_fills(loop: Op) -> list[Fill]:
 
 def _prefetch_next_item(kernel: Op) -> None:
     """If it fits, a second slot for what an item copies once lets the producer go on into the next item."""
+    room = target_of(kernel).shared_bytes // schedule_of(kernel).occupancy - STAGING_BYTES - RESERVED_BYTES
     for fill in fills_in(kernel):
         ring = fill.acquire.ring
         if (
@@ -104,5 +105,5 @@ def _prefetch_next_item(kernel: Op) -> None:
             and fill.is_independent()
         ):
             set_depth(ring, 2)
-            if place_rings(kernel).size > target_of(kernel).shared_bytes - STAGING_BYTES - RESERVED_BYTES:
+            if place_rings(kernel).size > room:
                 set_depth(ring, 1)
