@@ -52,6 +52,8 @@ class _Barrier:
 class _Cta:
     start: float
     live: int
+    slot: int
+    """Which of the CTAs that run at once it is. Those of few warps take different schedulers."""
     barriers: dict[int, _Barrier] = field(default_factory=dict)
     meetings: dict[int, list[tuple["Runner", float, bool]]] = field(default_factory=lambda: defaultdict(list))
     end: float = 0
@@ -94,12 +96,13 @@ class Replay:
         self._handlers: dict[Action, Callable[..., Any]] = {
             action: getattr(self, f"_{action.name.lower()}") for action in Action
         }
-        for _ in range(min(resident, total)):
-            self._start_cta(0)
+        self._warps = sum(member.weight for member in members)
+        for slot in range(min(resident, total)):
+            self._start_cta(0, slot)
 
-    def _start_cta(self, time: float) -> None:
+    def _start_cta(self, time: float, slot: int) -> None:
         self.unstarted -= 1
-        self.ctas.append(cta := _Cta(time, sum(member.weight for member in self.members)))
+        self.ctas.append(cta := _Cta(time, self._warps, slot))
         for member in self.members:
             self.runners.append(runner := Runner(member, cta, time))
             self._wake(runner)
@@ -138,7 +141,7 @@ class Replay:
         runner.spend(max(runner.open[BULK_STORES], runner.open[_STORES]), _STORES)
         cta.live, cta.end = cta.live - runner.member.weight, max(cta.end, runner.time)
         if not cta.live and self.unstarted:
-            self._start_cta(cta.end + self.card.cta_latency)
+            self._start_cta(cta.end + self.card.cta_latency, cta.slot)
 
     def _run(self, runner: Runner) -> None:
         runner.phases.extend(runner.member.demands(runner.position))
@@ -156,7 +159,7 @@ class Replay:
                 runner.spend(loaded, "global memory")
                 return
         runner.phases.popleft()
-        start, scheduler = runner.time, member.index % SCHEDULERS
+        start, scheduler = runner.time, (runner.cta.slot * self._warps + member.index) % SCHEDULERS
         end = self.units.compute(demand, scheduler, member.weight, start)
         if phase.async_flops:
             runner.open[MMAS] = self.units.multiply(phase, scheduler, member.weight, start)

@@ -11,6 +11,9 @@ from mlsysc._generated.tile_ops import *  # noqa: F403
 UNSIGNED = "mlsysc.unsigned"
 """On an argument or an allocation of integers: the caller sees them without a sign."""
 
+REARRANGING = (BroadcastOp, TransposeOp, ReshapeOp)  # noqa: F405
+"""Internal: the ops that only give a tile's elements other places."""
+
 
 class AtomicKind(IntEnum):
     """What `tile.atomic` and `tile.accumulate` do."""

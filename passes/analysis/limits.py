@@ -67,7 +67,7 @@ _QUOTIENTS: dict[type, Callable[[int, int], int]] = {
     arith.CeilDivUIOp: _ceil_div,
     arith.CeilDivSIOp: _ceil_div,
 }
-_REARRANGING = (tensor.SplatOp, tile.BroadcastOp, tile.TransposeOp, tile.ReshapeOp, tile.ConvertLayoutOp)
+_REARRANGING = (tensor.SplatOp, *tile.REARRANGING, tile.ConvertLayoutOp)
 _SHIFTS: dict[type, Callable[[int, int], int]] = {
     arith.ShLIOp: operator.lshift,
     arith.ShRSIOp: operator.rshift,

@@ -25,7 +25,7 @@ _DIVIDING = (arith.DivUIOp, arith.DivSIOp, arith.FloorDivSIOp, arith.CeilDivUIOp
 _CASTS = (arith.ExtSIOp, arith.ExtUIOp, arith.TruncIOp, arith.IndexCastUIOp)
 _ON_BITS = (arith.RemSIOp, arith.RemUIOp, arith.OrIOp, arith.XOrIOp, *_CASTS)
 """Where the low bits of all the operands are zero, so are those of the result."""
-_REARRANGING = (tensor.SplatOp, tile.BroadcastOp, tile.TransposeOp, tile.ReshapeOp)
+_REARRANGING = (tensor.SplatOp, *tile.REARRANGING)
 
 
 def all_of(answers: Iterable[Answer]) -> Answer:

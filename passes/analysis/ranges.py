@@ -30,7 +30,7 @@ from mlsysc.passes.kit import (
 )
 
 Range = tuple[V, V]
-_REARRANGING = (tensor.SplatOp, tile.BroadcastOp, tile.ReshapeOp, tile.TransposeOp)
+_REARRANGING = (tensor.SplatOp, *tile.REARRANGING)
 _LOGICAL: dict[type, Callable[[V, V], V]] = {arith.AndIOp: operator.and_, arith.OrIOp: operator.or_}
 _EXTREMES: dict[type, Callable[[V, V], V]] = {arith.MinSIOp: minimum, arith.MaxSIOp: maximum}
 _SIGNED_QUOTIENTS = (arith.DivSIOp, arith.FloorDivSIOp, arith.CeilDivSIOp, arith.ShRSIOp)

@@ -15,7 +15,6 @@ from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.multiples import Answer, Multiples, all_of, any_of
 from mlsysc.passes.kit import Op, constant_value, element_bytes, is_elementwise, producer, shape_of
 
-REARRANGING = (tile.BroadcastOp, tile.TransposeOp, tile.ReshapeOp)
 _DEPTH = 40
 _INDEX_BYTES = 4
 
@@ -72,7 +71,7 @@ class Runs:
             return None
         if isinstance(op, tile.BroadcastOp) and axis in op.axes:
             return []
-        if isinstance(op, REARRANGING):
+        if isinstance(op, tile.REARRANGING):
             inner = axis_of_input(op, axis)
             return None if inner is None else self._is_steady(op.input, inner, depth - 1)
         if not is_elementwise(op):
@@ -101,7 +100,7 @@ class Runs:
             return None
         if isinstance(op, tile.IotaOp):
             return [] if op.axis.value == axis else None
-        if isinstance(op, REARRANGING):
+        if isinstance(op, tile.REARRANGING):
             inner = axis_of_input(op, axis)
             return None if inner is None else self._counts(op.input, inner, depth - 1)
         if isinstance(op, arith.IndexCastOp | arith.ExtSIOp | arith.TruncIOp):

@@ -27,7 +27,7 @@ from mlsysc.passes.analysis.operands import origin
 from mlsysc.passes.analysis.rings import buffer_bytes
 from mlsysc.passes.analysis.tensor_memory import buffer_columns, can_overwrite
 from mlsysc.passes.heuristic.any_sizes import keys_for_any_sizes
-from mlsysc.passes.heuristic.consumers import count_consumers, instruction_for, is_chained
+from mlsysc.passes.heuristic.consumers import count_consumers, fewer_warps, instruction_for, is_chained
 from mlsysc.passes.heuristic.reasons import add_reasons
 from mlsysc.passes.kit import (
     Op,
@@ -168,6 +168,8 @@ class _Choices:
         self.choose(
             "mma", instruction_for(self.grid), f"the widest MMA that {target.name} has for these dots"
         )
+        if not walk(self.grid, scf.ForOp) and (fewer := fewer_warps(self.grid)):
+            self.choose("warps", fewer["warps"], "the tiles are small, and more CTAs then fit an SM")
         self.choose("consumers", *count_consumers(self.grid))
         best = max((copy.engine for copy in self.copies), default=pipe.Engine.SYNC)
         is_asynchronous = self.schedule.get("copy", "tma") == "tma" and best != pipe.Engine.SYNC

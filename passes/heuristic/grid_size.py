@@ -55,6 +55,8 @@ LEAST_STEPS = 8
 MOST_PARTS = 32
 CTAS_WITHOUT_DOTS = 4
 """How many it takes on each SM to keep memory busy."""
+FEW_SUMS = 32 * WGMMA_ROWS
+"""Dots with no more keep one warpgroup far from busy, so two CTAs share an SM."""
 THIN_BYTES = 64
 """If a thread loads less in an iteration, keeping a ring takes about as many instructions as the work."""
 FEW_STEPS = 4
@@ -179,7 +181,8 @@ def sum_to_spread(grid: Op) -> Sum | None:
 def parts_for(whole: Sum) -> V:
     """Build into how many parts each item's sum should be cut, so that the parts fill the card."""
     grid = whole.grid
-    slots = target_of(grid).sms * (1 if walk(grid, tile.DotOp) else CTAS_WITHOUT_DOTS)
+    sums = sum(math.prod(dot.result.type.shape) for dot in walk(grid, tile.DotOp))
+    slots = target_of(grid).sms * (CTAS_WITHOUT_DOTS if not sums else 2 if sums <= FEW_SUMS else 1)
     idle = as_value(slots) // maximum(item_count(list(grid.extents)), 1)
     longest = _steps_of(whole.loop) // LEAST_STEPS
     if Host(grid).formula(longest) in (0, 1):

@@ -53,7 +53,7 @@ MAX_ELEMENTS = 1024
 MAX_MULTIPLY_ADDS = 4096
 MAX_REMADE_OPS = 64
 _MADE_FROM_NOTHING = (arith.ConstantOp, tensor.SplatOp, tile.IotaOp, pipe.ReadOp)
-_REARRANGING = (tile.BroadcastOp, tile.TransposeOp, tile.PermuteOp, tile.ReshapeOp)
+_REARRANGING = (*tile.REARRANGING, tile.PermuteOp)
 
 
 @register_pass("assign-layouts", after="map-work", before="lower-conversions")

@@ -20,7 +20,7 @@ from mlsysc.dialects.tile import AtomicKind
 from mlsysc.passes import kit
 from mlsysc.passes.analysis.accesses import memory_of, moved_by
 from mlsysc.passes.analysis.host import Host
-from mlsysc.passes.analysis.runs import REARRANGING, as_bound, axis_of_input
+from mlsysc.passes.analysis.runs import as_bound, axis_of_input
 from mlsysc.passes.kit import (
     Op,
     V,
@@ -84,7 +84,7 @@ class _Line:
             return _Line(op.axis.value if shape_of(value)[op.axis.value] > 1 else None)
         if isinstance(op, tensor.SplatOp | arith.IndexCastOp):
             return _Line.of(op.operands[0], depth - 1)
-        if isinstance(op, REARRANGING):
+        if isinstance(op, tile.REARRANGING):
             return _moved(op, _Line.of(op.input, depth - 1))
         if isinstance(op, arith.AddIOp):
             one, other = (_Line.of(operand, depth - 1) for operand in op.operands)
@@ -112,7 +112,7 @@ def _limits(mask: ir.Value, depth: int = _DEPTH) -> list[tuple[_Line, _Line | No
     if isinstance(op, arith.AndIOp):
         one, other = (_limits(operand, depth - 1) for operand in op.operands)
         return one and other and one + other
-    if isinstance(op, REARRANGING) and (inner := _limits(op.input, depth - 1)):
+    if isinstance(op, tile.REARRANGING) and (inner := _limits(op.input, depth - 1)):
         moved = [(turned, end) for line, end in inner if (turned := _moved(op, line))]
         return moved if len(moved) == len(inner) else None
     if not isinstance(op, arith.CmpIOp):

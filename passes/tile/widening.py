@@ -18,7 +18,7 @@ from mlsysc.dialects import tile
 from mlsysc.passes.analysis.accesses import WRITES
 from mlsysc.passes.analysis.dependence import merged_from, merged_into
 from mlsysc.passes.analysis.layouts import is_tile
-from mlsysc.passes.analysis.runs import REARRANGING, axis_of_input
+from mlsysc.passes.analysis.runs import axis_of_input
 from mlsysc.passes.kit import (
     Op,
     V,
@@ -150,7 +150,7 @@ class Widening:
             yield from (((op, axis), axis), ((op, 2), axis))
         elif isinstance(op, tile.ReduceOp) and len(op.results) == 1:
             yield (op, 0), axis + (axis >= op.axis.value)
-        elif isinstance(op, REARRANGING) and (inner := axis_of_input(op, axis)) is not None:
+        elif isinstance(op, tile.REARRANGING) and (inner := axis_of_input(op, axis)) is not None:
             yield (op, 0), inner
         elif isinstance(op, tile.GatherOp) or (is_elementwise(op) and len(op.results) == 1):
             yield from (((op, n), axis) for n, operand in enumerate(op.operands) if is_tile(operand))
@@ -198,7 +198,7 @@ def _can_stretch(value: ir.Value, axis: int, is_position: bool = False) -> bool:
         return bool(op.axis.value == axis) == is_position
     if isinstance(op, tile.BroadcastOp) and axis in op.axes:
         return True
-    if isinstance(op, REARRANGING):
+    if isinstance(op, tile.REARRANGING):
         return (inner := axis_of_input(op, axis)) is not None and _can_stretch(op.input, inner)
     return isinstance(op, tensor.SplatOp) or constant_value(value) is not None
 
@@ -209,7 +209,7 @@ def _stretch(value: ir.Value, axis: int) -> ir.Value:
         if (number := constant_value(value)) is not None:
             return constant(number, _doubled(value, axis))
         copy = clone(op, {})
-    if isinstance(op, REARRANGING) and (inner := axis_of_input(op, axis)) is not None:
+    if isinstance(op, tile.REARRANGING) and (inner := axis_of_input(op, axis)) is not None:
         copy.operands[0] = _stretch(op.input, inner)
     copy.result.set_type(_doubled(value, axis))
     return V(copy.result)
