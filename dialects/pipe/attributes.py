@@ -44,6 +44,7 @@ PERCENT = _declare("polynomial", "On an exp2: the percentage of its elements to 
 IN_PAIRS = _declare("paired", "On a kernel: each long work item has been paired with a short one.")
 
 SCRATCH = _declare("scratch", "On a ring: it is drained as soon as it is filled, so it can share its memory.")
+LOOSE = _declare("loose", "On a role's own ring: it has mbarriers, so that the warps can drift apart.")
 OVERWRITES = _declare(
     "overwrites",
     "On a ring in tensor memory: the label of the ring of accumulators, its host, whose columns it uses. The "

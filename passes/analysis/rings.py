@@ -8,7 +8,7 @@ from mlir import ir
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import ATOM_ROWS, BANK_ROW_BYTES, CHUNK_BYTES, Layout, panels, widest_panel
-from mlsysc.dialects.pipe.attributes import OVERWRITES, TO_PEERS
+from mlsysc.dialects.pipe.attributes import LOOSE, OVERWRITES, TO_PEERS
 from mlsysc.passes.analysis.dependence import controls, merged_into, sources
 from mlsysc.passes.analysis.running_ahead import Ahead
 from mlsysc.passes.analysis.tensor_memory import blocks_of
@@ -285,7 +285,8 @@ class RingUse:
     def is_local(self) -> bool:
         """Whether one role fills the ring by plain stores and reads it itself: that needs no mbarrier."""
         by_stores = self.engines <= {pipe.Engine.SYNC} and not self.meets_tensor_cores
-        return self.consumers == (self.producer,) and by_stores and not self.is_exchange
+        meets = LOOSE not in self.ring.attributes and not self.is_exchange
+        return self.consumers == (self.producer,) and by_stores and meets
 
     @property
     def is_exchange(self) -> bool:

@@ -34,6 +34,7 @@ from mlsysc.passes.kit import (
     Schedule,
     body,
     constant_value,
+    enclosing,
     error,
     parent,
     producer,
@@ -120,6 +121,15 @@ def _check_request(grid: Op) -> None:
         if request.tile not in [*shapes, *((n, m, k) for m, n, k in shapes)]:
             written, asked = Schedule(tile=shapes[0]), Schedule(tile=request.tile)
             raise error(dots[0], f"{asked} contradicts this dot, which has {written}", "leave the key out")
+
+
+def added_bytes(root: Op) -> int:
+    """The shared memory for tiles that loops add to global memory. Without it, they take atomics."""
+    tiles = [
+        op.value for op in walk(root, tile.AccumulateOp) if enclosing(op, scf.ForOp) and is_tile(op.value)
+    ]
+    is_staged = schedule_of(root).get("epilogue", "tma") == "tma" and target_of(root).tma
+    return min(max((buffer_bytes(value.type) for value in tiles), default=0), 2 * STAGING_BYTES) * is_staged
 
 
 def _stored(operand: ir.Value) -> Any:
@@ -274,6 +284,9 @@ class _Choices:
         held = sum(buffer_bytes(copy.buffer) for copy in self.copies if not copy.is_streamed)
         loaded = [copy.load.result for copy in self.copies]
         held += sum(buffer_bytes(dot.b.type) for dot in self.dots if _stored(dot.b) not in loaded)
+        if self.schedule.mma == "wgmma":  # Nor can a left operand that is transposed stay in registers.
+            lefts = [dot.a for dot in self.dots if origin(dot.a)[1] and _stored(dot.a) not in loaded]
+            held += sum(buffer_bytes(left.type) for left in lefts)
         if self.schedule.pair:
             rights = {_stored(dot.b) for dot in self.dots}
             stage -= sum(buffer_bytes(x.buffer) // 2 for x in self.streamed if x.load.result in rights)
@@ -296,6 +309,7 @@ class _Choices:
         ):
             self.choose("occupancy", 2, "a lone warpgroup with little to hold leaves gaps for a second CTA")
         shared = self.target.shared_bytes // self.schedule.occupancy - RESERVED_BYTES
+        held += added_bytes(self.grid) if shared - held - added_bytes(self.grid) >= 2 * stage else 0
         room = shared - held
         stored = [
             op.value.type for op in walk(self.grid, tile.StoreOp, tile.AccumulateOp) if is_tile(op.value)

@@ -9,14 +9,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import scf
+from mlir.dialects import memref, scf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES
 from mlsysc.dialects.pipe.attributes import ROLE
 from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
 from mlsysc.passes.analysis.accesses import READS, buffer_of
-from mlsysc.passes.analysis.alignment import widest_run
+from mlsysc.passes.analysis.alignment import tma_conditions, undecided, widest_run
 from mlsysc.passes.analysis.dependence import controls, sources
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile
@@ -33,6 +33,7 @@ from mlsysc.passes.kit import (
     element_type,
     enclosing,
     parent,
+    producer,
     shape_of,
     target_of,
     users,
@@ -117,13 +118,20 @@ class Loads:
         size, is_small = element_bytes(buffer), buffer_bytes(buffer) <= SMALL_BYTES
         if isinstance(load, tile.GatherOp):
             return self._gather(load, buffer, is_operand)
-        if not is_operand and is_small and size >= MIN_ASYNC_BYTES and load.offsets:
-            return Copy(load, buffer, pipe.Engine.ASYNC, is_operand, size, by_element=True)
         engine = best_engine(self.host, target_of(load), load, buffer, self.limit)
+        # A few elements are not worth an assumption. But if TMA takes all, the producer is one thread.
+        is_minor = not is_operand and is_small and size >= MIN_ASYNC_BYTES and load.offsets
+        if is_minor and not (engine == pipe.Engine.TMA and self._is_always_aligned(load)):
+            return Copy(load, buffer, pipe.Engine.ASYNC, is_operand, size, by_element=True)
         if not is_operand and (engine == pipe.Engine.SYNC or not is_tile(load.result)):
             return f"a copy needs {MIN_ASYNC_BYTES} aligned bytes side by side"
         run = widest_run(self.host, load.source, load.offsets, load.bounds, buffer.shape[-1])
         return Copy(load, buffer, engine, is_operand, run * size)
+
+    def _is_always_aligned(self, load: Op) -> bool:
+        """Whether it reads the function's own array, in a way that TMA takes at any sizes."""
+        conditions = tma_conditions(self.host, load, load.source, load.offsets)
+        return bool(producer(buffer_of(load), memref.AllocOp)) and undecided(self.host, conditions) == []
 
     def _why_not_early(self, load: Op) -> str | None:
         if not isinstance(parent(load), scf.ForOp):

@@ -4,7 +4,7 @@ Of the ops whose dependences are met, the most urgent goes next. Urgency is an o
 was written, except for these:
 
     a release          at once, so that its slot is refilled
-    an MMA             at once, if the style says so
+    an MMA             at once, if the style says so; likewise the write of an operand to shared memory
     an MMA's wait      just before what needs it or, if the style says so, when nothing else is left to do
     a ring's wait      a read and scalar arithmetic: only when something needs them
 """
@@ -19,7 +19,8 @@ from mlir.dialects import arith
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.passes.analysis.layouts import is_tile
-from mlsysc.passes.kit import Op, closure, is_pure
+from mlsysc.passes.analysis.rings import slot_users
+from mlsysc.passes.kit import Op, closure, is_pure, producer
 from mlsysc.passes.planner.graph import Graph
 from mlsysc.passes.planner.plan import Plan
 
@@ -37,7 +38,9 @@ class Style:
 def _is_lazy(op: Op, style: Style) -> bool:
     if isinstance(op, pipe.WaitOp | tile.BroadcastOp | tile.TransposeOp | arith.ConstantOp):
         return True
-    if isinstance(op, pipe.ReadOp):
+    if isinstance(op, pipe.AcquireOp):
+        return any(isinstance(user, pipe.WriteOp) for user in slot_users(op))
+    if isinstance(op, pipe.ReadOp) or (isinstance(op, arith.NegFOp) and producer(op.operand, pipe.ReadOp)):
         return not style.late_waits
     return is_pure(op) and not op.regions and not any(map(is_tile, (*op.operands, *op.results)))
 
@@ -66,6 +69,8 @@ def ordered(graph: Graph, stages: dict[Op, int], style: Style) -> Plan | None:
             position = len(place)
         elif isinstance(op, pipe.MmaOp) and style.early_mmas:
             position = -1
+        elif style.early_mmas and isinstance(op, pipe.WriteOp):
+            position = -1.2  # Other warpgroups may be waiting for it.
         elif isinstance(op, pipe.MmaWaitOp):
             followers = closure(needed_by[op], lambda user: needed_by[user] if user in lazy else [])
             waiting = [place[u] for u in followers if u not in lazy and not isinstance(u, pipe.ReleaseOp)]

@@ -19,7 +19,7 @@ from mlsysc.dialects import pipe
 from mlsysc.dialects.schedule import record
 from mlsysc.passes.analysis.rings import Fill, fills_in, ops_on, set_depth
 from mlsysc.passes.analysis.shared_map import place_rings
-from mlsysc.passes.heuristic.choose_schedule import RESERVED_BYTES, STAGING_BYTES
+from mlsysc.passes.heuristic.choose_schedule import RESERVED_BYTES, STAGING_BYTES, added_bytes
 from mlsysc.passes.kit import (
     Op,
     constant_value,
@@ -97,6 +97,7 @@ def _single_slot_fills(loop: Op) -> list[Fill]:
 def _prefetch_next_item(kernel: Op) -> None:
     """If it fits, a second slot for what an item copies once lets the producer go on into the next item."""
     room = target_of(kernel).shared_bytes // schedule_of(kernel).occupancy - STAGING_BYTES - RESERVED_BYTES
+    room -= added_bytes(kernel)
     for fill in fills_in(kernel):
         ring = fill.acquire.ring
         if (

@@ -14,7 +14,7 @@ from mlir import ir
 from mlir.dialects import arith, scf
 
 from mlsysc.dialects import pipe, tile
-from mlsysc.dialects.pipe.attributes import AFTER_WORK, CROWDED, ROLE
+from mlsysc.dialects.pipe.attributes import AFTER_WORK, CROWDED, LOOSE, ROLE
 from mlsysc.dialects.target import WARPGROUP_WARPS
 from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.analysis.operands import origin
@@ -69,6 +69,7 @@ def plan_loop(loop: Op, fills: list[Fill], choose: Callable[[Graph, Costs], Plan
     elif not isinstance(plan, Plan) or len(plan.order) != len(graph.ops) or set(plan.order) != set(graph.ops):
         raise error(loop, "a planner must give a Plan whose order has each op of this loop once")
     _hold_work_in_place(plan, costs)
+    _loosen_rings(plan, loop)
     if schedule.warp_specialize:
         for fill in fills:
             fill.acquire.attributes[ROLE] = ir.StringAttr.get(PRODUCER)
@@ -166,6 +167,20 @@ def _hold_work_in_place(plan: Plan, costs: Costs) -> None:
             hidden = {mma: cycles + costs.issue[op] * is_elementwise(op) for mma, cycles in hidden.items()}
         if is_needed:
             op.attributes[AFTER_WORK] = ir.UnitAttr.get()
+
+
+def _loosen_rings(plan: Plan, loop: Op) -> None:
+    """Warpgroups that start an MMA between writing an operand and needing each other's parts need not meet.
+
+    One can then run ahead, and do its vector work under the other's MMAs.
+    """
+    writes = [op for op in plan.order if isinstance(op, pipe.WriteOp)]
+    for write in writes if role_of(loop).warps.value > WARPGROUP_WARPS else []:
+        ring = producer(write.buffer).ring
+        waits = [op for op in ops_on(ring, pipe.WaitOp) if op in plan.order]
+        between = plan.order[plan.order.index(write) : plan.order.index(waits[0])] if waits else []
+        if any(isinstance(op, pipe.MmaOp) for op in between):
+            producer(ring).attributes[LOOSE] = ir.UnitAttr.get()
 
 
 def _is_selected_from(result: ir.Value) -> bool:

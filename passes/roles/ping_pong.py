@@ -34,6 +34,7 @@ from mlsysc.passes.kit import (
     index_type,
     int_type,
     move,
+    producer,
     register_pass,
     request_of,
     schedule_of,
@@ -80,12 +81,15 @@ def _has_vector_work(loop: Op) -> bool:
 
 
 def _alternate_iterations(role: Op, loops: list[Op], warpgroups: int) -> None:
+    """A warpgroup must not keep its turn while it waits for an operand that the others write."""
+    written = {producer(op.buffer).ring for op in walk(role, pipe.WriteOp)}
     for loop in loops:
         burst: list[Op] = []
         for op in list(loop.body.operations):
+            needs_others = isinstance(op, pipe.AcquireOp | pipe.WaitOp) and op.ring in written
             if isinstance(op, pipe.MmaOp):
                 burst.append(op)
-            elif isinstance(op, pipe.MmaWaitOp) and burst:
+            elif burst and (isinstance(op, pipe.MmaWaitOp) or needs_others):
                 with before(burst[0]):
                     pipe.take_turn()
                 with after(burst[-1]):

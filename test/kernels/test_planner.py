@@ -185,6 +185,28 @@ def test_a_store_that_adds_in_a_loop_goes_by_tma(dtype, device):
     assert "cp.reduce.async.bulk.tensor" in program.ptx
 
 
+@pytest.mark.parametrize("schedule", ["overlap=0", "overlap=0,ping_pong=1"])
+def test_warpgroups_hand_each_other_an_operand_without_meeting(schedule, device):
+    """One may run ahead of the other, but must not keep its turn while it waits for the other's rows."""
+
+    @lang.kernel
+    def both_ways(a: array(f16, 128, 64), b: array(f16, 384, 64)):
+        by_row, by_column = lang.empty((128, 64), f32), lang.empty((384, 64), f32, clear=True)
+        for _ in lang.grid(1):
+            left, total = a.load((0, 0), (128, 64)), lang.zeros((128, 64))
+            for at in range(0, 384, 128):
+                right = b.load((at, 0), (128, 64))
+                weights = lang.maximum(left @ right.T, 0).to(f16)
+                total += weights @ right
+                by_column.store((at, 0), weights.T @ left, combine="add")
+            by_row.store((0, 0), total)
+        return by_row, by_column
+
+    inputs = whole(128, 64), whole(384, 64)
+    program = testing.check(both_ways, inputs=inputs, target="sm_90a", schedule=schedule, device=device)
+    assert "cp.reduce.async.bulk.tensor" in program.ptx and "computed.full" in str(program.manifest)
+
+
 # Fitting
 
 

@@ -7,6 +7,7 @@ subtraction for each limit, and comparisons with immediates.
 from typing import Any
 
 import numpy as np
+from mlir import ir
 from mlir.dialects import arith
 
 from mlsysc.dialects import tile
@@ -16,10 +17,10 @@ from mlsysc.passes.threads.team import i32
 from mlsysc.passes.threads.thread import ELEMENTWISE, RULES, Thread, fragment, lowers
 
 
-def _axis_of_positions(op: Op) -> int | None:
-    """The axis along which the left operand counts, if it is an iota or a broadcast of one."""
-    spread = producer(op.lhs, tile.BroadcastOp)
-    iota = producer(op.lhs if spread is None else spread.input, tile.IotaOp)
+def _axis_of_positions(op: Op, operand: ir.Value) -> int | None:
+    """The axis along which an operand counts, if it is an iota or a broadcast of one."""
+    spread = producer(operand, tile.BroadcastOp)
+    iota = producer(operand if spread is None else spread.input, tile.IotaOp)
     if iota is None or arith.CmpIPredicate(op.predicate.value).name.startswith("u"):
         return None
     added = [] if spread is None else list(spread.axes)
@@ -28,15 +29,15 @@ def _axis_of_positions(op: Op) -> int | None:
 
 @lowers(arith.CmpIOp)
 def _compare(thread: Thread, op: Op) -> Any:
-    axis = _axis_of_positions(op) if is_tile(op.result) else None
-    if axis is None:
+    axes = [_axis_of_positions(op, operand) if is_tile(op.result) else None for operand in op.operands]
+    side = int(axes[0] is None)
+    if (axis := axes[side]) is None:
         return RULES[ELEMENTWISE](thread, op)
-    layout, limits = layout_of(op.result), thread[op.rhs]
+    layout, limits = layout_of(op.result), thread[op.operands[1 - side]]
     first = as_value(layout.thread_offset(axis, thread.team.lane, thread.team.warp), int_type())
     # No position is below 0, so clamping changes no answer, and the subtraction cannot overflow.
     moved = {limit: maximum(limit, -1) - first for limit in dict.fromkeys(limits.flat)}
     steps = [i32(step) for step in layout.register_offsets(axis)]
-    answers = (
-        V(arith.cmpi(op.predicate, steps[at[axis]], moved[limits[at]])) for at in np.ndindex(limits.shape)
-    )
+    pairs = ((steps[at[axis]], moved[limits[at]]) for at in np.ndindex(limits.shape))
+    answers = (V(arith.cmpi(op.predicate, pair[side], pair[1 - side])) for pair in pairs)
     return [fragment(answers, limits.shape)]
