@@ -6,6 +6,7 @@ so padding at either end is never loaded. It stands for one block, or for a span
 otherwise have more than `MOST_ENTRIES`. That keeps the lists linear in the length.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ MOST_ENTRIES = 256
 _CHUNK = 128
 _SOME_SEEN, _SOME_HIDDEN = 1, 2
 _NOWHERE = 2**31 - 1
+_IN_THREADS = 1024
+"""A block is first folded to so many marks, which each thread can do by itself."""
 
 Evaluate = Callable[[Value, Value, Value, Value], tuple[Value, Callable[[], Value]]]
 """From a batch, a head, a tile and a block's first position: whether to look, and a maker of the mask."""
@@ -42,10 +45,13 @@ def extents_of(form: AttentionForm, given: dict[str, Any], batch: Index, heads: 
 
 def _bounds(visible: Value, first: Value) -> tuple[Value, ...]:
     """The start, the end and the marks of a block. `visible` has a column for each of its positions."""
-    marks = lang.reduce(lang.where(visible, _SOME_SEEN, _SOME_HIDDEN).to(lang.i32), 0, lambda a, b: a | b)
-    is_seen, place = marks & _SOME_SEEN > 0, (first + lang.arange(visible.shape[1])).to(lang.i32)
-    ends = lang.where(is_seen, place, _NOWHERE), lang.where(is_seen, place + 1, 0)
-    return tuple(lang.reduce((*ends, marks), 0, _joined))
+    rows, step = visible.shape
+    apart = math.gcd(rows, max(_IN_THREADS // step, 1))
+    marks = lang.where(visible, _SOME_SEEN, _SOME_HIDDEN).to(lang.i32).reshape(rows // apart, apart, step)
+    marks = lang.reduce(marks, 0, lambda a, b: a | b)
+    is_seen, place = marks & _SOME_SEEN > 0, (first + lang.arange(step)[None, :]).to(lang.i32)
+    found = lang.where(is_seen, place, _NOWHERE), lang.where(is_seen, place + 1, 0), marks
+    return tuple(lang.reduce(tuple(each.reshape(-1) for each in found), 0, _joined))
 
 
 def _joined(a: Any, b: Any) -> tuple[Value, ...]:
@@ -60,10 +66,12 @@ def survey(extents: tuple[Any, Any, Any], length: Index, step: int, evaluate: Ev
     counts = lang.empty(extents, lang.i32)
     for b, h, tile, number in lang.grid(*extents, spans, prefer=f"{HELPER},consumers=2,stages=1"):
         found = tuple(lang.full((), each, lang.i32) for each in (_NOWHERE, 0, 0))
-        for block in range(number * span, (number + 1) * span):
-            is_open, mask = evaluate(b, h, tile, block * step)
+        for turn in range(span):
+            # The quotient is zero. It keeps LLVM from holding the tile's rows in registers for a next turn.
+            first = (number * span + turn) * step
+            is_open, mask = evaluate(b, h, tile + turn // span, first)
             if is_open:
-                found = _joined(found, _bounds(mask(), block * step))
+                found = _joined(found, _bounds(mask(), first))
             else:
                 found = *found[:2], found[2] | _SOME_HIDDEN
         entries[b, h, tile, 0, number] = found[0]
