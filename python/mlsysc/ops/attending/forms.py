@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 LEAST_SCALE = 2.0**-100
 """Between this and its reciprocal, a scale goes into the exponential's own multiplication."""
 DECODING_ROWS, FEW_ROWS = 16, 64
-DECODING_CTAS_PER_SM = 4
-DECODING_BYTES = 48 * 1024
-"""The shared memory of one decoding CTA, so that four fit on an SM of a data-centre card."""
+DECODING_CTAS_PER_SM = 3
+"""As many as the registers hold. Work items are counted to fill whole waves of them."""
+_BESIDE_STAGES_BYTES, _MOST_STAGES = 8 * 1024, 16
 SMALL_CARD_BYTES = 128 * 1024
 _LONG_KEYS = 1024
 
@@ -180,7 +180,7 @@ class AttentionForm:
         keys: dict[str, Any] = {"stages": asked.get("stages", 2 if width > 96 and not is_fp8 else 3)}
         if rows <= DECODING_ROWS:
             keys = decoding_keys(
-                step * (padded(self.width) + padded(self.value_width)) * (1 if is_fp8 else 2)
+                card, step * (padded(self.width) + padded(self.value_width)) * (1 if is_fp8 else 2)
             )
         elif rows <= FEW_ROWS:
             keys["epilogue"] = "direct"
@@ -228,7 +228,8 @@ def requested_tile(asked: "Schedule", width: int, axes: str = "queries x keys") 
     return rows, step
 
 
-def decoding_keys(stage_bytes: int) -> dict[str, Any]:
+def decoding_keys(card: "Target", stage_bytes: int) -> dict[str, Any]:
     """Decoding is bound by memory, so several small CTAs share an SM, each with its own copies in flight."""
-    stages = max(DECODING_BYTES // stage_bytes, 2)
+    room = card.shared_bytes // DECODING_CTAS_PER_SM - _BESIDE_STAGES_BYTES
+    stages = min(max(room // stage_bytes, 2), _MOST_STAGES)
     return {"stages": stages, "warp_specialize": False, "consumers": 1, "epilogue": "direct"}

@@ -59,7 +59,7 @@ def _attend(
     for part, key in zip(q[1:], keys[1:], strict=True):
         scores += part @ key.T
     scores = scores * scale if visible is None else lang.where(visible, scores * scale, -math.inf)
-    weights, (peak, weight, total) = softmax.weigh(state, scores, softmax.LOG2_E)
+    weights, (peak, weight, total) = softmax.weigh(state, scores, softmax.LOG2_E, lazy=True)
     return peak, weight, total + weights.to(values.dtype) @ values
 
 
@@ -98,9 +98,11 @@ def paged_attention(*arguments: Any, form: PagedForm, tiling: AttentionTiling, c
         ]
 
         def visible(number: Any, own: Value = own, length: Value = length) -> Value:
-            key = number * step + lang.arange(step)[None, :]
-            seen = key <= (lang.minimum(own, length - 1) if form.causal and has_tokens else length - 1)
-            return seen if window is None else seen & (key > own - window)  # type: ignore[no-any-return]
+            key, first = lang.arange(step)[None, :], number * step
+            seen = (
+                key <= (lang.minimum(own, length - 1) if form.causal and has_tokens else length - 1) - first
+            )
+            return seen if window is None else seen & (key > own - window - first)  # type: ignore[no-any-return]
 
         # The rest of the last page may hold anything, even NaN, so it is not read. A latent block is too
         # large to have a second buffer for that. Other blocks at an edge are left out of the loop.

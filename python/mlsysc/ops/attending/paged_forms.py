@@ -52,7 +52,9 @@ class PagedForm:
             size, widest = DTYPES[dtype].size, max(width, self.value_width)
             step = math.gcd(self.page_size, 32 if widest <= 128 else 16)
             items = 2 * DECODING_CTAS_PER_SM * card.sms
-            keys = decoding_keys(step * 2 * widest * size) | ({"mma": "sync"} if card.tensor_columns else {})
+            keys = decoding_keys(card, step * 2 * widest * size) | (
+                {"mma": "sync"} if card.tensor_columns else {}
+            )
         schedule = Schedule(**{key: value for key, value in keys.items() if key not in asked})
         return AttentionTiling(rows, step, schedule, min(members, rows), items)
 
