@@ -1,11 +1,14 @@
 """`ops.attention_backward` against float64."""
 
+import functools
+
 import numpy as np
 import pytest
 from attentiontest import assert_close, draw, operands, reference, reference_gradients
 
 import mlsysc
 from mlsysc import lang, ops
+from mlsysc.ops.variants import first_launch
 
 ONE = np.ones(1, np.float32)
 
@@ -116,3 +119,17 @@ def test_mistakes_are_named(keywords, message):
     q, k, v = operands(1, 1, 1, 3, 3, 64)
     with pytest.raises(mlsysc.LaunchError, match=message):
         backward(q, q, k, v, reference(q, k, v), **keywords)
+
+
+@pytest.mark.parametrize(
+    ("width", "heads", "causal", "queries", "keys"), [(56, 2, True, 270, 140), (128, 1, "top_left", 140, 130)]
+)
+def test_one_pass_adds_each_tile_of_keys_to_dq(device, width, heads, causal, queries, keys):
+    """Neither length fills its tiles. Two passes are kept for results that must repeat."""
+    (q, k, v), d_out = operands(1, heads, 1, queries, keys, width), draw((1, heads, queries, width), seed=4)
+    call = functools.partial(
+        backward, d_out, q, k, v, reference(q, k, v, causal), causal=causal, device=device
+    )
+    assert_all_close(call(), reference_gradients(d_out, q, k, v, causal))
+    assert first_launch(call).variant.choice.by_query is None
+    assert first_launch(functools.partial(call, deterministic=True)).variant.choice.by_query is not None

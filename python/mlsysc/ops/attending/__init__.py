@@ -136,7 +136,7 @@ def attention_backward(
                 gradient[...] = d_lse.sum((0, *range(2, len(rows))))
         return zeros
     distinct = tuple(dict.fromkeys(wanted))
-    form = BackwardForm(call.form, d_lse is not None, distinct)
+    form = BackwardForm(call.form, d_lse is not None, distinct, is_fixed)
     place = Placement(target, schedule, device, call.q.device)
     arguments = [*call.arguments, d_out, out, *sums.values()]
     results = place.run(form, None, arguments, (*outs, *[None] * len(distinct)))

@@ -4,9 +4,9 @@ With P the weights and D each query's sum of `out * d_out`:
 
     dV = P^T dO        dS = P * (dO V^T - D)        dK = dS^T Q        dQ = dS K
 
-A tile of keys keeps dK and dV, with the scores transposed so that P^T and dS^T are left operands. A tile of
-queries computes dQ in a pass of its own. That costs two more products than adding each key tile's share of dQ
-to memory, but it is faster on Hopper, and it adds in a fixed order.
+A tile of keys keeps dK and dV, with the scores transposed so that P^T and dS^T are left operands. Given the
+registers, it also adds its share of dQ to memory. Otherwise a tile of queries computes dQ in a pass of its
+own, which takes seven products for five but adds in a fixed order.
 """
 
 import math
@@ -19,6 +19,7 @@ from mlsysc.ops.attending import softmax_state as softmax
 from mlsysc.ops.attending.backward_forms import BackwardForm, BackwardTiling
 from mlsysc.ops.attending.blocks import Visit
 from mlsysc.ops.attending.derivatives import derivative
+from mlsysc.ops.attending.query_sums import QuerySums
 from mlsysc.ops.attending.scores import Queries, ScoreTile
 from mlsysc.ops.attending.sequences import SequencePair, Tokens, batched, by_head
 from mlsysc.ops.attending.tracing import Read
@@ -58,12 +59,13 @@ class Backward:
         names = ["shift", "delta", *["excess"] * self.form.may_be_huge]
         shape = batch, heads, lang.cdiv(queries, _ROW_STEP) * _ROW_STEP
         self.rows = {name: lang.empty(shape, lang.f32) for name in names}
+        require_filled(*self.rows.values())
 
     def view(self, array: Array) -> Array:
         return by_head(batched(array, self.form.ragged), self.form.ragged)
 
     @lang.function
-    def prepare(self) -> None:
+    def prepare(self, dq: QuerySums | None) -> None:
         """A query that saw no key gets a shift of infinity, and so weights of zero."""
         out, lse = self.view(self.given["out"]), self.view(self.given["lse"])
         d_lse = self.view(self.given["d_lse"]) if "d_lse" in self.given else None
@@ -83,6 +85,8 @@ class Backward:
             self.rows["delta"].store(corner, lang.where(sums == -math.inf, 0.0, delta))
             if "excess" in self.rows:
                 self.rows["excess"].store(corner, lang.zeros(_ROWS))
+            if dq is not None:
+                dq.clear(b, h, i * _ROWS, _ROWS)
 
     @lang.function
     def find_excess(self, walk: QueryWalk) -> None:
@@ -156,7 +160,9 @@ class Backward:
         return lang.exp2((scores - shift) * softmax.LOG2_E)
 
     @lang.function
-    def by_key(self, walk: KeyWalk, dk: Array | None, dv: Array | None, learned: Any) -> None:
+    def by_key(
+        self, walk: KeyWalk, dk: Array | None, dv: Array | None, learned: Any, dq: QuerySums | None = None
+    ) -> None:
         rows, step, group, dtype = walk.rows, walk.step, self.form.group, self.q.dtype
 
         @lang.function
@@ -175,6 +181,8 @@ class Backward:
                     dv_tile += found.weights.to(dtype) @ d_out
                 if dk is not None:
                     dk_tile += d_scores @ q
+                if dq is not None:
+                    dq.add(place[0], head, block.first, d_scores.T @ k)
                 for read, gradient in found.of_reads:
                     learned[f"score.{read.number}"].atomic(
                         "add", read.indices, _summed_to(gradient, read.value)
@@ -285,14 +293,18 @@ def attention_backward(*arguments: Any, form: BackwardForm, tiling: BackwardTili
     learned = {
         name: lang.empty(given[name].shape, lang.f32, clear=True) for name in form.wanted if "." in name
     }
-    work.prepare()
+    sums = None if tiling.by_query else QuerySums(work.q, tiling.by_key.step)
+    work.prepare(sums)
     if forward.may_be_huge:
         rows, step, _ = tiling.rare.tile
         work.find_excess(QueryWalk(forward, given, work.q, rows, step, surveys=False))
     walk = KeyWalk(forward, given, work.q, tiling.by_key.rows, tiling.by_key.step)
     if tiling.dv_apart:
         work.by_key(walk, None, dv, {})
-    work.by_key(walk, dk, None if tiling.dv_apart else dv, learned)
-    work.by_query(QueryWalk(forward, given, work.q, tiling.by_query.rows, tiling.by_query.step), dq)
+    work.by_key(walk, dk, None if tiling.dv_apart else dv, learned, sums)
+    if tiling.by_query is not None:
+        work.by_query(QueryWalk(forward, given, work.q, tiling.by_query.rows, tiling.by_query.step), dq)
+    elif sums is not None:
+        sums.round_into(dq, given["scale"])
     makers = {"bias": work.of_bias, "sinks": work.of_sinks}
     return (*results, *(learned[name] if name in learned else makers[name]() for name in form.wanted))

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 class BackwardTiling:
     by_key: AttentionTiling
     """Its rows are keys, and its steps queries."""
-    by_query: AttentionTiling
+    by_query: AttentionTiling | None
+    """Of the pass for dQ. Without one, each tile of keys adds its share to memory."""
     rare: "Schedule"
     """Of the grids that few calls need."""
     dv_apart: bool
@@ -28,6 +29,7 @@ class BackwardForm:
     with_d_lse: bool = False
     wanted: tuple[str, ...] = ()
     """The arguments beyond q, k and v that get a gradient."""
+    deterministic: bool = False
 
     @property
     def arguments(self) -> tuple[Argument, ...]:
@@ -56,12 +58,14 @@ class BackwardForm:
             rows, step = 128, 64 if width <= 128 else 32
             by_query = 128, 128 if is_narrow else step
             if width == 128:  # dK and dV take half the registers, so busy scores must be fewer.
-                step = 32 if form.hides else 48 if form.may_be_huge or form.drops else step
+                step = 32 if form.hides else 48 if form.may_be_huge or form.drops or form.ragged else step
         else:
             rows = 32 if width > 128 and card.shared_bytes < SMALL_CARD_BYTES else 64
             by_query = rows, step = rows, 64 if is_narrow else 32 if width <= 128 else 16
-        if asked.tile:
-            rows, step = requested_tile(asked, form.width, "keys x queries")
+        one_pass = self._one_pass_tile() if card.wgmma and asked.get("consumers", 2) == 2 else None
+        rows, step = (
+            requested_tile(asked, form.width, "keys x queries") if asked.tile else one_pass or (rows, step)
+        )
 
         def schedule(rows: int, step: int, **keys: Any) -> Schedule:
             keys |= {} if card.wgmma else {"mma": "sync"}
@@ -70,10 +74,18 @@ class BackwardForm:
 
         return BackwardTiling(
             AttentionTiling(rows, step, schedule(rows, step)),
-            AttentionTiling(*by_query, schedule(*by_query)),
+            None if (rows, step) == one_pass else AttentionTiling(*by_query, schedule(*by_query)),
             rare=schedule(64 if width <= 128 else 32, 32, stages=1, warp_specialize=False, epilogue="direct"),
             dv_apart=width > 128,
         )
+
+    def _one_pass_tile(self) -> tuple[int, int] | None:
+        """Keys x queries, if the pass that holds the keys can also compute dQ. That takes every register."""
+        form, width = self.forward, padded(self.forward.width)
+        is_plain = not (form.is_busy or form.is_prescaled or form.ragged)
+        if self.deterministic or not is_plain or padded(form.value_width) > width:
+            return None
+        return {32: (128, 128), 64: (128, 128), 128: (128, 64)}.get(width)
 
     def kernel(self, tiling: BackwardTiling, target: str, request: str) -> Any:
         from mlsysc.ops.attending.backward import attention_backward

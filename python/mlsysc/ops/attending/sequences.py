@@ -93,10 +93,6 @@ class Sequences:
         queries, keys = (Tokens(0, firsts[side], lengths[side], True) for side in (0, 1))
         return SequencePair(number - 1, queries, keys), first
 
-    def number_of(self, at: SequencePair, first: Value, size: int) -> Any:
-        """The tile of queries for which `find` gives these."""
-        return first // size + (at.queries.first // size + at.batch + 1 if self._starts else 0)
-
     def _start(self, side: int, number: Value) -> Value:
         total = self._lengths[side]
         start = lang.where(number > 0, self._starts[side].load(number - 1, fill=2**31 - 1).to(lang.index), 0)
