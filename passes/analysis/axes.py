@@ -1,17 +1,19 @@
-"""Layouts for the ops that work along one axis of a tile: slices, joins, scans and sorts."""
+"""Layouts for the ops that work along one axis of a tile: slices, joins, reductions, scans and sorts."""
 
 import math
 from collections.abc import Iterable, Sequence
 
+from mlir.dialects import scf
+
 from mlsysc.dialects import tile
 from mlsysc.dialects.layout import LANE, REG, WARP, Digit, Layout, coalesced
 from mlsysc.dialects.target import WARP_SIZE
-from mlsysc.passes.kit import Op, shape_of
+from mlsysc.passes.kit import Op, enclosing, shape_of
 
 MOST_HELD, MOST_REPEATED = 256, 16
 """What a thread may hold of a tile so that its parts need not move; and that where threads hold copies."""
 SELECTING_LANES = 8
-"""A row of a top-k is merged once for each doubling of its lanes. This many still load whole cache lines."""
+"""A row is merged once for each doubling of its lanes. This many still load whole cache lines."""
 _SLOWEST, _FASTEST = 1 << 30, 0
 
 
@@ -117,7 +119,7 @@ def by_rows(shape: Sequence[int], axis: int, run: int, warps: int, lanes: int = 
     return Layout.build(dims, spare)
 
 
-def default_layout(shape: Sequence[int], run: int, warps: int, ops: Iterable[Op]) -> Layout:
+def default_layout(shape: Sequence[int], run: int, warps: int, ops: Sequence[Op]) -> Layout:
     """A coalesced layout that suits what `ops` do along an axis of tiles of this shape."""
     plain, found = coalesced(shape, run, warps), None
     for op in ops:
@@ -130,5 +132,9 @@ def default_layout(shape: Sequence[int], run: int, warps: int, ops: Iterable[Op]
         elif isinstance(op, tile.ConcatenateOp) and shape_of(op.result) == list(shape):
             part = coalesced(shape_of(op.inputs[0]), run, warps)
             found = found or (None if across_join(op, 0, plain, True) else across_join(op, 0, part, False))
+    folds = [op for op in ops if isinstance(op, tile.ReduceOp) and shape_of(op.inputs[0]) == list(shape)]
+    if not found and math.prod(shape[:-1]) > 1 and {op.axis.value for op in folds} == {len(shape) - 1}:
+        is_often = sum(1 + 2 * bool(enclosing(op, scf.ForOp)) for op in folds) > 2
+        found = by_rows(shape, len(shape) - 1, run, warps, SELECTING_LANES if is_often else WARP_SIZE)
     most = max(math.prod(plain.local_shape), MOST_REPEATED)
     return found if found is not None and math.prod(found.local_shape) <= most else plain

@@ -21,8 +21,11 @@ from mlir.dialects import arith, scf, tensor
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES, Layout
+from mlsysc.passes.analysis.accesses import memory_of
+from mlsysc.passes.analysis.alignment import widest_run
 from mlsysc.passes.analysis.axes import default_layout
 from mlsysc.passes.analysis.fragments import fragments_of, gathering_layout
+from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import Derive, is_tile, layout_of, same, ties, tile_of, turns_rows
 from mlsysc.passes.analysis.mma import is_fragment
 from mlsysc.passes.analysis.registers import check_accumulators_fit
@@ -52,6 +55,7 @@ MAX_ELEMENTS = 1024
 """Of one tile in one thread: four times what its registers hold."""
 MAX_MULTIPLY_ADDS = 4096
 MAX_REMADE_OPS = 64
+_ACCESSES = (tile.LoadOp, tile.GatherOp, pipe.ReadOp, tile.StoreOp, tile.AccumulateOp, tile.ScatterOp)
 _MADE_FROM_NOTHING = (arith.ConstantOp, tensor.SplatOp, tile.IotaOp, pipe.ReadOp)
 _REARRANGING = (*tile.REARRANGING, tile.PermuteOp)
 
@@ -181,7 +185,10 @@ class _Assignment:
             shape = tile_of(value).shape
             return -math.prod(shape), -len(shape), not accessed, element_bytes(value.type)
 
-        along_axes = walk(self.role, tile.ScanOp, tile.SortOp, tile.SliceOp, tile.ConcatenateOp)
+        host = Host(self.role)
+        along_axes = walk(
+            self.role, tile.ReduceOp, tile.ScanOp, tile.SortOp, tile.SliceOp, tile.ConcatenateOp
+        )
         for value in sorted((value for value in self.tiles if value not in self.layouts), key=priority):
             if value not in self.layouts:
                 # Neighbours should not leave gaps between their vectors of the widest type that is loaded.
@@ -190,6 +197,7 @@ class _Assignment:
                 ]
                 widest = max(element_bytes(v.type) for v in (value, *alike))
                 run = CHUNK_BYTES // max(element_bytes(value.type), min(widest, 2))
+                run = min(run, max((_longest_run(host, v) for v in alike), default=run))
                 self._spread(
                     [(value, default_layout(tile_of(value).shape, run, self.role.warps.value, along_axes))],
                     through_transposes=False,
@@ -258,6 +266,20 @@ class _Assignment:
                     )
             self.remade[value, layout] = made
         return self.remade[value, layout]
+
+
+def _longest_run(host: Host, value: ir.Value) -> int:
+    """The most neighbours that a thread can move at once. Beyond that, the next lane had better take them."""
+
+    def run(op: Op) -> int:
+        if isinstance(op, tile.GatherOp | tile.ScatterOp):
+            return run_of(op)
+        is_shared = isinstance(op, pipe.ReadOp)
+        return (
+            CHUNK_BYTES if is_shared else widest_run(host, memory_of(op), op.offsets, op.bounds, CHUNK_BYTES)
+        )
+
+    return max(run(op) for op in (producer(value), *users(value)) if isinstance(op, _ACCESSES))
 
 
 def _set_layout(value: ir.Value, layout: Layout) -> None:

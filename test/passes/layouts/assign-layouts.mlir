@@ -13,7 +13,8 @@
 // CHECK: tile.convert_layout
 // CHECK-NOT: tile.convert_layout
 // CHECK: tile.store {{.*}} #[[ROWS]]>
-func.func @a_transpose_needs_one_conversion(%x: memref<64x64xf32>, %i: index) {
+func.func @a_transpose_needs_one_conversion(%x: memref<64x64xf32>) {
+  %i = arith.constant 0 : index
   tile.grid () in () {
     %0 = tile.load %x[%i, %i] : memref<64x64xf32> -> tensor<64x64xf32>
     %1 = tile.transpose %0 : tensor<64x64xf32> -> tensor<64x64xf32>

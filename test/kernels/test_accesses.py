@@ -1,10 +1,10 @@
-"""Indices that name a rectangle become a window, and thin loops are unrolled. Neither changes a result."""
+"""Accesses that the compiler reshapes for speed: windows, unrolled loops, odd rows. No result may change."""
 
 import numpy as np
 import pytest
 
 import mlsysc
-from mlsysc import lang
+from mlsysc import lang, testing
 from mlsysc.lang import array, f16, f32, i32
 
 
@@ -76,3 +76,26 @@ def test_fewer_warps_exclude_a_second_consumer():
 
     with pytest.raises(mlsysc.CompileError, match="warps is for a kernel of one role and one consumer"):
         mlsysc.compile(copy, target="sm_90a", schedule="warps=1,consumers=2")
+
+
+def layouts(kernel):
+    return testing.run_passes(kernel, "choose-schedule,map-work,assign-layouts", target="sm_90a")
+
+
+def test_lanes_take_neighbouring_elements_where_a_thread_cannot():
+    @lang.kernel
+    def odd(x: array(f16, 2, 1001)):
+        for row in lang.grid(2):
+            x.store((row, 0), x.load((row, 0), 1024) * 2)
+
+    assert "lane(32, 1)]>" in layouts(odd)
+
+
+def test_a_row_that_is_reduced_stays_in_one_warp():
+    @lang.kernel
+    def centred(x: array(f32, 16, 256)):
+        for _ in lang.grid(1):
+            rows = x.load((0, 0), (16, 256))
+            x.store((0, 0), rows - rows.mean(1, keepdims=True))
+
+    assert "st.shared" not in mlsysc.compile(centred, target="sm_90a").ptx
