@@ -25,9 +25,11 @@ def assert_all_close(actual, expected):
         assert_close(one, other, times=3)
 
 
-def test_grouped_heads_and_rows_that_see_no_key(device):
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_grouped_heads_and_rows_that_see_no_key(device, deterministic):
     (q, k, v), d_out = operands(1, 2, 1, 200, 140, 72, value_width=128), draw((1, 2, 200, 128))
-    gradients = backward(d_out, q, k, v, reference(q, k, v, True), causal=True, device=device)
+    keywords = {"causal": True, "deterministic": deterministic, "device": device}
+    gradients = backward(d_out, q, k, v, reference(q, k, v, True), **keywords)
     assert_all_close(gradients, reference_gradients(d_out, q, k, v, True))
     assert not gradients[0][:, :, :60].any()
 

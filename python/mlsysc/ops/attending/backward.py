@@ -166,7 +166,9 @@ class Backward:
         rows, step, group, dtype = walk.rows, walk.step, self.form.group, self.q.dtype
 
         @lang.function
-        def visit(totals: Any, place: Any, at: SequencePair, first: Value, k: Value, v: Value) -> Any:
+        def visit(
+            totals: Any, place: Any, at: SequencePair, first: Value, k: Value, v: Value, wide: Value
+        ) -> Any:
             (dk_tile, dv_tile), head, blocks = totals, place[1], walk.blocks(place, at, first)
             cursor = blocks.cursor
             for number in range(blocks.low, blocks.high):
@@ -182,7 +184,7 @@ class Backward:
                 if dk is not None:
                     dk_tile += d_scores @ q
                 if dq is not None:
-                    dq.add(place[0], head, block.first, d_scores.T @ k)
+                    dq.add(place[0], head, block.first, d_scores.T @ wide)
                 for read, gradient in found.of_reads:
                     learned[f"score.{read.number}"].atomic(
                         "add", read.indices, _summed_to(gradient, read.value)
@@ -193,12 +195,17 @@ class Backward:
             at, first = walk.keys(b, j)
             k = at.keys.load(self.k, h, first, (rows, self.width))
             v = at.keys.load(self.v, h, first, (rows, self.value_width))
+            wide = (
+                k
+                if dq is None or dq.width == self.width
+                else at.keys.load(self.k, h, first, (rows, dq.width))
+            )
             totals = dk and lang.zeros((rows, self.width)), dv and lang.zeros((rows, self.value_width))
             if group == 1:
-                totals = visit(totals, (b, h, j), at, first, k, v)
+                totals = visit(totals, (b, h, j), at, first, k, v, wide)
             else:
                 for member in range(group):
-                    totals = visit(totals, (b, h * group + member, j), at, first, k, v)
+                    totals = visit(totals, (b, h * group + member, j), at, first, k, v, wide)
             if dk is not None:
                 at.keys.store(dk, h, first, totals[0] * self.given["scale"])
             if dv is not None:

@@ -81,11 +81,11 @@ class BackwardForm:
 
     def _one_pass_tile(self) -> tuple[int, int] | None:
         """Keys x queries, if the pass that holds the keys can also compute dQ. That takes every register."""
-        form, width = self.forward, padded(self.forward.width)
-        is_plain = not (form.is_busy or form.is_prescaled or form.ragged)
-        if self.deterministic or not is_plain or padded(form.value_width) > width:
+        form = self.forward
+        width = max(form.width, form.value_width)
+        if self.deterministic or form.is_busy or form.is_prescaled or form.ragged or width > 128:
             return None
-        return {32: (128, 128), 64: (128, 128), 128: (128, 64)}.get(width)
+        return 128, 128 if width <= 64 else 64
 
     def kernel(self, tiling: BackwardTiling, target: str, request: str) -> Any:
         from mlsysc.ops.attending.backward import attention_backward
