@@ -11,7 +11,7 @@ sorting all the items by length, this keeps together those that share their oper
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import scf
+from mlir.dialects import arith, scf
 
 from mlsysc.dialects import pipe
 from mlsysc.dialects.pipe.attributes import IN_PAIRS
@@ -26,6 +26,7 @@ from mlsysc.passes.kit import (
     maximum,
     minimum,
     move,
+    producer,
     register_pass,
     schedule_of,
     select,
@@ -57,8 +58,16 @@ def _has_uneven_loops(work: Op) -> bool:
     """Whether the end of a loop over a ring depends on the last coordinate."""
     loops = [loop for loop in walk(work, scf.ForOp) if walk(loop, pipe.AcquireOp, pipe.WaitOp)]
     return any(
-        item in sources([loop.upperBound]) for loop in loops for item in list(body(work).arguments)[-1:]
+        item in sources([loop.upperBound]) and not _takes_a_band(loop, item)
+        for loop in loops
+        for item in list(body(work).arguments)[-1:]
     )
+
+
+def _takes_a_band(loop: Op, item: ir.Value) -> bool:
+    """Whether the loop starts at a multiple of the coordinate, so that its end only moves along with that."""
+    start = producer(loop.lowerBound, arith.MulIOp)
+    return start is not None and item in list(start.operands)
 
 
 def _pair(work: Op) -> None:

@@ -7,3 +7,6 @@
 // CHECK: arith.select %{{.*}}, %[[LONGER]], %[[PAIR]]
 
 // EVEN-NOT: pipe.paired
+
+// RUN: mlsysc %S/../../../examples/lang/layer_norm.py:layer_norm_backward --target=sm_90a --emit=pipe \
+// RUN:   | FileCheck %s --check-prefix=EVEN
