@@ -1,6 +1,6 @@
-"""Time the tutorial's kernels, and kernels of `mlsysc.lang` on rows of every length.
+"""Time the tutorial's kernels, and `mlsysc.lang`'s sort and top-k.
 
-    python bench/tutorial.py [--group tutorial|rows|order] [--quick] [--json tutorial.json]
+    python bench/tutorial.py [--group tutorial|order] [--quick] [--json tutorial.json]
 
 A ratio is the peer's time over ours. Where memory is the limit, the peer is a copy that moves the least bytes
 that the work needs; otherwise it is PyTorch. It needs a GPU and a CUDA build of PyTorch.
@@ -21,9 +21,6 @@ from mlsysc import lang
 
 EXAMPLES = Path(__file__).parent.parent / "examples" / "lang"
 ELEMENTS = 1 << 26
-LENGTHS = (256, 1024, 4096, 16384, 32768, 65536, 131072, 262144)
-TILE_ELEMENTS = 4096
-QUICK = ("softmax 256", "softmax 131072", "cumsum 4096", "cumsum 65536", "top-8 of 256", "sort 1024")
 
 
 def example(file: str, name: str = "") -> Any:
@@ -45,17 +42,6 @@ def each_row(x: Any, *, formula: Callable[..., Any], height: int, width: int) ->
 
 
 @lang.kernel
-def cross_entropy(x: Any, labels: Any, *, height: int, width: int) -> Any:
-    losses = lang.empty(x.shape[0], lang.f32)
-    for i in lang.grid(lang.cdiv(x.shape[0], height)):
-        scores = x.load((i * height, 0), (height, width)).to(lang.f32)
-        peak = scores.max(1, skip_nan=True)
-        picked = x[i * height + lang.arange(height), labels.load(i * height, height)]
-        losses.store(i * height, lang.log(lang.exp(scores - peak[:, None]).sum(1)) + peak - picked)
-    return losses
-
-
-@lang.kernel
 def top_eight(x: Any, *, height: int = 16, width: int = 256) -> Any:
     values, places = lang.empty((x.shape[0], 8), x.dtype), lang.empty((x.shape[0], 8), lang.i64)
     for i in lang.grid(lang.cdiv(x.shape[0], height)):
@@ -64,11 +50,6 @@ def top_eight(x: Any, *, height: int = 16, width: int = 256) -> Any:
         ):
             out.store((i * height, 0), tile)
     return values, places
-
-
-def softmax(x: Any) -> Any:
-    powers = lang.exp(x - x.max(1, skip_nan=True, keepdims=True))
-    return powers * (1 / powers.sum(1, keepdims=True))
 
 
 def race(
@@ -91,31 +72,6 @@ def race(
         return copy_of(moved) if peer is None else functools.partial(peer, *given)
 
     return Race(group, name, operations or moved, inputs, ours, prepare, errors, is_one_program=False)
-
-
-def rows_of(width: int) -> Iterator[Race]:
-    import torch
-
-    rows, tile = ELEMENTS // width, {"height": max(TILE_ELEMENTS // width, 1), "width": width}
-    formulas = {
-        "softmax": (softmax, lambda x: x.softmax(1)),
-        "rms_norm": (
-            lambda x: x * lang.rsqrt((x * x).mean(1, keepdims=True) + 1e-5),
-            lambda x: torch.nn.functional.rms_norm(x, [width], eps=1e-5),
-        ),
-        "cumsum": (lambda x: x.cumsum(1), lambda x: x.cumsum(1)),
-    }
-    for name, (formula, exact) in formulas.items():
-        ours = each_row.specialize(formula=formula, **tile)
-        yield race("rows", f"{name} {width}", lambda: [normal(rows, width)], ours, exact, 4 * ELEMENTS)
-    yield race(
-        "rows",
-        f"cross_entropy {width}",
-        lambda: [normal(rows, width), torch.randint(width, [rows], device="cuda")],
-        cross_entropy.specialize(**tile),
-        functools.partial(torch.nn.functional.cross_entropy, reduction="none"),
-        2 * ELEMENTS,
-    )
 
 
 def order() -> Iterator[Race]:
@@ -186,5 +142,5 @@ def chapters() -> Iterator[Race]:
 
 
 if __name__ == "__main__":
-    races = [*chapters(), *order(), *(each for width in LENGTHS for each in rows_of(width))]
-    sys.exit(run(races, parser_for(__doc__), QUICK))
+    races = [*chapters(), *order()]
+    sys.exit(run(races, parser_for(__doc__)))

@@ -143,7 +143,7 @@ for _key in (
         0,
         "The percentage of a large tile's exp2 to compute by a cubic, to 4 digits.",
     ),
-    ("occupancy", integer(1, 8), 1, "CTAs that the kernel's registers must leave room for on one SM."),
+    ("occupancy", integer(1, 4), 1, "CTAs that the kernel's registers must leave room for on one SM."),
     ("tf32", switch, False, "Multiply f32 on the tensor cores, which round it to 10 bits."),
     ("dependent_launch", switch, False, "Set a kernel up while the one before it is still running."),
 ):

@@ -94,7 +94,7 @@ LogicalResult RingType::verify(function_ref<InFlightDiagnostic()> error, int64_t
 }
 
 LogicalResult KernelOp::verify() {
-  constexpr int64_t maxWarps = 32, maxClusterSize = 8;
+  constexpr int64_t maxWarps = 32, maxClusterSize = 16;
   if (auto cluster = getCluster())
     if (cluster->size() != 2 || llvm::any_of(*cluster, [](int64_t n) { return n < 1 || n > maxClusterSize; }) ||
         (*cluster)[0] * (*cluster)[1] > maxClusterSize)

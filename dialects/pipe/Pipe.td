@@ -585,19 +585,4 @@ def Pipe_PickOp : Pipe_Op<"pick", [AllShapesMatch<["positions", "result"]>,
   let assemblyFormat = "$buffer `[` $positions `]` attr-dict `:` type($buffer) `[` type($positions) `]` `->` type($result)";
 }
 
-def Pipe_ReadPeersOp : Pipe_Op<"read_peers", [Ordered]> {
-  let summary = "Reads the buffers of one slot in every CTA of the cluster";
-  let description = [{
-    Each result has one more axis than its buffer, the first, which counts the CTAs. All threads of the
-    cluster must run the op: they wait for each other before and after they read.
-
-    ```mlir
-    %both = pipe.read_peers %buffer : memref<128x64xf16, #pipe.shared<128>> -> tensor<2x128x64xf16>
-    ```
-  }];
-  let arguments = (ins Variadic<Pipe_Buffer>:$buffers);
-  let results = (outs Variadic<Tile_Tensor>:$tiles);
-  let assemblyFormat = "$buffers attr-dict `:` type($buffers) `->` type($tiles)";
-}
-
 #endif

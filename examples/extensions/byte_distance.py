@@ -3,7 +3,7 @@
 `vabsdiff4` adds the absolute differences of four pairs of bytes in one instruction. The kernel below
 compares each query with each point by it.
 
-    mlsysc run examples/extensions/byte_distance.py --size=72 --check
+    mlsysc run examples/extensions/byte_distance.py --size=72x72x8 --check
 """
 
 from dataclasses import dataclass

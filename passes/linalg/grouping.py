@@ -7,7 +7,7 @@ ones run side by side, each on its own range of a grid's work items.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from mlsysc.passes.linalg.costs import count
+from mlsysc.passes.linalg.costs import MAX_ROW, count
 from mlsysc.passes.linalg.expressions import Expr
 from mlsysc.passes.linalg.growing import MAX_STORES, can_share_a_loop
 from mlsysc.passes.linalg.kernels import Kernel
@@ -77,7 +77,9 @@ def _all_axes(kernel: Kernel) -> list[Expr]:
 
 
 def _is_short(kernel: Kernel) -> bool:
-    """Dots are left out, since their loops are planned for a whole kernel."""
+    """Dots are left out, since their loops are planned for a whole kernel, and so are rows for a cluster."""
+    if any((fold.bound[-1].extent.number or 0) > MAX_ROW for fold in kernel.folds if fold.bound):
+        return False
     extents = [axis.extent for axis in _all_axes(kernel)]
     is_static = all(extent.number for extent in extents)
     most = MAX_STREAMED_WORK if len(kernel.axes) == 1 else MAX_SHORT_WORK

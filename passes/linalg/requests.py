@@ -50,7 +50,8 @@ def choose_tiling(kernel: Kernel, target: Target, schedule: Schedule) -> GridPla
             why = "it is for a whole function" if key == "online_softmax" else "this op's kernel has no dot"
             raise error(op, f"{asked} in this mlsysc.schedule has no effect: {why}", "leave the key out")
     schedule |= own
-    tiling = tile_products(kernel, target, schedule) if has_dots else tile_for_memory(kernel)
+    spreads = target.clusters and schedule.cluster == (1, 1) and not schedule.warp_specialize
+    tiling = tile_products(kernel, target, schedule) if has_dots else tile_for_memory(kernel, spreads)
     axes = {*kernel.axes, *(axis for fold in kernel.folds for axis in fold.bound)}
     steps = {axis: step for axis, step in kernel.tiles.items() if axis in axes}
     if steps and not (has_dots and "tile" in schedule):

@@ -10,6 +10,7 @@ from mlsysc.passes.linalg.costs import MAX_ROW, count
 from mlsysc.passes.linalg.expressions import Expr, find
 from mlsysc.passes.linalg.indices import contiguous_axes, terms_of
 from mlsysc.passes.linalg.kernels import Kernel
+from mlsysc.passes.work.spread_rows import CTA_ELEMENTS, MOST_CTAS, WHOLE_PART
 
 TILE_ELEMENTS = 4096
 """Elements in a tile that no tensor core sees: 16 to 32 for each thread."""
@@ -55,8 +56,8 @@ def is_whole(axis: Expr, tile: int) -> bool:
     return axis.extent.number is not None and 0 < axis.extent.number <= tile
 
 
-def tile_for_memory(kernel: Kernel) -> GridPlan:
-    """How to tile a kernel that has no dot."""
+def tile_for_memory(kernel: Kernel, spreads: bool) -> GridPlan:
+    """How to tile a kernel that has no dot. With `spreads`, a cluster of CTAs can hold a tile together."""
     folds, scans = kernel.folds, kernel.find("scan")
     if scans:
         tiling = _along_rows(kernel, scans[0].operands[1:], scans[0].operands[1:], TILE_ELEMENTS)
@@ -66,6 +67,8 @@ def tile_for_memory(kernel: Kernel) -> GridPlan:
         tiling = _along_rows(kernel, folded, loops, MAX_ROW)
     else:
         tiling = _elementwise(kernel)
+    if spreads and not kernel.tiles:
+        tiling = _over_cluster(kernel, tiling)
     # No two work items may store one element.
     shared = [axis for axis in tiling.grid if any(axis not in store.axes for store in kernel.stores)]
     return replace(
@@ -78,6 +81,21 @@ def _along_memory(kernel: Kernel) -> list[Expr]:
     sizes = {read: count(axis.extent for axis in read.axes) for read in kernel.find("read")}
     large = (read for read, size in sizes.items() if size * MINOR_READ > max(sizes.values()))
     return [axis for read in large for axis in contiguous_axes(read)[-1:] if len(read.axes) > 1]
+
+
+def _over_cluster(kernel: Kernel, tiling: GridPlan) -> GridPlan:
+    """One tile for a long row that would otherwise be read several times. `spread-rows` will cut it up."""
+    if len(tiling.tiles) != 1 or tiling.whole:
+        return tiling
+    (axis,), folds = tiling.tiles, [*kernel.folds, *kernel.find("scan")]
+    length = axis.extent.number or 0
+    is_long = bool(folds) and MAX_ROW < length <= MOST_CTAS * CTA_ELEMENTS
+    if not is_long or axis in tiling.grid or (len(folds) == 1 and axis not in kernel.axes):
+        return tiling
+    count = math.ceil(length / CTA_ELEMENTS)
+    return replace(
+        tiling, tiles={axis: count * WHOLE_PART * math.ceil(length / count / WHOLE_PART)}, whole=[axis]
+    )
 
 
 def _takes_steps(kernel: Kernel) -> bool:

@@ -19,7 +19,6 @@ from mlir.dialects import arith, scf, tensor
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.pipe.attributes import OVER_CLUSTER
-from mlsysc.dialects.schedule import record
 from mlsysc.passes.analysis.accesses import OUTPUTS, READS, WRITES, buffer_of, storage_of
 from mlsysc.passes.analysis.overlap import Window, may_meet, shared_loops
 from mlsysc.passes.kit import (
@@ -41,7 +40,6 @@ from mlsysc.passes.kit import (
     when,
 )
 from mlsysc.passes.remarks import remark
-from mlsysc.passes.work.cluster import MAX_CLUSTER_SIZE
 
 CTA_ELEMENTS = 16384
 """What a CTA should hold of a tile: then two fit in an SM, and one loads while the other computes."""
@@ -49,6 +47,10 @@ MOST_CTA_ELEMENTS = 32768
 LONG_ROW = 2048
 """A tile without such an axis stays in one CTA for as long as it fits."""
 _LEAST_PART = 16
+MOST_CTAS = 16
+"""More than eight make a cluster that CUDA calls not portable, which every card with clusters here allows."""
+WHOLE_PART = 4096
+"""A multiple of this gives each thread of four warpgroups whole vectors."""
 _WINDOWS = (tile.LoadOp, tile.StoreOp, tile.AccumulateOp)
 _ALONG_AXIS = (tile.SliceOp, tile.ConcatenateOp, tile.TakeOp, tile.SortOp)
 _BY_ELEMENT = (
@@ -71,8 +73,7 @@ class SpreadRows:
                 continue
             shape = max(map(shape_of, _tiles(roles[0])), key=math.prod, default=[1])
             size, length = math.prod(shape), max(shape)
-            count = min(1 << (math.ceil(size / CTA_ELEMENTS) - 1).bit_length(), MAX_CLUSTER_SIZE)
-            count = math.gcd(count, length // math.gcd(length, _LEAST_PART))
+            count = _count_for(size, length)
             if count == 1 or (length < LONG_ROW and size <= MOST_CTA_ELEMENTS):
                 continue
             if schedule.cluster != (1, 1) or schedule.warp_specialize:
@@ -84,7 +85,15 @@ class SpreadRows:
             else:
                 _spread(roles[0], length, count)
                 kernel.attributes["cluster"] = ir.DenseI64ArrayAttr.get([count, 1])
-                record(kernel, cluster=(count, 1))
+
+
+def _count_for(size: int, length: int) -> int:
+    """The fewest CTAs that hold a tile well, if possible in parts that fill all their threads alike."""
+    needed = min(math.ceil(size / CTA_ELEMENTS), MOST_CTAS)
+    for count in range(needed, min(2 * needed, MOST_CTAS + 1)):
+        if length % (count * WHOLE_PART) == 0:
+            return count
+    return math.gcd(1 << (needed - 1).bit_length(), length // math.gcd(length, _LEAST_PART))
 
 
 def _tiles(role: Op) -> list[ir.Value]:

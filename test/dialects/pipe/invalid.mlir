@@ -39,8 +39,8 @@ func.func @partial_panel(%i: index) {
 // -----
 
 func.func @cluster(%i: index) {
-  // expected-error @+1 {{needs a cluster of two axes and 1 to 8 CTAs}}
-  pipe.kernel workers(%i) cluster [4, 4] {}
+  // expected-error @+1 {{needs a cluster of two axes and 1 to 16 CTAs}}
+  pipe.kernel workers(%i) cluster [4, 8] {}
   return
 }
 
