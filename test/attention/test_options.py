@@ -54,7 +54,7 @@ def test_a_mask_follows_its_arrays_without_compiling(device):
 def test_fp8(device):
     q, k, v = operands(1, 2, 2, 70, 200, 64, float8_e4m3fn)
     scales = {"q_scale": 0.5, "k_scale": np.float32([[1, 3]]), "v_scale": np.float32([2])}
-    result = ops.attention(q, k, v, True, **scales, device=device).astype(float)
+    result = ops.attention(q, k, v, True, **scales, schedule="ping_pong=1", device=device).astype(float)
     expected = reference(q, k.astype(float) * [[[0.5]], [[1.5]]], 2 * v.astype(float), True)[0]
     assert np.linalg.norm(result - expected) < 0.03 * np.linalg.norm(expected)
 

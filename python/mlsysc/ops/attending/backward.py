@@ -19,6 +19,7 @@ from mlsysc.ops.attending import softmax_state as softmax
 from mlsysc.ops.attending.backward_forms import BackwardForm, BackwardTiling
 from mlsysc.ops.attending.blocks import Visit
 from mlsysc.ops.attending.derivatives import derivative
+from mlsysc.ops.attending.forms import AttentionTiling
 from mlsysc.ops.attending.query_sums import QuerySums
 from mlsysc.ops.attending.scores import Queries, ScoreTile
 from mlsysc.ops.attending.sequences import SequencePair, Tokens, batched, by_head
@@ -212,9 +213,10 @@ class Backward:
                 at.keys.store(dv, h, first, times(totals[1], self.given.get("kept_scale", 1)))
 
     @lang.function
-    def by_query(self, walk: QueryWalk, dq: Array) -> None:
-        rows, step = walk.rows, walk.step
-        for b, h, i in lang.grid(*walk.extents, prefer=str(self.tiling.by_query.schedule)):
+    def by_query(self, tiling: AttentionTiling, dq: Array) -> None:
+        rows, step = tiling.rows, tiling.step
+        walk = QueryWalk(self.form, self.given, self.q, rows, step)
+        for b, h, i in lang.grid(*walk.extents, prefer=str(tiling.schedule)):
             queries, kv_head = walk.queries(b, h, i), h // self.form.group
             own, keys, blocks = queries.at.queries, queries.at.keys, walk.blocks((b, h, i), queries)
             q = self.q.load(own.corner(h, queries.first), (rows, self.width))
@@ -310,7 +312,7 @@ def attention_backward(*arguments: Any, form: BackwardForm, tiling: BackwardTili
         work.by_key(walk, None, dv, {})
     work.by_key(walk, dk, None if tiling.dv_apart else dv, learned, sums)
     if tiling.by_query is not None:
-        work.by_query(QueryWalk(forward, given, work.q, tiling.by_query.rows, tiling.by_query.step), dq)
+        work.by_query(tiling.by_query, dq)
     elif sums is not None:
         sums.round_into(dq, given["scale"])
     makers = {"bias": work.of_bias, "sinks": work.of_sinks}

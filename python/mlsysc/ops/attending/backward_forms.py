@@ -69,8 +69,7 @@ class BackwardForm:
 
         def schedule(rows: int, step: int, **keys: Any) -> Schedule:
             keys |= {} if card.wgmma else {"mma": "sync"}
-            open_keys = {key: value for key, value in keys.items() if key not in asked}
-            return Schedule(tile=(rows, step, padded(form.width)), **open_keys)
+            return Schedule(**keys) | asked | {"tile": (rows, step, padded(form.width))}
 
         return BackwardTiling(
             AttentionTiling(rows, step, schedule(rows, step)),

@@ -177,7 +177,7 @@ class AttentionForm:
         from mlsysc.dialects.schedule import Schedule
 
         width, is_fp8 = max(padded(self.width), padded(self.value_width)), self.dtype in FP8
-        keys: dict[str, Any] = {"stages": asked.get("stages", 2 if width > 96 and not is_fp8 else 3)}
+        keys: dict[str, Any] = {"stages": 2 if width > 96 and not is_fp8 else 3}
         if rows <= DECODING_ROWS:
             keys = decoding_keys(
                 card, step * (padded(self.width) + padded(self.value_width)) * (1 if is_fp8 else 2)
@@ -192,9 +192,9 @@ class AttentionForm:
             if card.shared_bytes < SMALL_CARD_BYTES and width >= 64:
                 keys["consumers"] = 2
         may_split = rows <= FEW_ROWS and not self.ragged
-        keys = {key: value for key, value in keys.items() if key not in asked}
+        keys |= {**asked, "tile": (rows, step, padded(self.width))}
         return AttentionTiling(
-            *(rows, step, Schedule(tile=(rows, step, padded(self.width)), **keys), self._packed(rows)),
+            *(rows, step, Schedule(**keys), self._packed(rows)),
             items=may_split * card.sms * (DECODING_CTAS_PER_SM if rows <= DECODING_ROWS else 1),
             surveys=rows > DECODING_ROWS,
             lazy=asked.lazy_rescale,

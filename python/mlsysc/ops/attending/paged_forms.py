@@ -55,8 +55,7 @@ class PagedForm:
             keys = decoding_keys(card, step * 2 * widest * size) | (
                 {"mma": "sync"} if card.tensor_columns else {}
             )
-        schedule = Schedule(**{key: value for key, value in keys.items() if key not in asked})
-        return AttentionTiling(rows, step, schedule, min(members, rows), items)
+        return AttentionTiling(rows, step, Schedule(**keys) | asked, min(members, rows), items)
 
     def kernel(self, tiling: AttentionTiling, target: str, request: str) -> Any:
         from mlsysc.ops.attending.paged import paged_attention
