@@ -176,7 +176,17 @@ static LogicalResult verifySameElements(Operation *op, ShapedType tile, ShapedTy
 LogicalResult WriteOp::verify() {
   return verifySameElements(*this, getValue().getType(), getBuffer().getType(), getColumn());
 }
-LogicalResult ReadOp::verify() { return verifySameElements(*this, getType(), getBuffer().getType(), getColumn()); }
+
+LogicalResult ReadOp::verify() {
+  MemRefType buffer = getBuffer().getType();
+  if (!getPart())
+    return verifySameElements(*this, getType(), buffer, getColumn());
+  int64_t each = getType().getNumElements(), all = buffer.getNumElements();
+  if (isTensorBuffer(buffer) || getColumn() || getType().getElementType() != buffer.getElementType() ||
+      all % each || int64_t(*getPart()) >= all / each)
+    return emitOpError("needs ") << buffer << " to be shared memory that has this part";
+  return success();
+}
 
 static LogicalResult verifyAnswer(Operation *op, MemRefType buffer) {
   if (buffer.getNumElements() != 4 || !buffer.getElementType().isInteger(32))

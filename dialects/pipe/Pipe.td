@@ -433,15 +433,17 @@ def Pipe_WriteOp : Pipe_Op<"write"> {
 def Pipe_ReadOp : Pipe_Op<"read"> {
   let summary = "Reads a buffer into registers";
   let description = [{
-    The result has the buffer's elements in row-major order, in any shape. Tensor memory is read in its own
-    shape, or in part with `column` as for `pipe.write`.
+    The result has the buffer's elements in row-major order, in any shape. With `part`, the buffer holds
+    several such results one after the other, and that is the number of the one to read. Tensor memory is
+    read in its own shape, or in part with `column` as for `pipe.write`.
 
     ```mlir
     %tile = pipe.read %buffer : memref<128x64xf16, #pipe.shared<128>> -> tensor<128x64xf16>
     ```
   }];
   let arguments = (ins Arg<Pipe_AnyBuffer, "", [MemRead]>:$buffer,
-                       OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$column);
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$column,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$part);
   let results = (outs Tile_Tensor:$result);
   let assemblyFormat = "$buffer attr-dict `:` type($buffer) `->` type($result)";
   let hasVerifier = 1;

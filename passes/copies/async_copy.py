@@ -44,6 +44,7 @@ from mlsysc.passes.kit import (
     constant,
     constant_value,
     element_bytes,
+    erase,
     error,
     if_else,
     index_type,
@@ -59,6 +60,7 @@ from mlsysc.passes.kit import (
     select,
     shape_of,
     target_of,
+    users,
     walk,
 )
 from mlsysc.passes.planner.loads import Copy, Loads, address_of, first_user, has_zero_fill, rings_for
@@ -162,6 +164,10 @@ def _copy_through_ring(copies: list[Copy], host: Host) -> None:
         full = wait(ring)
     readers = set()
     for copy, buffer in zip(copies, full, strict=True):
+        if _is_used_by_rows(copy.load):
+            readers |= {_read_row(row, buffer, block) for row in users(copy.load.result)}
+            erase(copy.load)
+            continue
         if copy.is_operand:
             readers |= {ancestor_in(block, dot) for dot in dots_fed_by(copy.load.result)}
         # The slot holds a tile for free, so it is read no sooner than it is needed.
@@ -176,6 +182,21 @@ def _copy_through_ring(copies: list[Copy], host: Host) -> None:
         replace(copy.load, [loaded])
     with after([op for op in block.operations if op in readers][-1]):
         pipe.release(ring, [])
+
+
+def _is_used_by_rows(load: Op) -> bool:
+    """Whether only single rows are taken from it, as in an unrolled loop."""
+    return has_zero_fill(load) and all(
+        isinstance(op, tile.SliceOp) and op.axis.value == 0 and shape_of(op.result)[0] == 1
+        for op in users(load.result)
+    )
+
+
+def _read_row(row: Op, buffer: ir.Value, block: ir.Block) -> Op:
+    with before(ancestor_in(block, row)):
+        read = pipe.ReadOp(row.result.type, buffer, part=row.start.value)
+    replace(row, [read.result])
+    return read
 
 
 def _start(copy: Copy, buffer: ir.Value, host: Host) -> None:

@@ -68,6 +68,27 @@ def test_an_unrolled_loop_runs_each_iteration_once(schedule, device):
         np.testing.assert_array_equal(program(x, start, stop, device=device)[0], total)
 
 
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
+def test_the_rows_of_several_iterations_are_copied_as_one_tile(target):
+    @lang.kernel
+    def recur(x: array(f16, "T", 2, 64), gates: array(f32, 2, "T"), first: i32):
+        out = lang.empty(x.shape, f32, clear=True)
+        for h in lang.grid(2):
+            state = lang.zeros((16, 64))
+            for t in range(x.shape[0] - 2):
+                state = state * gates[h, t] + x.load((first + t, h, 0), 64)[None, :]
+                out.store((t, h, 0), state.sum(0))
+        return out
+
+    x, gates = whole(21, 2, 64, dtype="f2"), np.sign(whole(2, 21))
+    state, want, padded = np.zeros((2, 64)), np.zeros(x.shape), np.concatenate([0 * x[:1], x])
+    for t in range(19):
+        state = state * gates[:, t, None] + padded[t]
+        want[t] = 16 * state
+    np.testing.assert_array_equal(mlsysc.compile(recur, target=target)(x, gates, -1, device="sim"), want)
+    assert "part = 7" in testing.run_passes(recur, "unroll-loops,async-copy", target=target)
+
+
 def test_fewer_warps_exclude_a_second_consumer():
     @lang.kernel
     def copy(x: array(f32, 128)):

@@ -31,7 +31,9 @@ def _position(shape: tuple[int, ...], coordinates: Any) -> Any:
     return sum(index * math.prod(shape[dim + 1 :]) for dim, index in enumerate(coordinates))
 
 
-def run_pointers(thread: Thread, buffer: ir.MemRefType, start: V, layout: Layout, run: int) -> list[V]:
+def run_pointers(
+    thread: Thread, buffer: ir.MemRefType, start: V, layout: Layout, run: int, part: int = 0
+) -> list[V]:
     """A pointer for each run of this thread's part of a tile, in row-major order.
 
     A swizzle is an XOR, so the pointers are usually a few registers plus constants. That is checked here
@@ -45,6 +47,7 @@ def run_pointers(thread: Thread, buffer: ir.MemRefType, start: V, layout: Layout
     steps = [
         _position(layout.shape, place) for place in itertools.product(*map(layout.register_offsets, dims))
     ][::run]
+    steps = [step + part * math.prod(layout.shape) for step in steps]
     everyone = first(np.arange(team.threads) % WARP_SIZE, np.arange(team.threads) // WARP_SIZE)
     mine = first(team.lane, team.warp)
     swizzled_bits = max(memory.swizzle - CHUNK_BYTES, 0)
@@ -198,9 +201,9 @@ def _write(thread: Thread, op: Op) -> None:
 def _read(thread: Thread, op: Op) -> list[Fragment]:
     layout, type = layout_of(op.result), scalar_type(op.result.type)
     matrices = _Matrices.of(layout, op.buffer.type, square=thread.is_crowded)
-    if matrices is None:
-        run = _plain_run(layout, op.buffer.type)
-        pointers = run_pointers(thread, op.buffer.type, thread[op.buffer], layout, run)
+    if matrices is None or op.part is not None:
+        run, part = _plain_run(layout, op.buffer.type), 0 if op.part is None else op.part.value
+        pointers = run_pointers(thread, op.buffer.type, thread[op.buffer], layout, run, part)
         return [
             fragment(
                 (value for pointer in pointers for value in _load_run(pointer, type, run)), layout.local_shape

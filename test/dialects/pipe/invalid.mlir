@@ -230,3 +230,11 @@ func.func @mma_shapes(%acc: tensor<8x8xf32>, %lhs: tensor<8x4xf16>, %buffer: mem
       : tensor<8x4xf16>, memref<8x8xf16, #pipe.shared<16>>, tensor<8x8xf32> -> !pipe.token<tensor<8x8xf32>>
   return
 }
+
+// -----
+
+func.func @a_part_past_the_end(%buffer: memref<8x64xf16, #pipe.shared<128>>) {
+  // expected-error @+1 {{to be shared memory that has this part}}
+  %row = pipe.read %buffer {part = 8} : memref<8x64xf16, #pipe.shared<128>> -> tensor<64xf16>
+  return
+}

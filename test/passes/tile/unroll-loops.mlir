@@ -1,9 +1,9 @@
 // RUN: mlsysc-opt %s --unroll-loops | FileCheck %s
 
-// A thread loads 32 bytes in an iteration. Both loads come first, and the second iteration may not exist.
+// A thread loads 32 bytes in an iteration. Two rows are loaded at once, and the second iteration may not exist.
 // CHECK-LABEL: @thin
 // CHECK: scf.for {{.*}} step %c2
-// CHECK-COUNT-2: tile.load
+// CHECK-NEXT: tile.load {{.*}} -> tensor<2x1024xf32>
 // CHECK: arith.addf
 // CHECK: scf.if
 // CHECK-NEXT: arith.addf
