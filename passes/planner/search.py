@@ -174,12 +174,13 @@ def _loosen_rings(plan: Plan, loop: Op) -> None:
 
     One can then run ahead, and do its vector work under the other's MMAs.
     """
-    writes = [op for op in plan.order if isinstance(op, pipe.WriteOp)]
-    for write in writes if role_of(loop).warps.value > WARPGROUP_WARPS else []:
-        ring = producer(write.buffer).ring
-        waits = [op for op in ops_on(ring, pipe.WaitOp) if op in plan.order]
-        between = plan.order[plan.order.index(write) : plan.order.index(waits[0])] if waits else []
-        if any(isinstance(op, pipe.MmaOp) for op in between):
+    if role_of(loop).warps.value <= WARPGROUP_WARPS:
+        return
+    for fill in (Fill.of(op) for op in plan.order if isinstance(op, pipe.AcquireOp)):
+        ring, later = fill.acquire.ring, plan.order[plan.order.index(fill.commit) :]
+        end = next((n for n, op in enumerate(later) if isinstance(op, pipe.WaitOp) and op.ring == ring), 0)
+        is_written = all(isinstance(op, pipe.WriteOp) for op in fill.writers)
+        if is_written and any(isinstance(op, pipe.MmaOp) for op in later[:end]):
             producer(ring).attributes[LOOSE] = ir.UnitAttr.get()
 
 

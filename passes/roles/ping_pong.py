@@ -19,7 +19,7 @@ from mlsysc.dialects import pipe
 from mlsysc.dialects.schedule import record
 from mlsysc.dialects.target import WARPGROUP_WARPS
 from mlsysc.passes.analysis.dependence import controls, sources
-from mlsysc.passes.analysis.rings import roles_of
+from mlsysc.passes.analysis.rings import fills_in, roles_of
 from mlsysc.passes.kit import (
     Op,
     V,
@@ -34,7 +34,6 @@ from mlsysc.passes.kit import (
     index_type,
     int_type,
     move,
-    producer,
     register_pass,
     request_of,
     schedule_of,
@@ -82,7 +81,7 @@ def _has_vector_work(loop: Op) -> bool:
 
 def _alternate_iterations(role: Op, loops: list[Op], warpgroups: int) -> None:
     """A warpgroup must not keep its turn while it waits for an operand that the others write."""
-    written = {producer(op.buffer).ring for op in walk(role, pipe.WriteOp)}
+    written = {fill.acquire.ring for fill in fills_in(role) if not fill.is_copy}
     for loop in loops:
         burst: list[Op] = []
         for op in list(loop.body.operations):
