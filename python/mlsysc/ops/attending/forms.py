@@ -49,6 +49,8 @@ class AttentionTiling:
     lazy: bool = False
     fp8_scores: bool = False
     fp8_weights: bool = False
+    ones: int = 0
+    """Columns of ones beside the values, whose products stand for the sums of the weights."""
 
 
 @dataclass(frozen=True)
@@ -161,7 +163,9 @@ class AttentionForm:
             return 128, 48 if self.value_width > 192 and self.masks_by_arrays else 64
         # Narrow heads are bound by the exponentials, which a third warpgroup keeps busy. It pads more.
         is_long = queries >= (3072 if self.causal else 1536) // self.group
-        if width > 96 or self.is_busy or self.dtype in FP8 or not is_long:
+        if self.dtype in FP8:  # So is fp8, at any width.
+            return 192 if is_long and not (self.is_busy or self.ragged) else 128, 128
+        if width > 96 or self.is_busy or not is_long:
             return 128, 128
         return 192, 128 if width <= 64 else 96
 
@@ -191,6 +195,9 @@ class AttentionForm:
             # One warpgroup spills on wide heads. With little shared memory, it would also be alone on its SM.
             if card.shared_bytes < SMALL_CARD_BYTES and width >= 64:
                 keys["consumers"] = 2
+        # The second accumulator must fit, and a transposed copy of v has no bounds to keep padding out.
+        fp8_weights = is_fp8 and (card.wgmma or bool(card.tensor_columns)) and rows > FEW_ROWS
+        fp8_weights = fp8_weights and self.value_width <= 128 and not (self.ragged or self.masks_by_arrays)
         may_split = rows <= FEW_ROWS and not self.ragged
         keys |= {**asked, "tile": (rows, step, padded(self.width))}
         return AttentionTiling(
@@ -199,12 +206,8 @@ class AttentionForm:
             surveys=rows > DECODING_ROWS,
             lazy=asked.lazy_rescale,
             fp8_scores=is_fp8 and card.fp8,
-            # The second accumulator must fit, and a transposed copy of v has no bounds to keep padding out.
-            fp8_weights=is_fp8
-            and (card.wgmma or bool(card.tensor_columns))
-            and rows > FEW_ROWS
-            and self.value_width <= 128
-            and not (self.ragged or self.masks_by_arrays),
+            fp8_weights=fp8_weights,
+            ones=8 * (fp8_weights and card.wgmma and not (self.with_lse or self.drops)),
         )
 
     def kernel(self, tiling: AttentionTiling, target: str, request: str) -> Any:

@@ -43,13 +43,18 @@ def _interleaved(tile: Value, axis: int) -> Value:
 
 
 @lang.function
-def _keys_last(v: Array) -> Array:
-    """wgmma reads fp8 only along the axis that it sums. This copy is linear in the keys."""
+def _keys_last(v: Array, ones: int) -> Array:
+    """wgmma reads fp8 only along the axis that it sums. This copy is linear in the keys.
+
+    It ends with some rows of `ones`, by which the tensor cores add up the weights as well.
+    """
     (batch, heads, keys, width), step = v.shape, _TRANSPOSED_KEYS
-    copy = lang.empty((batch, heads, width, lang.cdiv(keys, step) * step), v.dtype)
+    copy = lang.empty((batch, heads, padded(width) + ones, lang.cdiv(keys, step) * step), v.dtype)
     require_filled(copy)
     for b, h, i in lang.grid(batch, heads, lang.cdiv(keys, step), prefer=HELPER):
         copy.store((b, h, 0, i * step), _interleaved(v.load((b, h, i * step, 0), (step, padded(width))), 0).T)
+        if ones:
+            copy.store((b, h, padded(width), i * step), lang.full((ones, step), 1.0))
     return copy
 
 
@@ -75,7 +80,7 @@ def _attend(
         if not form.is_prescaled:
             scale = lang.where(scale < 0, math.nan, lang.maximum(scale, LEAST_SCALE))
     exponent = softmax.LOG2_E if form.is_prescaled else scale * softmax.LOG2_E
-    state, cursor = softmax.start(q.shape[0], width), blocks.cursor
+    state, cursor = softmax.start(q.shape[0], width + tiling.ones), blocks.cursor
     for number in range(blocks.low, blocks.high):
         block, cursor = blocks.take(number, cursor)
         tile = walk.scores(queries, block.first)
@@ -91,7 +96,7 @@ def _attend(
         if tiling.fp8_weights:
             total += (
                 _interleaved(weights, 1).to(lang.f8e4m3)
-                @ v.load((keys.entry, head, 0, block.first), (width, step)).T
+                @ v.load((keys.entry, head, 0, block.first), (width + tiling.ones, step)).T
             )
         else:
             # Rounded before the wait for the values, the weights take half the registers during it.
@@ -102,7 +107,9 @@ def _attend(
                 is_seen = tile.visible(query_end=queries.at.queries.length).broadcast_to(tile.shape).any(0)
                 values = lang.where(is_seen[:, None], values, 0)
             total += weights @ values
-        state = peak, weight, total
+        state = peak, state[1] if tiling.ones else weight, total
+    if tiling.ones:
+        state = state[0], state[2][:, width:] / tiling.ones, state[2][:, :width]
     factor = times(scale_at(given, "v_scale", queries.at.batch, head), given.get("kept_scale", 1))
     sums = softmax.log_sum(state, exponent)
     excess = softmax.excess(state, sums) if form.may_be_huge and tiling.items else None
@@ -123,7 +130,7 @@ def attention(*arguments: Any, form: AttentionForm, tiling: AttentionTiling) -> 
     q = by_head(batched(given["q"], form.ragged), form.ragged, members)
     k, v = (by_head(batched(given[name], form.ragged), form.ragged) for name in "kv")
     if tiling.fp8_weights:
-        v = _keys_last(v)
+        v = _keys_last(v, tiling.ones)
     walk, splits = QueryWalk(form, given, q, rows, tiling.step, packed, tiling.surveys), None
     if tiling.items:
         splits = count_splits(tiling.items, math.prod(walk.extents), given["keys"], LEAST_KEYS)
