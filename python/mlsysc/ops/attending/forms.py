@@ -164,7 +164,7 @@ class AttentionForm:
         # Narrow heads are bound by the exponentials, which a third warpgroup keeps busy. It pads more.
         is_long = queries >= (3072 if self.causal else 1536) // self.group
         if self.dtype in FP8:  # So is fp8, at any width.
-            return 192 if is_long and not (self.is_busy or self.ragged) else 128, 128
+            return 192 if is_long and not (self.is_busy or self.ragged or self.causal) else 128, 128
         if width > 96 or self.is_busy or not is_long:
             return 128, 128
         return 192, 128 if width <= 64 else 96
@@ -188,6 +188,8 @@ class AttentionForm:
             )
         elif rows <= FEW_ROWS:
             keys["epilogue"] = "direct"
+        elif rows == 192 and is_fp8:
+            keys["ping_pong"] = False
         elif rows == 128:
             # Taking turns pays where the vector work is long: with a score function, or on a wide result.
             if (self.score is not None or self.value_width > 128) and card.wgmma:
