@@ -1,6 +1,6 @@
 """Compare `mlsysc estimate` with the times that `measure.py` took. It needs no GPU.
 
-    python bench/estimates/accuracy.py [measured.json] [--programs programs.json] [--kernels NAME ...]
+    python bench/estimates/accuracy.py [measured.json] [--compile] [--kernels NAME ...]
 
 The summary keeps the cases that the model was calibrated on apart from the others.
 """
@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import timed
 from cases import CASES
 
 from mlsysc.compiler import driver
 from mlsysc.compiler.estimate import CARDS, Model
 from mlsysc.compiler.estimate.cards import Card
 from mlsysc.compiler.worker import available_cores
-from mlsysc.runtime import Program
 
 MEASURED = Path(__file__).with_name("measured.json")
 SCALAR, TIE, NEAR_BEST = 0.1, 0.03, 0.05
@@ -84,11 +84,10 @@ def pairs_of(measured: dict[str, Any], kernels: Sequence[str]) -> list[Pair]:
 
 
 def models_of(pairs: Sequence[Pair], programs: Path | None, card: Card) -> Iterator[Model]:
-    """From the manifests that were timed, or else from today's compiler."""
-    manifests = json.loads(programs.read_text()) if programs else {}
+    """From the programs that were timed, or else from today's compiler."""
     for (kernel, choice), own in itertools.groupby(pairs, lambda pair: pair[:2]):
         if programs:
-            program = Program(manifests[kernel][choice] | {"cubin_sha256": None}, None)
+            program = timed.load(programs, kernel, choice)
         else:
             case = CASES[kernel]
             program = driver.build(*case.job(next(each for each in case.choices if str(each) == choice)))
@@ -127,24 +126,34 @@ def report(found: Sequence[Group], each: bool) -> None:
             print(f"{group.kernel} {group.size} {choice}: {measured:.1f} us, estimated {estimated:.1f}")
     for kernel, own in itertools.groupby(found, lambda group: group.kernel):
         print(f"{kernel}: {summary(list(own))}")
-    for title, calibrates in (("Calibration", True), ("Not used in calibration", False)):
-        if part := [group for group in found if CASES[group.kernel].calibrates == calibrates]:
+    parts = {
+        "Calibration": [group for group in found if CASES[group.kernel].calibrates],
+        "Not used in calibration": [group for group in found if not CASES[group.kernel].calibrates],
+        "Of those, not seen while the model was made": [x for x in found if CASES[x.kernel].is_fresh],
+    }
+    for title, part in parts.items():
+        if part:
             print(f"{title}: {summary(part)}")
 
 
 def parser_for(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("measured", type=Path, nargs="?", default=MEASURED)
-    parser.add_argument("--programs", type=Path, help="the manifests that were timed (default: compile them)")
+    parser.add_argument("--compile", action="store_true", help="compile afresh, and use today's code")
     parser.add_argument("--kernels", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--each", action="store_true", help="print each pair")
     return parser
 
 
+def programs_for(options: argparse.Namespace) -> Path | None:
+    return None if options.compile else timed.beside(options.measured)
+
+
 def main() -> None:
     options = parser_for(__doc__).parse_args()
     measured = json.loads(options.measured.read_text())
-    report(groups(pairs_of(measured, options.kernels), options.programs, card_of(measured)), options.each)
+    pairs = pairs_of(measured, options.kernels)
+    report(groups(pairs, programs_for(options), card_of(measured)), options.each)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The kernels, schedules and sizes that `mlsysc estimate` is compared with a card on.
 
-The model's constants were adjusted on the cases marked `calibrates` and on no others.
+The model's constants were adjusted on the cases marked `calibrates` and on no others. Its form was chosen
+with the errors of the others in view, except for those that are marked `is_fresh`.
 """
 
 import functools
@@ -15,8 +16,8 @@ from mlsysc.compiler.source import Source
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = "sm_90a"
-Shapes = list[tuple[int, ...] | None]
-"""One for each argument; None for a scalar."""
+Shapes = list[tuple[int, ...] | int | None]
+"""One for each argument: an array's shape, an integer, or None for a float."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Case:
     sizes: Sequence[tuple[int, ...]]
     choices: Sequence[Choice]
     calibrates: bool = False
+    is_fresh: bool = False
 
     def job(self, choice: Choice) -> tuple[Source, Options]:
         path, _, name = self.file.partition(":")
@@ -80,7 +82,7 @@ LOOPS = (
 )
 PRODUCTS = [(4096, 4096, 4096), (2048, 2048, 2048), (1024, 8192, 1024), (512, 4096, 8192), (8192, 3072, 512)]
 ROWS = [(16384, 8192), (4096, 8192), (1024, 4096), (32768, 2048)]
-NATURAL = "bench/natural/kernels.py"
+NATURAL, MORE = "examples/natural/kernels.py", "examples/natural/more_kernels.py"
 
 CASES = {
     "matmul": Case(
@@ -115,6 +117,41 @@ CASES = {
         lambda rows, columns: [(rows, columns)],
         ROWS,
         schedules("", "consumers=1", "consumers=4", "persistent=1"),
+        calibrates=True,
+    ),
+    "long_softmax": Case(
+        "examples/lang/softmax.py:softmax",
+        lambda rows, columns: [(rows, columns)],
+        [(1024, 65536), (128, 65536), (2048, 50000)],
+        schedules("", "consumers=2", "persistent=1", width=65536),
+        calibrates=True,
+    ),
+    "dropout": Case(
+        "examples/lang/dropout.py:dropout",
+        lambda length: [(length,), None, 7],
+        [(2**26,), (2**22,)],
+        each(width=(512, 2048, 8192)),
+        calibrates=True,
+    ),
+    "int8_gemm": Case(
+        f"{MORE}:int8_gemm",
+        lambda m, n, k: [(m, k), (n, k), (n,)],
+        [(2048, 4096, 4096), (64, 8192, 8192), (512, 2048, 1024)],
+        [*each(rows=(64, 128, 16), columns=(128, 128, 64)), *schedules("stages=2", SEQUENTIAL, "swap=0")],
+        calibrates=True,
+    ),
+    "normed_gemm": Case(
+        f"{MORE}:normed_gemm",
+        lambda m, n, k: [(m, k), (k,), (k, n)],
+        PRODUCTS[1:4],
+        [*each(rows=(128, 64), columns=(128, 64)), *schedules("stages=2", SEQUENTIAL, "copy=async")],
+        calibrates=True,
+    ),
+    "column_sums": Case(
+        f"{MORE}:column_sums",
+        lambda rows, columns: [(rows, columns)],
+        [(16384, 8192), (4096, 1024), (1024, 32768)],
+        [*each(tile=((64, 64), (16, 256))), *schedules("split_k=1", "stages=1")],
         calibrates=True,
     ),
     "ladder": Case(
@@ -201,5 +238,33 @@ CASES = {
         lambda rows, columns: [(rows, columns), (rows, columns), (columns,), (rows,), (rows,)],
         [(16384, 4096), (4096, 4096), (8192, 2048), (32768, 3072)],
         [*each(strip=(8, 32, 128)), *schedules("stages=1")],
+    ),
+    "weight_gradient": Case(
+        f"{MORE}:weight_gradient",
+        lambda tokens, m, n: [(tokens, m), (tokens, n)],
+        [(16384, 768, 768), (4096, 4096, 1024), (8192, 2048, 2048)],
+        [*each(rows=(128, 64), columns=(128, 128)), *schedules("stages=2", SEQUENTIAL, MMA_SYNC)],
+        is_fresh=True,
+    ),
+    "biased_attention": Case(
+        f"{MORE}:biased_attention",
+        lambda heads, length: [*[(heads, length, 128)] * 3, (length, length), None],
+        [(32, 2048), (128, 512), (8, 4096)],
+        [*each(rows=(128, 64), step=(64, 64)), *schedules("stages=2", "overlap=0", SEQUENTIAL)],
+        is_fresh=True,
+    ),
+    "decayed_attention": Case(
+        f"{MORE}:decayed_attention",
+        lambda heads, length: [*[(heads, length, 128)] * 3, (heads, length)],
+        [(128, 2048), (32, 4096), (512, 256)],
+        [*each(columns=(128, 64)), *schedules("stages=2", SEQUENTIAL)],
+        is_fresh=True,
+    ),
+    "softmax_backward": Case(
+        f"{MORE}:softmax_backward",
+        lambda rows, columns: [(rows, columns)] * 2,
+        [(8192, 8192), (1024, 32768), (16384, 2048)],
+        [*each(step=(512, 2048, 8192)), *schedules("stages=1")],
+        is_fresh=True,
     ),
 }

@@ -1,6 +1,6 @@
 """Fit the constants of compiler/estimate/cards.py to the calibration cases, and report on all the cases.
 
-    python bench/estimates/fit.py [measured.json] [--programs programs.json]
+    python bench/estimates/fit.py [measured.json] [--rounds 4]
 
 It needs no GPU. Each round moves the constants' logarithms by one step of damped least squares.
 """
@@ -30,10 +30,13 @@ FITTED = (
     "unhidden",
     "extra_instructions",
     "crowding",
+    "stalling",
+    "turn",
     "line_cycles",
     "lone_cycles",
     "mma_queue",
     "tail",
+    "sharing",
     "event_cycles",
     "tensor_power",
     "issue_power",
@@ -98,9 +101,9 @@ def main() -> None:
     options = parser.parse_args()
     measured = json.loads(options.measured.read_text())
     calibration = accuracy.pairs_of(measured, [name for name, case in CASES.items() if case.calibrates])
-    card = fit(calibration, options.programs, accuracy.card_of(measured), options.rounds)
+    card = fit(calibration, accuracy.programs_for(options), accuracy.card_of(measured), options.rounds)
     pairs = accuracy.pairs_of(measured, options.kernels)
-    accuracy.report(accuracy.groups(pairs, options.programs, card), options.each)
+    accuracy.report(accuracy.groups(pairs, accuracy.programs_for(options), card), options.each)
 
 
 if __name__ == "__main__":

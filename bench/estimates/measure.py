@@ -1,8 +1,9 @@
 """Time every case of `cases.py` on a GPU, for `accuracy.py` and the tests of `mlsysc estimate`.
 
-    python bench/estimates/measure.py bench/estimates/measured.json [--programs programs.json]
+    python bench/estimates/measure.py bench/estimates/measured.json
 
-It compiles on all cores, and takes about a minute and a half with 16. It needs PyTorch.
+It keeps the programs beside the times. It compiles on all cores, and takes about two minutes with 16.
+It needs PyTorch.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import timed
 import torch
 from cases import CASES, Case, Shapes
 
@@ -20,7 +22,13 @@ from mlsysc.compiler.parallel import Compilers
 from mlsysc.runtime import Program, timing
 from mlsysc.runtime.workload import Workload
 
-TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "i32": torch.int32}
+TYPES = {
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "f32": torch.float32,
+    "i8": torch.int8,
+    "i32": torch.int32,
+}
 SCALAR = 0.1
 
 
@@ -31,7 +39,10 @@ def arguments(program: Program, shapes: Shapes) -> list[Any]:
         return torch.randint(16, shape, dtype=dtype, device="cuda")
 
     pairs = zip(program.spec.arguments, shapes, strict=True)
-    return [SCALAR if shape is None else draw(shape, TYPES[value.dtype.name]) for value, shape in pairs]
+    return [
+        draw(shape, TYPES[value.dtype.name]) if isinstance(shape, tuple) else shape or SCALAR
+        for value, shape in pairs
+    ]
 
 
 def measure(
@@ -54,19 +65,18 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("output", type=Path)
-    parser.add_argument(
-        "--programs", type=Path, help="also write the manifests, to spare compiling them again"
-    )
     parser.add_argument("--seconds", type=float, default=0.07, help="of GPU time, for each pair")
+    parser.add_argument("--kernels", nargs="+", choices=CASES, default=list(CASES))
     options, start = parser.parse_args(), time.monotonic()
+    cases = {name: CASES[name] for name in options.kernels}
     rows: list[dict[str, Any]] = []
-    manifests: dict[str, dict[str, Any]] = {}
+    kept: dict[str, dict[str, Program]] = {}
     with Compilers(timeout=40) as compilers:
         builds = {
             name: {str(choice): compilers.submit(*case.job(choice)) for choice in case.choices}
-            for name, case in CASES.items()
+            for name, case in cases.items()
         }
-        for name, case in CASES.items():
+        for name, case in cases.items():
             refused = {
                 choice: build.exception() for choice, build in builds[name].items() if build.exception()
             }
@@ -75,7 +85,7 @@ def main() -> None:
             programs = {
                 choice: build.result() for choice, build in builds[name].items() if choice not in refused
             }
-            manifests[name] = {choice: program.manifest for choice, program in programs.items()}
+            kept[name] = programs
             for size in case.sizes if programs else []:
                 try:
                     times = measure(case, size, programs, options.seconds)
@@ -87,8 +97,7 @@ def main() -> None:
             options.output.write_text(
                 f'{{"gpu": {json.dumps(torch.cuda.get_device_name())}, "rows": [\n{lines}\n]}}\n'
             )
-            if options.programs:
-                options.programs.write_text(json.dumps(manifests))
+    timed.save(timed.beside(options.output), kept)
     print(f"{sum(len(row['microseconds']) for row in rows)} pairs in {time.monotonic() - start:.0f} s")
 
 

@@ -20,11 +20,11 @@ class Card:
     rates: Rates = field(default_factory=Rates)
     sms: int = 132
     megahertz: float = 1980
-    dram_share: float = 0.945
+    dram_share: float = 0.973
     """Of that rate, which kernels reach. Fitted."""
     l2_capacity: float = 30e6
     """What stays in L2 from one launch to the next."""
-    port_bytes: float = 66.5
+    port_bytes: float = 57.8
     """Between one SM and L2, in a cycle. Fitted."""
     l2_bytes: float = 10000
     """Between all the SMs and L2, in a cycle. Neighbouring SMs share what they both ask for."""
@@ -34,35 +34,41 @@ class Card:
     dram_latency: float = 660
     tma_latency: float = 90
     """More than a load's."""
-    congestion: float = 0.386
+    congestion: float = 0.372
     """What a card whose memory is fully busy adds to those latencies, as a share. Fitted."""
     cluster_latency: float = 400
-    cta_latency: float = 450
+    cta_latency: float = 357
     """From the exit of a CTA to the start of the next. Fitted."""
     launch_microseconds: float = 1.17
     """Fitted."""
-    unhidden: float = 0.222
+    unhidden: float = 0.0964
     """The share of a phase's dependent latency that its other instructions do not fill. Fitted."""
-    extra_instructions: float = 0.117
+    extra_instructions: float = 0.103
     """What ptxas adds to the PTX's, as a share. Fitted."""
-    crowding: float = 0.192
+    crowding: float = 0.0687
     """The share of the slower units' time in which a scheduler issues nothing else. Fitted."""
+    stalling: float = 0.321
+    """The share of it in which the warp that uses them issues nothing else. Fitted."""
+    turn: float = 1.98
+    """How many instructions each other warp of a scheduler issues between two of one's own. Fitted."""
     line_cycles: float = 1.72
     """Of the path to L2, for each line that a thread's store touches. Fitted."""
-    lone_cycles: float = 2.28
+    lone_cycles: float = 3.13
     """Between two instructions of one warp. Fitted."""
-    mma_queue: float = 211
+    mma_queue: float = 228
     """The cycles of wgmma that a warp can start before it stalls. Fitted."""
-    tail: float = 0.07
+    tail: float = 0.0981
     """What each doubling of a request's lines adds to its latency, since the slowest counts. Fitted."""
-    event_cycles: float = 6.77
+    sharing: float = 0.5
+    """With a share s of misses, a request waits for DRAM with the chance s to this power. Fitted."""
+    event_cycles: float = 5.82
     """Of a signal, or a wait that passes. Fitted."""
-    tensor_power: float = 0.446
+    tensor_power: float = 0.428
     """What each unit at full load adds to the cycle time, less `spare_power`. Fitted, but for L2 and DRAM."""
     issue_power: float = 0.117
     l2_power: float = 0.1
     dram_power: float = 0.1
-    spare_power: float = 0.127
+    spare_power: float = 0.0377
 
 
 _H200 = Card("H200", dram_gigabytes=4300)

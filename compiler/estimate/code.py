@@ -5,6 +5,7 @@ Only those are executed. They never include arithmetic on the kernel's floats, w
 
 import bisect
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
@@ -18,6 +19,7 @@ from mlsysc.runtime.sim.hazards import Place
 from mlsysc.runtime.sim.special import TIMERS
 
 _LONGEST_SPIN = 6
+_FUSED = re.compile(r"(and|x?or|not)\.b32 (and|x?or)\.b32|shl\.b32 add\.s32")
 
 
 class Code:
@@ -31,6 +33,7 @@ class Code:
                 self.writers[register].append(each)
             for register in (*each.reads, *each.guard):
                 self.readers[register].append(each)
+        self._absorb()
         self.successors = [self._successors(each) for each in self.instructions]
         self.ranks, self.loops = flow.ranks(self.successors), list(flow.loops(self.successors).values())
         self.blocks = self._blocks()
@@ -43,6 +46,15 @@ class Code:
         self._phases: dict[int, list[Phase]] = {}
         self._sources: dict[Instruction, list[Instruction]] = {}
         self._unknown = self._find_unknown()
+
+    def _absorb(self) -> None:
+        """Two operations on bits make one `lop3`, and a shift and a sum one `lea`."""
+        hosts: set[Instruction] = set()
+        for each in self.instructions:
+            users = [user for register in each.writes for user in self.readers[register]]
+            if len(users) == 1 and hosts.isdisjoint([each, *users]):
+                each.is_absorbed = bool(_FUSED.fullmatch(f"{each.opcode} {users[0].opcode}"))
+                hosts.update(users if each.is_absorbed else [])
 
     def target(self, branch: Instruction) -> int:
         label = branch.source.operands[0]

@@ -64,12 +64,13 @@ class Cost(NamedTuple):
     special: float = 0
 
 
-# The first that matches counts. ptxas folds moves, most logic on predicates and changes of width away.
+# The first that matches counts. ptxas folds moves, most logic on predicates signs and changes of width away.
 _COSTS = (
     (
-        r"mov|cvta|ld\.param|cvt\.[su](16|32)\.[su](32|64)$|cvt\.u64\.u32|\w+\.pred|bar\.warp|createpolicy",
+        r"mov|cvta|ld\.param|cvt\.[su](16|32)\.[su](32|64)$|cvt\.[su]64\.[su]32|\w+\.pred|bar\.warp|createpolicy",
         Cost(0),
     ),
+    (r"(abs|neg)\.f32", Cost(0)),
     (r"(ex2|lg2|rcp|rsqrt|sqrt|tanh|sin|cos)\.approx.*x2", Cost(2, 0, 2)),
     (r"(ex2|lg2|rcp|rsqrt|sqrt)\.approx\.f32", Cost(4, 1, 1)),
     (r"(ex2|lg2|rcp|rsqrt|sqrt|tanh|sin|cos)\.approx", Cost(1, 0, 1)),
@@ -80,8 +81,8 @@ _COSTS = (
     (r"cvt\.r[nzmp]i|popc|clz|brev", Cost(1, 0, 1)),
     (r"(add|sub|mul|fma|neg|abs)\..*(f32|f16|bf16)|cvt\.f32\.b?f16", Cost(1)),
     (r"(mul|mad)\.lo\.[su]64", Cost(3, 1.5)),
-    (r"(add|sub|mul|mad)\..*[su](16|32)", Cost(1, 0.5)),
-    (r".*\.[bsu]64", Cost(2, 1.5)),
+    (r"(add|sub|mul|mad)\..*[su](16|32)|shl\.b32", Cost(1, 0.5)),
+    (r".*\.[bsu]64", Cost(1.25, 0.75)),  # ptxas needs only the low half of an address in shared memory.
     (r"shfl|vote|elect|fence|prefetch|setmaxnreg|griddepcontrol", Cost(1)),
     (r"", Cost(1, 1)),
 )
@@ -121,6 +122,8 @@ class Instruction:
     writes: list[Register]
     reads: list[Register]
     guard: list[Register]
+    is_absorbed: bool = False
+    """Whether ptxas does it as part of the one instruction that uses it."""
 
     @staticmethod
     def of(source: syntax.Instruction, position: int) -> "Instruction":
@@ -141,6 +144,8 @@ class Instruction:
     @property
     def cost(self) -> Cost:
         operands = self.source.operands
+        if self.is_absorbed:
+            return Cost(0)
         if self.opcode == "add.s64" and isinstance(operands[-1], syntax.Number):
             return Cost(0)  # It becomes the offset of an address.
         if self.opcode == "mov.b32" and len(self.reads) > 1:

@@ -24,7 +24,7 @@ from mlsysc.runtime.plan import PlannedLaunch
 from mlsysc.runtime.sim.special import Seat
 
 SAMPLED_CTAS = 8
-REPLAYED_WAVES = 3
+REPLAYED_WAVES = 6
 MOST_SCHEDULED = 20_000
 IDLE = 0.2
 """A warp with less than this share of the busiest one's events is not shown."""
@@ -157,24 +157,33 @@ class LaunchModel:
         replayed = (
             own if own <= REPLAYED_WAVES * resident else (REPLAYED_WAVES - 1) * resident + own % resident
         )
-        units = u.Units(card, megahertz, min(own / (self.ctas * mean), 1), misses, load)
+        slots = card.sms * resident
+        unevenness = _makespan(self.sizes, self.ctas, slots) / _makespan([1.0], self.ctas, slots)
+        units = u.Units(card, megahertz, min(own * unevenness / (self.ctas * mean), 1), misses, load)
         replay = Replay(self.members, units, self._barrier_name, resident, replayed)
         replay.run(budget)
-        finished = [cta for cta in replay.ctas if not cta.live]
-        if len(finished) == replayed:
-            steady = finished[resident : 2 * resident] or finished
-            each = sum(cta.end - cta.start for cta in steady) / len(steady) + card.cta_latency
-            cycles = max(cta.end for cta in finished) + (own - replayed) / resident * each
-        else:
-            each = sum(map(partial(self._duration, replay), replay.ctas[:resident])) / resident
-            cycles = each * own / resident + card.cta_latency * (math.ceil(own / resident) - 1)
-        slots = card.sms * resident
-        cycles *= _makespan(self.sizes, self.ctas, slots) / _makespan([1.0], self.ctas, slots)
+        cycles = self._scaled(replay, own, resident) * unevenness
         elapsed = max(runner.time for runner in replay.runners) or 1
         loads = dict.fromkeys((u.TENSOR, u.ISSUE, u.INTEGER, u.SPECIAL, u.SHARED, u.PORT, u.L2, u.DRAM), 0.0)
         for (unit, number), busy in units.busy.items():
             loads[unit] = max(loads[unit], min(busy / max(elapsed, units.free[unit, number]), 1))
         return cycles, loads, replay
+
+    def _scaled(self, replay: Replay, own: int, resident: int) -> float:
+        """The cycles for an SM's `own` CTAs. The first wave starts in step, so later ones are scaled."""
+        gap, started = replay.card.cta_latency, replay.ctas
+        if not replay.unstarted and not any(cta.live for cta in started):
+            steady = started[resident:-resident] or started
+            each = sum(cta.end - cta.start for cta in steady) / len(steady) + gap
+            return max(cta.end for cta in started) + (own - len(started)) / resident * each
+        if waves := max(len(started) // resident - 2, 0):
+            earlier, later = (
+                sum(cta.start for cta in started[n * resident : (n + 1) * resident]) / resident
+                for n in (1, 1 + waves)
+            )
+            return earlier + (later - earlier) / waves * (own / resident - 1) - gap
+        each = sum(map(partial(self._duration, replay), started[:resident])) / resident
+        return each * own / resident + gap * (math.ceil(own / resident) - 1)
 
     def _duration(self, replay: Replay, cta: object) -> float:
         """Of a CTA that the replay may have left unfinished."""

@@ -165,8 +165,8 @@ class Replay:
             runner.open[MMAS] = self.units.multiply(phase, scheduler, member.weight, start)
             runner.stalled_until = runner.open[MMAS] - self.card.mma_queue
         for what, array, size in demand.traffic:
-            # Its instructions are spread over the phase.
-            done = self.units.transfer(array, size * member.weight, what == "store", (start + end) / 2)
+            last = end if what == "store" else (start + end) / 2
+            done = self.units.transfer(array, size * member.weight, what == "store", start, last=last)
             if what == "load":
                 runner.loads.update(dict.fromkeys(demand.loads, done))
             elif what == "copy":

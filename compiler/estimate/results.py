@@ -1,6 +1,6 @@
 """What an estimate says."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 BUSY = 0.6
@@ -34,7 +34,7 @@ class KernelEstimate:
     loads: dict[str, float]
     """The share of the time for which each unit is busy, the busiest first."""
     waits: list[Wait]
-    tracks: list[Track]
+    tracks: list[Track] = field(repr=False)
 
     @property
     def limit(self) -> str:

@@ -42,13 +42,16 @@ class Units:
     ) -> None:
         """`misses` is DRAM's part of the reads or writes of each array, and `load` how busy memory is."""
         self.card, self.rates, self.misses = card, card.rates, misses
-        self.l2_bytes = card.l2_bytes * share
+        pace = megahertz / card.megahertz  # Memory keeps its speed when the SMs' clock is lowered.
+        self.port_bytes, self.l2_bytes = card.port_bytes / pace, card.l2_bytes * share / pace
         self.dram_bytes = card.dram_gigabytes * card.dram_share * 1e3 / megahertz * share
-        self.store_slack = STORE_BUFFER_BYTES / card.port_bytes + card.l2_latency
+        self.store_slack = STORE_BUFFER_BYTES / self.port_bytes + card.l2_latency * pace
         self.cost = cache(self._cost)
-        self.slowdown = 1 + card.congestion * load
+        self.slowdown = (1 + card.congestion * load) * pace
         self.free: dict[tuple[str, int], float] = defaultdict(float)
         self.busy: dict[tuple[str, int], float] = defaultdict(float)
+        self.running: list[list[float]] = [[] for _ in range(SCHEDULERS)]
+        """When the phases end that each scheduler has been given."""
 
     def _take(self, unit: str, number: int, cycles: float, time: float) -> float:
         key = unit, number
@@ -67,15 +70,19 @@ class Units:
         ]
         crowded = self.card.crowding * sum(cycles for _, cycles in slower)
         held = [(ISSUE, issue * lanes / rates.issue_lanes + crowded), *slower]
-        longest = max(issue * self.card.lone_cycles, *(cycles for _, cycles in held))
+        stalled = self.card.stalling * sum(cycles for _, cycles in slower)
+        longest = max(issue * self.card.lone_cycles + stalled, *(cycles for _, cycles in held))
         alone = max(longest, phase.path) + self.card.unhidden * min(longest, phase.path)
         return alone, [(unit, cycles) for unit, cycles in held if cycles]
 
     def compute(self, demand: Demand, scheduler: int, weight: int, time: float) -> float:
         alone, held = self.cost(demand.phase)
-        end = time + alone
+        end, sharers = time + alone, [each for each in self.running[scheduler] if each > time]
         for unit, cycles in held:
-            end = max(end, self._take(unit, scheduler, cycles, time))
+            # Warps take turns, so a short phase does not wait for all of a long one.
+            in_turns = time + cycles * (1 + self.card.turn * len(sharers))
+            end = max(end, min(self._take(unit, scheduler, cycles, time), in_turns))
+        self.running[scheduler] = [*sharers, end]
         if demand.stored_lines:
             self._take(PORT, True, demand.stored_lines * weight * self.card.line_cycles, time)
         if wavefronts := demand.wavefronts + demand.phase.shuffles:
@@ -95,16 +102,18 @@ class Units:
         self.free[SHARED, 1] = end = max(self.free[SHARED, 1], time) + cycles
         return end
 
-    def transfer(self, array: int, size: float, is_store: bool, time: float, delivered: float = 0) -> float:
-        """Move bytes between the SM and global memory, and say when the last arrives."""
+    def transfer(
+        self, array: int, size: float, is_store: bool, time: float, delivered: float = 0, last: float = 0
+    ) -> float:
+        """Move bytes that are asked for from `time` until `last`, and say when they have all arrived."""
         card, missed = self.card, self.misses.get((array, is_store), 0.0)
         cost = card.store_cost if is_store else 1
-        end = self._take(PORT, is_store, (delivered or size) * cost / card.port_bytes, time)
-        end = max(end, self._take(L2, 0, size * cost / self.l2_bytes, time))
+        end = self._take(PORT, is_store, (delivered or size) * cost / self.port_bytes, time)
+        end = max(end, last, self._take(L2, 0, size * cost / self.l2_bytes, time))
         if missed:
             end = max(end, self._take(DRAM, 0, size * missed / self.dram_bytes, time))
         # The CTAs that share a tile all wait for the one that misses.
-        far = 0 if is_store else missed**0.5 * (card.dram_latency - card.l2_latency)
+        far = 0 if is_store else missed**card.sharing * (card.dram_latency - card.l2_latency)
         tail = 1 + card.tail * math.log2(max(size / LINE_BYTES, 1))
         return end + (card.l2_latency + far) * self.slowdown * tail
 
