@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import threading
 from collections import deque
+from collections.abc import Callable
 
 from mlsysc.compiler import driver, parallel
 from mlsysc.compiler.worker import Worker, available_cores
@@ -14,7 +15,7 @@ from mlsysc.runtime import Program
 class Pending:
     """One job, which whoever needs it first does."""
 
-    def __init__(self, job: parallel.Job, gpu: int | None) -> None:
+    def __init__(self, job: Callable[[], parallel.Job], gpu: int | None) -> None:
         self._job, self._gpu, self._lock = job, gpu, threading.Lock()
         self.result: Program | CompileError | None = None
         """Set once the program is loaded too."""
@@ -23,10 +24,11 @@ class Pending:
         """Wait if the job is under way, and otherwise do it, in this process or in `worker`."""
         with self._lock:
             if self.result is None:
+                job = self._job()
                 if worker is None:
-                    built = parallel.build_here(*self._job)
+                    built = parallel.build_here(*job)
                 else:
-                    built = parallel.cached(*self._job) or worker.call(driver.build, *self._job)
+                    built = parallel.cached(*job) or worker.call(driver.build, *job)
                 if self._gpu is not None and isinstance(built, Program):
                     with contextlib.suppress(LaunchError):  # The call that needs this program will report it.
                         built.preload(self._gpu)

@@ -24,6 +24,10 @@ class NoRoom(CompileError):
     steps: list[Schedule]
     """The keys that could be tried next, best first."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process gets only the message, since an op cannot be pickled."""
+        return CompileError, self.args
+
 
 def no_room(op: Op, resource: str, message: str, note: str, stages: int | None = None) -> NoRoom:
     """An error to raise about `op`. `stages` is how many would fit, if that is known."""

@@ -3,6 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
 from typing import Generic, TypeVar
 
 from mlsysc.compiler import background
@@ -24,20 +25,24 @@ class Programs(Generic[Key]):
     def __init__(self, job: Callable[[Key], Job], gpu: int | None) -> None:
         self._job, self._gpu = job, gpu
         self._pending: dict[Key, background.Pending] = {}
-        self._lock = threading.Lock()
+        self._lock, self._has_started = threading.Lock(), False
 
     def best(self, choices: Sequence[Key], others: Iterable[Key] = ()) -> tuple[Program, bool]:
         """A program for a call, and whether later calls like it should keep using that one.
 
         `choices` may all serve the call, and the best comes first. `others` are those that other calls may
-        need, and a GPU starts on them now. Until the best is ready, the best that is ready stands in.
+        need, and a GPU starts on them next. Until the best is ready, the best that is ready stands in.
         """
+        found = self._best(choices)
         with self._lock:
-            if self._gpu is not None and not self._pending:
-                self._entry(choices[0])
-                for key in others:
-                    if key not in self._pending:
-                        background.start(self._entry(key))
+            for key in () if self._gpu is None or self._has_started else others:
+                if key not in self._pending:
+                    background.start(self._entry(key))
+            self._has_started = True
+        return found
+
+    def _best(self, choices: Sequence[Key]) -> tuple[Program, bool]:
+        with self._lock:
             may_stand_in = self._gpu is not None and not _is_capturing()
             results = [self._pending[key].result if key in self._pending else None for key in choices]
         for position, result in enumerate(results if may_stand_in else ()):
@@ -55,7 +60,7 @@ class Programs(Generic[Key]):
 
     def _entry(self, key: Key) -> background.Pending:
         if key not in self._pending:
-            self._pending[key] = background.Pending(self._job(key), self._gpu)
+            self._pending[key] = background.Pending(partial(self._job, key), self._gpu)
         return self._pending[key]
 
 
