@@ -160,6 +160,8 @@ def _product_of_patches(x: Tensor, weight: Tensor, bias: Tensor | None, *setting
 def _gradients_of_patches(gradient: Tensor, x: Tensor, weight: Tensor, _: Any, *settings: Any) -> Any:
     if not (patches := _Patches.of(x, weight, *settings[:-1])):
         return NotImplemented
+    if x.is_cuda and x.itemsize > 2 and are_equal(patches.taps, (1, 1)):
+        return NotImplemented  # By default, PyTorch lets a convolution use tf32, and no product.
     rows, form = gradient.permute(0, 2, 3, 1).flatten(0, 2), _format_of(x, weight)
     makers = (
         lambda: patches.image(rows @ patches.filters(weight), x).contiguous(memory_format=form),

@@ -37,6 +37,8 @@ aten = torch.ops.aten
 _ATTENTION = {attention.FORWARD: 3, attention.BACKWARD: 5}
 """How many of the first operands are rows of heads."""
 _READS_NO_STRIDES = (aten.sym_size.int, aten.sym_numel.default, operator.getitem, *_ATTENTION)
+_PARTICULAR = (aten._grouped_mm.default, aten._scaled_mm.default, aten._int_mm.default)
+"""PyTorch takes their operands only in some layouts."""
 HEADS_INSIDE_TOKENS = (0, 2, 1, 3)
 
 
@@ -57,6 +59,8 @@ def ordered_copy(x: fx.Node, order: Sequence[int], like: fx.Node) -> fx.Node:
 def _is_rigid(node: fx.Node) -> bool:
     """Whether it may depend on the strides of its operands."""
     if node.op != "call_function" or (node.target not in TABLE and node.target not in _READS_NO_STRIDES):
+        return True
+    if node.target in _PARTICULAR:
         return True
     is_plain = all(x.layout == torch.strided and not x.is_nested for x in results_of(node))
     return (
@@ -172,7 +176,7 @@ class _Layouts:
                 return [] if torch._C._is_alias_of(values[0], values[0].reshape(values[1])) else [0]
         if node.target in _ATTENTION:
             return [at for at in range(_ATTENTION[node.target]) if memory_order(values[at])[-1] != 3]
-        if node.target in (aten.bmm.default, aten.baddbmm.default, aten._grouped_mm.default):
+        if node.target in (aten.bmm.default, aten.baddbmm.default):
             batches = (at for at, x in enumerate(values) if isinstance(x, Tensor) and x.dim() == 3)
             return [at for at in batches if memory_order(values[at])[-1] == 0]
         return []

@@ -17,10 +17,11 @@ from mlsysc.torch.nodes import WRITE, device_of, kind_of, results_of
 from mlsysc.torch.roles import Role, Roles
 from mlsysc.torch.sizes import example
 
-CONVOLUTION = torch.ops.aten.convolution.default
+CONVOLUTION, PAD = torch.ops.aten.convolution.default, torch.ops.aten.constant_pad_nd.default
 RANDOM = (torch.ops.mlsysc.uniform.default, torch.ops.mlsysc.normal.default)
 MOST_PRODUCTS = 6
 MOST_NODES = 192
+LARGE_BYTES = 2**26
 
 
 @dataclass(eq=False)
@@ -60,6 +61,8 @@ class _Cutter:
             self.cut(len(self.open))
         elif products and self.starts_a_region(node, len(products)):
             self.cut(self.cheapest_cut(products[-1] + 1, node))
+        elif not products and kind_of(node) is Kind.PRODUCT and self.frees_a_gradient(node):
+            self.cut(len(self.open))
         elif len(self.open) >= MOST_NODES and node.target is not WRITE:
             self.cut(self.cheapest_cut(MOST_NODES // 2, node))
         self.open.append(node)
@@ -72,6 +75,17 @@ class _Cutter:
         if kind_of(node) is Kind.REDUCTION or self.sources[node] & self.random:
             return bool(self.sources[node] & self.after_product)
         return node.target is CONVOLUTION or (kind_of(node) is Kind.PRODUCT and products >= MOST_PRODUCTS)
+
+    def frees_a_gradient(self, product: fx.Node) -> bool:
+        """A backward graph is at its peak of memory here, so a large gradient goes before products allocate.
+
+        Padding a factor costs nothing only within a program.
+        """
+        read = set[fx.Node]().union(*(self.sources[node] for node in self.open))
+        ending = (
+            node for node in read if node.name.startswith("tangents") and self.last_reader[node] < product
+        )
+        return sum(map(_bytes, ending)) >= LARGE_BYTES and all(node.target is not PAD for node in self.open)
 
     def cheapest_cut(self, first: int, following: fx.Node) -> int:
         nodes = [*self.open, following]
