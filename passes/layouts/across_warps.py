@@ -7,7 +7,7 @@ A reduction or a scan that `spread-rows` has marked also takes in the other CTAs
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from mlir import ir
 from mlir.dialects import arith, tensor
@@ -66,7 +66,7 @@ def _from_peers(op: Op, values: Tiles) -> list[ir.Value]:
 
 def _as_words(value: ir.Value) -> ir.Value:
     """A store to another CTA takes four or eight bytes."""
-    layout, element = layout_of(value), element_type(value.type)
+    layout, element = layout_of(value), cast(ir.IntegerType | ir.FloatType, element_type(value.type))
     if element_bytes(element) >= WORD_BYTES:
         return value
     bits = arith.bitcast(layout.tensor(int_type(element.width)), value)
@@ -147,7 +147,8 @@ def split_reduction(op: Op) -> list[ir.Value]:
     """Each warp folds its share, and then each thread folds the results of all warps."""
     axis, layout = op.axis.value, layout_of(op.inputs[0])
     digits = layout.dims[axis]
-    values = reshaped(op.inputs, with_axis(layout, axis, *([digit] for digit in digits)))
+    spare: list[list[Digit]] = [] if crosses_warps(layout, axis) else [[]]  # So that a tile is left.
+    values = reshaped(op.inputs, with_axis(layout, axis, *([digit] for digit in digits), *spare))
     left = list(digits)
     for kind in (REG, LANE):  # In this order, so that few values are shuffled.
         for position in reversed([n for n, digit in enumerate(left) if digit.axis == kind]):

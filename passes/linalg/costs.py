@@ -18,6 +18,8 @@ LARGE_BYTES = 1024 * 1024
 """From this size on, a tensor's trip through memory outweighs a slower loop."""
 MAX_ROW = 16384
 """The longest row that one work item keeps in registers."""
+MOST_REPEATING_ROWS = 32768
+"""The work items of more rows would take longer to repeat a sum than one more launch does."""
 MAX_CHAIN = 32
 """The most tensors that are computed twice to save one store, or followed through an epilogue."""
 

@@ -9,7 +9,15 @@ A kernel ends up as one of:
 
 from dataclasses import dataclass, field, replace
 
-from mlsysc.passes.linalg.costs import LARGE_BYTES, MAX_ROW, TensorCosts, bytes_of, count, is_short_sum
+from mlsysc.passes.linalg.costs import (
+    LARGE_BYTES,
+    MAX_ROW,
+    MOST_REPEATING_ROWS,
+    TensorCosts,
+    bytes_of,
+    count,
+    is_short_sum,
+)
 from mlsysc.passes.linalg.expressions import (
     Expr,
     all_of,
@@ -138,7 +146,7 @@ class Growing:
         """Elementwise work on the whole result of a scan can follow it, tile by tile."""
         tensor: Tensor = read.data
         if (
-            find(tensor.element, "recurrence")
+            (tensor.element is not None and find(tensor.element, "recurrence"))
             or not self.takes_folds
             or self.products
             or self.rows is not None
@@ -157,8 +165,10 @@ class Growing:
         fold = folds_in(self.define(read))[-1]
         if fold.op in IN_ORDER:
             return False
-        if self.rows and is_short_sum(fold):
-            return not self.kernel.is_one_row  # As in a norm before a product with one row.
+        if self.rows and is_short_sum(fold):  # As in a norm before a product with one row.
+            return (
+                not self.kernel.is_one_row and count(axis.extent for axis in outputs) <= MOST_REPEATING_ROWS
+            )
         if fold.op == "reduce":
             if self.products or self.rows not in (None, read.axes):
                 return False

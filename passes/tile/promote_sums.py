@@ -44,5 +44,5 @@ class PromoteSums:
                 with before(dot):
                     product = tile.dot(dot.result.type, dot.a, dot.b, constant(0, dot.result.type))
                     scaled = producer(dot.acc, arith.MulFOp)
-                    total = math.fma(*scaled.operands, product) if scaled else V(dot.acc) + product
+                    total = math.fma(scaled.lhs, scaled.rhs, product) if scaled else V(dot.acc) + product
                 replace(dot, [total])

@@ -44,8 +44,7 @@ from mlsysc.passes.remarks import remark
 CTA_ELEMENTS = 16384
 """What a CTA should hold of a tile: then two fit in an SM, and one loads while the other computes."""
 MOST_CTA_ELEMENTS = 32768
-LONG_ROW = 2048
-"""A tile without such an axis stays in one CTA for as long as it fits."""
+"""A tile of several shorter rows stays in one CTA up to this size."""
 _LEAST_PART = 16
 MOST_CTAS = 16
 """More than eight make a cluster that CUDA calls not portable, which every card with clusters here allows."""
@@ -74,7 +73,7 @@ class SpreadRows:
             shape = max(map(shape_of, _tiles(roles[0])), key=math.prod, default=[1])
             size, length = math.prod(shape), max(shape)
             count = _count_for(size, length)
-            if count == 1 or (length < LONG_ROW and size <= MOST_CTA_ELEMENTS):
+            if count == 1 or (length <= CTA_ELEMENTS and size <= MOST_CTA_ELEMENTS):
                 continue
             if schedule.cluster != (1, 1) or schedule.warp_specialize:
                 remark(

@@ -92,7 +92,8 @@ def test_functions_that_are_made_of_others(run):
         wanted = [np.array(each, np.float32) for each in formula(np, x.astype(float), y.astype(float))]
     results = run(kernel_for(formula, (x, y), wanted), x.copy(), y.copy())
     for number, (got, want) in enumerate(zip(results, wanted, strict=True)):
-        assert_allclose(got, want, rtol=1e-5, atol=1e-7, err_msg=f"result {number}")
+        # `logaddexp` subtracts terms near 1, each of which is rounded to f32.
+        assert_allclose(got, want, rtol=1e-5, atol=2 * np.finfo("f4").eps, err_msg=f"result {number}")
 
 
 @pytest.mark.parametrize("shape", [(8, 64), (1, 1024), (3, 24)])

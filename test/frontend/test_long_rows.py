@@ -53,6 +53,21 @@ def test_a_loop_exchanges_narrow_values_among_three_ctas(device):
     assert [list(each) for each in program(x, device=device)] == [[1, 2, 3], [0, 1, 0]]
 
 
+def test_a_vector_that_every_warp_holds_is_reduced_over_the_cluster(device):
+    @lang.kernel
+    def normed(x: array(f32, 2048), w: array(f16, 128, 2048)):
+        out = lang.empty(128, f32)
+        for _ in lang.grid(1):
+            row = x.load(0, 2048)
+            out.store(0, (w.load((0, 0), w.shape) * (row / row.max())[None, :]).sum(1))
+        return out
+
+    x, w = np.arange(2048, dtype="f4") % 3, np.ones((128, 2048), "f2")
+    x[1500] = 4
+    program = mlsysc.compile(normed, target="sm_90a")
+    assert_array_equal(program(x, w, device=device), np.full(128, x.sum() / 4))
+
+
 def test_a_row_stays_whole_where_its_parts_would_depend_on_each_other():
     @lang.kernel
     def update(x: array(f32, WIDTH), *, change):
