@@ -1,29 +1,30 @@
 """Fit the rates of the GEMM model to timings from `sample_schedules.py`, and say how well it then chooses.
 
-    python bench/fit_model.py timings.jsonl [more.jsonl]
+    python bench/fit_model.py [timings.csv ...]
 
-It prints the rates for `passes/heuristic/gemm_model.py`. It needs SciPy, and no GPU.
+It prints the rates for `passes/heuristic/gemm_model.py`. Without a file, it fits `gemm_timings.csv`, which
+those there now were fitted to. It needs SciPy, and no GPU.
 """
 
 import argparse
 import dataclasses
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from products import PEER
+from gemm_timings import COMMITTED, read
 
-from mlsysc.dialects.schedule import Schedule
 from mlsysc.dialects.target import find_target
 from mlsysc.passes.heuristic.gemm_model import RATES, FittedRates, time_of
 from mlsysc.passes.heuristic.gemm_traffic import Numbers, Sizes, Tiling
 
 TOLERANCE = 0.15
 """Relative errors beyond this count less than their square."""
-INERTIA = 0.1
+INERTIA = 0.3
 """Keeps a rate that the timings say little about near its start."""
+DRAM_BESIDE_H100 = {"H200": 4.8 / 3.35}
 LEVEL_WEIGHT = 0.3
 """An error that all of a shape's schedules share does not change which is chosen."""
 
@@ -35,24 +36,26 @@ class Timings:
     tiling: Tiling
     measured: Numbers
     peer: Numbers
+    dram: Any
+    """The bandwidth of its card, where an H100's is 1."""
     shape: Numbers
     """The number of its shape."""
 
     @staticmethod
     def read(paths: Sequence[Path]) -> "Timings":
-        lines = [json.loads(line) for path in paths for line in path.read_text().splitlines()]
         entries = [
-            (number, line["shape"], Schedule.parse(name), time, line["microseconds"][PEER])
-            for number, line in enumerate(lines)
-            for name, time in line["microseconds"].items()
-            if name != PEER
+            (number, each.shape, schedule, time, each.peer, DRAM_BESIDE_H100.get(each.card, 1))
+            for number, each in enumerate(race for path in paths for race in read(path))
+            for schedule, time in each.times.items()
         ]
-        numbers, shapes, schedules, measured, peer = zip(*entries, strict=True)
+        numbers, shapes, schedules, *columns = zip(*entries, strict=True)
         m, n, k = np.array(shapes).T
-        tiling = Tiling.of(
-            Sizes(1, m, n, k, 2, 2).with_rows_along((True, True)), schedules, find_target("sm_90a")
-        )
-        return Timings(tiling, np.array(measured), np.array(peer), np.array(numbers))
+        sizes = Sizes(1, m, n, k, 2, 2).with_rows_along((True, True))
+        measured, peer, dram, shape = map(np.array, (*columns, numbers))
+        return Timings(Tiling.of(sizes, schedules, find_target("sm_90a")), measured, peer, dram, shape)
+
+    def predicted(self, rates: FittedRates) -> Numbers:
+        return time_of(self.tiling, dataclasses.replace(rates, dram=rates.dram * self.dram))
 
     def each_shape(self) -> list[Numbers]:
         return np.split(np.arange(len(self.shape)), np.flatnonzero(np.diff(self.shape)) + 1)
@@ -66,7 +69,7 @@ def fit(timings: Timings, start: FittedRates = RATES) -> FittedRates:
     weights = (best / timings.measured) ** 2
 
     def errors(logarithms: Numbers) -> Numbers:
-        error = np.log(time_of(timings.tiling, FittedRates(*np.exp(logarithms))) / timings.measured)
+        error = np.log(timings.predicted(FittedRates(*np.exp(logarithms))) / timings.measured)
         levels = np.bincount(timings.shape, weights * error) / np.bincount(timings.shape, weights)
         error -= (1 - LEVEL_WEIGHT) * levels[timings.shape]
         # A slow schedule that looks fast gets chosen; a fast one that looks slow only leaves another.
@@ -77,7 +80,7 @@ def fit(timings: Timings, start: FittedRates = RATES) -> FittedRates:
 
 
 def report(timings: Timings, rates: FittedRates) -> str:
-    predicted, measured = time_of(timings.tiling, rates), timings.measured
+    predicted, measured = timings.predicted(rates), timings.measured
     shapes = timings.each_shape()
     chosen = [own[predicted[own].argmin()] for own in shapes]
     ratios = {
@@ -94,7 +97,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("timings", type=Path, nargs="+")
+    parser.add_argument("timings", type=Path, nargs="*", default=[COMMITTED])
     timings = Timings.read(parser.parse_args().timings)
     rates = fit(timings)
     print(*(f"{name}: float = {value:.3g}" for name, value in dataclasses.asdict(rates).items()), sep="\n")

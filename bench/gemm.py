@@ -86,7 +86,7 @@ class Gemm:
           %empty = tensor.empty({sizes}) : {wide}
           %start = linalg.fill ins(%zero : f32) outs(%empty : {wide}) -> {wide}
           %sum = linalg.matmul indexing_maps = [{maps}] ins(%a, %b : {a}, {b}) outs(%start : {wide}) -> {wide}
-          %result = arith.truncf %sum : {wide} to {c}
+          %result = {"tensor.cast" if self.dtype == "f32" else "arith.truncf"} %sum : {wide} to {c}
           return %result : {c}
         }}"""
 
@@ -234,7 +234,7 @@ def main() -> int:
     parser.add_argument("--shape", action="append", type=_shape, metavar="MxNxK", help="repeatable")
     parser.add_argument("--layout", action="append", choices=("nk", "kn"), help="of B; the default is both")
     parser.add_argument("--schedule", action="append", help="repeatable; `default` is the heuristic's")
-    parser.add_argument("--dtype", choices=("bf16", "f16"), default="bf16")
+    parser.add_argument("--dtype", choices=("bf16", "f16", "f32"), default="bf16")
     parser.add_argument("--dynamic", action="store_true", help="compile for dynamic sizes")
     parser.add_argument("--seconds", type=float, default=1.0, help="GPU time for each shape and layout")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")

@@ -1,6 +1,6 @@
 """Time many schedules of many random GEMMs, for `fit_model.py`.
 
-    python bench/sample_schedules.py timings.jsonl [--seed 100] [--shapes 100] [--schedules 30]
+    python bench/sample_schedules.py timings.csv [--seed 100] [--shapes 100] [--schedules 30]
 
 Two shapes in three are layers of real models, and the others are any sizes. Half of a shape's schedules are
 the heuristic's best, and the others are drawn from further down its ranking. It needs a GPU and PyTorch.
@@ -8,7 +8,6 @@ the heuristic's best, and the others are drawn from further down its ranking. It
 
 import argparse
 import itertools
-import json
 import math
 import random
 import time
@@ -16,6 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gemm import PEER, Gemm
+from gemm_timings import append
 from mlir import ir
 from models import MOST_TOKENS, layers
 from products import need_gpu
@@ -29,13 +29,15 @@ from mlsysc.dialects.schedule import Schedule
 from mlsysc.dialects.target import find_target
 from mlsysc.passes.heuristic.gemm import ranked_schedules
 from mlsysc.passes.heuristic.gemm_options import Contraction
-from mlsysc.runtime import Program, timing
+from mlsysc.runtime import Program, gpus, timing
 from mlsysc.runtime.workload import Workload
 
 Shape = tuple[int, int, int]
 TARGET = "sm_90a"
 MOST_FLOPS = 6e11
 """About a millisecond. Larger products teach nothing new."""
+GRAPH_SECONDS = 0.0004
+"""Shorter than in a benchmark. The gap between two graphs adds the same percent to every schedule."""
 REACH = 4
 """The drawn schedules are among this many times as many."""
 
@@ -77,15 +79,15 @@ def _measure(shape: Shape, programs: Mapping[str, Program]) -> dict[str, float]:
     contenders = {PEER: workload.torch_contender(case.with_torch)}
     contenders |= {name: workload.contender(program) for name, program in programs.items()}
     # Large products meet the power limit, whose swings take many rounds to average out.
-    turn = 0.01 + 0.08 * min(case.flops / MOST_FLOPS * 2, 1)
-    seconds = timing.compare(contenders, peer=PEER, seconds=turn * len(contenders)).seconds
-    return {name: round(1e6 * each, 2) for name, each in seconds.items()}
+    seconds = (0.004 + 0.04 * case.flops / MOST_FLOPS) * len(contenders)
+    times = timing.compare(contenders, peer=PEER, seconds=seconds, graph_seconds=GRAPH_SECONDS).seconds
+    return {name: round(1e6 * each, 2) for name, each in times.items()}
 
 
 def sample(work: Mapping[Shape, Sequence[Schedule]], output: Path, seconds: float) -> None:
-    """Append a line for each shape, until the time is up."""
+    """Append the timings of each shape, until the time is up."""
     deadline, source = time.monotonic() + seconds, _source()
-    with Compilers() as compilers, output.open("a") as file:
+    with Compilers() as compilers:
         names = dict.fromkeys(str(schedule) for schedules in work.values() for schedule in schedules)
         builds = {name: compilers.submit(source, Options(TARGET, name, tuned=False)) for name in names}
         for shape, schedules in work.items():
@@ -94,9 +96,7 @@ def sample(work: Mapping[Shape, Sequence[Schedule]], output: Path, seconds: floa
             built = {name: builds[name] for name in map(str, schedules)}
             refused = {name for name, build in built.items() if isinstance(build.exception(), mlsysc.Error)}
             programs = {name: build.result() for name, build in built.items() if name not in refused}
-            print(
-                json.dumps({"shape": shape, "microseconds": _measure(shape, programs)}), file=file, flush=True
-            )
+            append(output, gpus()[0].name, shape, _measure(shape, programs))
 
 
 def main() -> None:

@@ -43,6 +43,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
             Step("cse", optional=True),
             Step("find-windows", optional=True),
             Step("expand-scales"),
+            Step("pad-rows", optional=True),
             Step("swap-operands", optional=True),
             Step("promote-sums", optional=True),
             Step("split-masks", optional=True),
@@ -56,6 +57,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
         work=[
             Step("map-work"),
             Step("spread-rows", optional=True),
+            Step("split-in-cluster", optional=True),
             Step("cluster", optional=True),
             Step("persistent", optional=True),
         ],
@@ -91,6 +93,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
             Step("group-copies", optional=True),
             Step("skip-identities", optional=True),
             Step("polynomial-exp2", optional=True),
+            Step("read-ahead", optional=True),
             Step("longest-first", optional=True),
             Step("launch-control", optional=True),
         ],

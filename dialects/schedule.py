@@ -111,8 +111,20 @@ for _key in (
         1,
         "Parts that a work item's sum is cut into. A second kernel adds them in order.",
     ),
+    (
+        "cluster_sum",
+        switch,
+        False,
+        "A cluster adds the parts of `split_k` in shared memory, in the same kernel.",
+    ),
     ("stream_k", switch, False, "Spread the sums of the last, partial wave of work items over all the SMs."),
     ("swap", switch, True, "Compute a dot as its transpose, where that suits wgmma better."),
+    (
+        "pad",
+        switch,
+        True,
+        "First copy a large operand whose rows are no multiple of 16 bytes to aligned rows.",
+    ),
     ("prefetch", switch, True, "Copy all of a loop's loads ahead, and not only the operands of its dots."),
     ("widen", switch, True, "Let one work item do the work of two neighbours, where they share their loads."),
     (
@@ -121,7 +133,7 @@ for _key in (
         True,
         "Add each fp8 product to an f32 sum: the tensor cores' own keeps about 14 bits.",
     ),
-    ("l2_hints", switch, True, "Let L2 evict first what only one work item reads."),
+    ("l2_hints", switch, True, "Tell L2 what to evict first, and which long rows to fetch ahead."),
     (
         "typical",
         _extents("4096x4096x4096", 2**31 - 1),

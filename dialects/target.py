@@ -13,6 +13,7 @@ ATTRIBUTE = "mlsysc.target"
 KIB = 1024
 WARP_SIZE = 32
 WARPGROUP_WARPS = 4
+MAX_CLUSTER_SIZE = 8
 REGISTERS_PER_SM = 65536
 MAX_REGISTERS_PER_THREAD = 255
 
@@ -29,6 +30,10 @@ class Target:
     ptx_version: int
     """The oldest PTX ISA, times ten, that has all that we emit for it."""
     tma: bool = False
+    im2col: bool = False
+    """Whether convolutions use TMA's im2col mode."""
+    bounded_tma: bool = False
+    """Whether TMA copies tiles whose rows have a bound. Only Hopper has run that."""
     clusters: bool = False
     wgmma: bool = False
     stmatrix: bool = False
@@ -55,6 +60,9 @@ _SINCE_HOPPER = {
     "fp8": True,
     "wide_atomics": True,
 }
+_HOPPER = _SINCE_HOPPER | dict.fromkeys(
+    ("im2col", "bounded_tma", "clusters", "wgmma", "sets_registers"), True
+)
 _WITH_TENSOR_MEMORY: dict[str, Any] = {
     **_SINCE_HOPPER,
     "clusters": True,
@@ -69,7 +77,7 @@ TARGETS = {
         Target("sm_86", 99 * KIB, 82, 80),
         Target("sm_87", 163 * KIB, 16, 80),
         Target("sm_89", 99 * KIB, 128, 84, fp8=True),
-        Target("sm_90a", 227 * KIB, 132, 83, clusters=True, wgmma=True, sets_registers=True, **_SINCE_HOPPER),
+        Target("sm_90a", 227 * KIB, 132, 83, **_HOPPER),
         Target("sm_100a", 227 * KIB, 148, 87, **_WITH_TENSOR_MEMORY),
         Target("sm_103a", 227 * KIB, 148, 88, tensor_integers=False, **_WITH_TENSOR_MEMORY),
         Target("sm_110a", 227 * KIB, 20, 90, **_WITH_TENSOR_MEMORY),

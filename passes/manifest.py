@@ -32,11 +32,12 @@ def manifest_of(module: ir.Module) -> dict[str, Any]:
 
 def formula_in(op: ir.OpView, name: str) -> Any:
     """The formula in an attribute of `op`, or 1, which always holds."""
+    return as_formula(to_json(op.attributes[name], op.operation)) if name in op.attributes else 1
 
-    def nested(data: Any) -> Any:
-        return tuple(map(nested, data)) if isinstance(data, list) else data
 
-    return nested(to_json(op.attributes[name], op.operation)) if name in op.attributes else 1
+def as_formula(data: Any) -> Any:
+    """JSON data with tuples for its lists."""
+    return tuple(map(as_formula, data)) if isinstance(data, list) else data
 
 
 def to_attribute(data: Any) -> ir.Attribute:

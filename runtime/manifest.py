@@ -64,6 +64,15 @@ class ScalarParam:
 
 
 @dataclass(frozen=True)
+class Im2col:
+    """For each axis between the first and the last: where the pixels start and end, and their distance."""
+
+    lower: tuple[int, ...]
+    upper: tuple[Expr, ...]
+    steps: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class TensorMapParam:
     value: int
     offset: Expr
@@ -72,6 +81,7 @@ class TensorMapParam:
     box: tuple[int, ...]
     swizzle: int
     l2_promotion: int
+    im2col: Im2col | None = None
 
     def driver_names(self, dtype: DType) -> tuple[str, str, str]:
         """The element type, the swizzle and the promotion, as cuda.h spells them."""
@@ -126,6 +136,9 @@ class Manifest:
     @property
     def least_version(self) -> int:
         """The version to write, so that older releases read all that they can run."""
+        params = (param for variant in self.variants for each in variant.launches for param in each.params)
+        if any(isinstance(param, TensorMapParam) and param.im2col for param in params):
+            return 2
         return (
             1 if all(x.kind != "constant" and x.dtype.name in _VERSION_1_DTYPES for x in self.values) else 2
         )

@@ -76,6 +76,8 @@ class TensorMap:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     spec: m.TensorMapParam
+    upper: tuple[int, ...] = ()
+    """The corner of a map in im2col mode."""
 
 
 Param: TypeAlias = Pointer | Integer | m.ScalarParam | TensorMap
@@ -142,7 +144,8 @@ def _plan_param(param: m.Param, facts: Facts, kernel: str) -> Param:
             shape, strides = facts.each(param.shape), facts.each(param.strides)
             if min(shape) < 1 or min(strides) < 0 or strides[-1] != 1:
                 raise LaunchError(f"{kernel} asks for a tensor map of shape {shape} and strides {strides}")
-            return TensorMap(param.value, facts(param.offset), shape, strides, param)
+            upper = facts.each(param.im2col.upper) if param.im2col else ()
+            return TensorMap(param.value, facts(param.offset), shape, strides, param, upper)
         case m.IntegerParam():
             number = facts(param.expr)
             if not -(2 ** (param.bits - 1)) <= number < 2 ** (param.bits - 1):

@@ -84,5 +84,6 @@ def _argument(param: p.Param, operands: list[Any]) -> Any:
                 offset=param.offset,
                 shape=param.shape,
                 strides=param.strides,
+                im2col=(mode.lower, param.upper, mode.steps) if (mode := param.spec.im2col) else None,
             )
     return operands[param.value]

@@ -61,12 +61,16 @@ def compare(
     ordinal: int = 0,
     timeout: float = 60.0,
     progress: Callable[[float], object] = lambda fraction: None,
+    graph_seconds: float = _GRAPH_SECONDS,
 ) -> Comparison:
     """Spend about `seconds` of GPU time. The contender named `peer` runs twice in every round."""
     names = [*contenders, *([peer] if peer else [])]
     turn_seconds = min(_TURN_SECONDS, seconds / (len(names) * _WANTED_ROUNDS))
     with active(gpu_numbered(ordinal)):
-        turns = {name: _turn(entry, turn_seconds, ordinal, timeout) for name, entry in contenders.items()}
+        turns = {
+            name: _turn(entry, turn_seconds, graph_seconds, ordinal, timeout)
+            for name, entry in contenders.items()
+        }
         affordable = seconds / sum(turns[name].seconds for name in names)
         warm = math.ceil(_WARM_SHARE * affordable)
         rounds = warm + max(LEAST_ROUNDS, round(affordable) - warm)
@@ -96,11 +100,11 @@ class _Turn:
     seconds: float
 
 
-def _turn(contender: Contender, seconds: float, ordinal: int, timeout: float) -> _Turn:
+def _turn(contender: Contender, seconds: float, graph_seconds: float, ordinal: int, timeout: float) -> _Turn:
     """Work that lasts about `seconds`, or as long as it takes to use each set of inputs once."""
     replay = contender.capture(contender.sets)
     cycle = max(_time([replay, replay], ordinal, timeout)[1], _LEAST_CYCLE_SECONDS)
-    cycles = min(math.ceil(_GRAPH_SECONDS / cycle), max(1, _MOST_CALLS // contender.sets))
+    cycles = min(math.ceil(graph_seconds / cycle), max(1, _MOST_CALLS // contender.sets))
     if cycles > 1:
         replay = contender.capture(cycles * contender.sets)
     replays = max(1, round(seconds / (cycles * cycle)))

@@ -19,6 +19,7 @@ MAX_CLUSTER = 16
 MAX_SHARED_BYTES = 2**20
 MAX_TENSOR_MAP_RANK = 5
 MAX_BOX = 256
+MAX_CORNER, MAX_PIXEL_STEP = 2**15 - 1, 8
 
 _KERNEL_NAME = re.compile(r"[A-Za-z_$][A-Za-z0-9_$]*")
 _TARGET = re.compile(r"sm_[0-9]{2,3}[af]?")
@@ -263,4 +264,14 @@ class _Reader:
             box=node.get("box").integers(rank, 1, MAX_BOX),
             swizzle=node.get("swizzle", 0).one_of((0, 32, 64, 128)),
             l2_promotion=node.get("l2_promotion", 128).one_of((0, 64, 128, 256)),
+            im2col=None if node.get("im2col", None).data is None else self.im2col(node.get("im2col"), rank),
+        )
+
+    def im2col(self, node: Node, rank: int) -> m.Im2col:
+        if (axes := rank - 2) < 1:
+            node.refuse("absent from a tensor map of rank 1 or 2")
+        return m.Im2col(
+            lower=node.get("lower").integers(axes, -MAX_CORNER - 1, MAX_CORNER),
+            upper=self.exprs(node.get("upper"), axes, _OF_CALL),
+            steps=node.get("steps").integers(axes, 1, MAX_PIXEL_STEP),
         )

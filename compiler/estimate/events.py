@@ -126,7 +126,9 @@ class Recording:
         far, barriers = self.d.address(self.each.addresses[not is_store]), self._barriers()
         numbers = [operand for operand in self.operands if not isinstance(operand, syntax.Address)]
         length = self._number(syntax.Number(0) if is_tiled else numbers.pop(0))
-        mask = self._number(numbers[0] if "multicast" in self.opcode else syntax.Number(1), B16)
+        mask = self._number(
+            numbers["im2col" in self.opcode] if "multicast" in self.opcode else syntax.Number(1), B16
+        )
 
         def record(warp: Any, lanes: int) -> list[Event]:
             where = int(far(warp, lanes).item(0))

@@ -68,7 +68,7 @@ class Parameters:
                 self.boxes[offset] = (
                     actual.value,
                     math.prod(box) * size,
-                    math.prod(map(min, box, actual.shape)) * size,
+                    math.prod(box if actual.spec.im2col else map(min, box, actual.shape)) * size,
                 )
             else:
                 raw = np.array(

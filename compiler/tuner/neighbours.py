@@ -25,6 +25,7 @@ _STEPS: dict[str, Callable[[Any], Iterable[Any]]] = {
     "ping_pong": _other,
     "stream_k": _other,
     "split_k": lambda parts: [parts * 2, parts // 2, parts + 1, parts - 1],
+    "cluster_sum": _other,
     "raster": lambda rows: [rows * 2, rows // 2, 1],
     "l2_hints": _other,
     "stages": lambda stages: [stages - 1, stages + 1, stages - 2, stages // 2, stages * 2],
@@ -41,7 +42,8 @@ _STEPS: dict[str, Callable[[Any], Iterable[Any]]] = {
 _FOLLOWERS = {
     "tile": ("stages", "consumers"),
     "split_k": ("stream_k",),
-    "stream_k": ("split_k",),
+    "stream_k": ("split_k", "cluster_sum"),
+    "cluster_sum": ("stages", "epilogue", "persistent"),
     "ping_pong": ("consumers", "stages"),
 }
 

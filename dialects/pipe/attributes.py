@@ -20,8 +20,13 @@ ROLE = _declare(
 RUN = _declare("run", "On a gather, scatter or copy: how many neighbours its indices let it move at once.")
 ASSUMES = _declare("assumes", "The condition on the host's sizes under which `pipe.run` holds.")
 BY_ELEMENT = _declare("by_element", "On a copy: it moves one element at a time, and so assumes no alignment.")
+IM2COL = _declare(
+    "im2col",
+    "On a TMA copy: its rows are consecutive pixels of a convolution with these `outputs`, `strides` and "
+    "`lower` corner. Its offsets are the first pixel, the tap along each axis, and the first channel.",
+)
 EVICT_FIRST = _declare(
-    "evict_first", "On a copy: no other work item reads its elements, so L2 need not keep them."
+    "evict_first", "On a copy, load or store: nothing reads its elements soon, so L2 need not keep them."
 )
 LATER_GROUPS = _declare("later_groups", "On a wait: how many younger cp.async groups may stay in flight.")
 ORDERED = _declare("ordered", "On an atomic: it also releases and acquires.")
@@ -30,6 +35,7 @@ TO_PEERS = _declare(
     "to_peers",
     "On a write whose first axis counts the cluster's CTAs: each CTA gets its part, at the sender's place.",
 )
+TO_L2 = _declare("to_l2", "On a load whose result is unused: it only brings its elements to L2.")
 
 WHOLE_ROWS = _declare(
     "whole_rows", "On an MMA: each warp holds whole rows, even if warps then repeat each other."

@@ -11,8 +11,9 @@ from mlir import ir
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES
-from mlsysc.passes.analysis.expr import Expr, apply, is_multiple
+from mlsysc.passes.analysis.expr import Expr, apply, is_multiple, total
 from mlsysc.passes.analysis.host import Host, View
+from mlsysc.passes.analysis.limits import MAX_EXTENT
 from mlsysc.passes.analysis.multiples import Multiples
 from mlsysc.passes.analysis.multiples import known_divisor as known_divisor
 from mlsysc.passes.kit import Op, element_bytes, enclosing
@@ -56,11 +57,24 @@ def tma_conditions(host: Host, op: Op, memory: ir.Value, offsets: Sequence[ir.Va
     view, run = host.view(memory), CHUNK_BYTES // element_bytes(memory.type)
     if not 1 <= len(view.shape) <= MAX_TMA_RANK:
         return [0]
-    positive = [apply("lt", 0, size) for size in view.shape if size not in _sizes_with_work(host, op)]
+    known = _sizes_with_work(host, op)
+    positive = [apply("lt", 0, size) for size in view.shape if not _is_among(size, known)]
     conditions = [*_rows_aligned(view, run), *edge_conditions(host, offsets, [], run), *positive]
     if isinstance(op, tile.StoreOp | tile.AccumulateOp | pipe.StoreAsyncOp):
         conditions.append(is_multiple(view.shape[-1], run))  # A store clips a row only to whole chunks.
+    elif (
+        getattr(op, "bounds", None) and len(view.shape) > 3
+    ):  # One coordinate counts the chunks of outer axes.
+        reach = total([apply("mul", *axis) for axis in zip(view.shape[:-2], view.strides, strict=False)])
+        conditions.append(apply("le", reach, MAX_EXTENT * run))
     return conditions
+
+
+def _is_among(size: Expr, positive: set[Expr]) -> bool:
+    """Whether it is a product of such sizes and positive numbers."""
+    if isinstance(size, int):
+        return size > 0
+    return size in positive or (size[0] == "mul" and all(_is_among(part, positive) for part in size[1:]))
 
 
 def _sizes_with_work(host: Host, op: Op) -> set[Expr]:

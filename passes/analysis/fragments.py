@@ -59,4 +59,4 @@ def fragments_of(op: Op) -> Fragments:
         fragments = mma_sync_fragments(m, n, k, element, warps, chained or bool(walk(role, tile.ReduceOp)))
         if fragments is not None:
             return fragments
-    return scalar_fragments(m, n, k, warps)
+    return scalar_fragments(m, n, k, warps, (origin(op.a)[1], origin(op.b)[1]))

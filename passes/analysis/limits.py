@@ -110,6 +110,8 @@ def _derive(value: ir.Value, parts: list[Limits]) -> Limits | None:
         return Limits(0, MAX_EXTENT)
     if isinstance(op, pipe.ClusterIdOp):
         return Limits(0, MAX_CLUSTER - 1)
+    if isinstance(op, tile.IotaOp):
+        return Limits(0, op.result.type.shape[op.axis.value] - 1)
     if not parts:
         return None
     if isinstance(op, _REARRANGING):

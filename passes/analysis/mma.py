@@ -125,13 +125,22 @@ def mma_sync_fragments(
     return _fragments(m, n, k, element, Share(down, across, down), warps)
 
 
-def scalar_fragments(m: int, n: int, k: int, warps: int) -> Fragments:
-    """For plain multiply-adds: a thread holds all of K for its rows and its columns."""
-    run = CHUNK_BYTES // _WORD_BYTES
+def scalar_fragments(
+    m: int, n: int, k: int, warps: int, transposed: tuple[bool, bool] = (False, False)
+) -> Fragments:
+    """For plain multiply-adds: a thread holds all of K for its rows and its columns.
+
+    It reads each operand 16 bytes at a time. Where those lie along K, neighbouring lanes take neighbouring
+    rows of the buffer, which its swizzle keeps in different banks.
+    """
+    words = CHUNK_BYTES // _WORD_BYTES
+    run = 1 if transposed[1] else words
     threads = coalesced([m, math.gcd(n, 16 * run)], run, warps)
-    acc = Layout.build(
-        [threads.dims[0], [Digit(REG, n // threads.shape[1]), *threads.dims[1]]], threads.replica
-    )
+    down = list(threads.dims[0])
+    if transposed[0] and down and down[0].axis == REG and down[0].extent % words == 0:
+        outer, inner = down[0].split(words)
+        down = [outer, *down[1:], inner]
+    acc = Layout.build([down, [Digit(REG, n // threads.shape[1]), *threads.dims[1]]], threads.replica)
     rows, columns, depth = acc.without([1]), acc.without([0]), [Digit(REG, k)]
     return Fragments(
         a=Layout.build([rows.dims[0], depth], rows.replica),

@@ -10,6 +10,7 @@ from mlir import ir
 from mlir.dialects import arith, memref, scf
 
 from mlsysc.dialects import pipe, tile
+from mlsysc.dialects.pipe.attributes import IM2COL
 from mlsysc.passes.analysis.accesses import WRITES, buffer_of, memory_of, storage_of
 from mlsysc.passes.analysis.dependence import merged_from
 from mlsysc.passes.analysis.host import VIEWS
@@ -59,7 +60,7 @@ class Window:
             shape = shape_of(access.result if isinstance(access, tile.LoadOp) else access.value)
         else:
             return None
-        if len(access.offsets) < len(shape):
+        if len(access.offsets) < len(shape) or IM2COL in access.attributes:
             return None
         sizes = [1] * (len(access.offsets) - len(shape)) + shape
         return Window(_view(memory_of(access)), tuple(map(_span, access.offsets, sizes)))

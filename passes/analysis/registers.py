@@ -31,14 +31,13 @@ REGISTER_STEP = 8
 """Registers are handed out in multiples of this."""
 SPARE_REGISTERS = 16
 """The least that addresses, counters and descriptors need beside the tiles."""
-TILES_SHARE = 7 / 8
-"""Of a thread's registers, for a plan to count on. Addresses, counters and descriptors like the rest."""
+TILES_SHARE, LEAST_BESIDE_TILES = 7 / 8, 24
 WORKING_REGISTERS = 104
 """What a loop of dots likes to have beside the tiles that it holds: for fragments, addresses and counters."""
 FRAGMENT_REGISTERS = 40
 """The part of that which wgmma does without."""
 _REGISTER_BYTES = 4
-INSTRUCTION_REGISTERS = 24
+INSTRUCTION_REGISTERS = 26
 """What ptxas wants beside the sums of one wgmma."""
 WIDEST_MMA_REGISTERS = 168
 MOST_SHARED_REGISTERS = 240
@@ -89,23 +88,32 @@ def most_registers(warps: int) -> int:
     )
 
 
-def consumer_registers(kernel: Op, warpgroups: int) -> int:
+def consumer_registers(kernel: Op, warpgroups: int, occupancy: int = 0) -> int:
     """What each thread that computes can expect, before there are roles. A producer is assumed."""
     schedule, warps = schedule_of(kernel), warpgroups * WARPGROUP_WARPS
     if not (
         schedule.get("warp_specialize", warpgroups < WARPGROUP_WARPS) and target_of(kernel).sets_registers
     ):
         return most_registers(warps)
-    at_launch = min(most_registers((warps + WARPGROUP_WARPS) * schedule.occupancy), MOST_SHARED_REGISTERS)
+    at_launch = min(
+        most_registers((warps + WARPGROUP_WARPS) * (occupancy or schedule.occupancy)), MOST_SHARED_REGISTERS
+    )
     left = at_launch * (warps + WARPGROUP_WARPS) - _copier_registers(kernel) * WARPGROUP_WARPS
     return int(min(left // warps, MOST_SHARED_REGISTERS) // REGISTER_STEP * REGISTER_STEP)
 
 
+def tile_registers(kernel: Op, warpgroups: int) -> int:
+    """How many of those a plan can count on. Addresses, counters and descriptors like the rest."""
+    registers = consumer_registers(kernel, warpgroups)
+    return min(int(registers * TILES_SHARE), registers - LEAST_BESIDE_TILES)
+
+
 def _copier_registers(root: Op) -> int:
     """The least that a warpgroup needs to start the copies inside `root`."""
-    by_threads = [op for op in walk(root, pipe.CopyAsyncOp) if engine_of(op) != pipe.Engine.TMA]
+    copies = walk(root, pipe.CopyAsyncOp)
+    by_threads = [op for op in copies if engine_of(op) != pipe.Engine.TMA]
     if not by_threads:
-        return LEAN_TMA_REGISTERS
+        return TMA_REGISTERS if any(op.bounds for op in copies) else LEAN_TMA_REGISTERS
     large = [op for op in by_threads if math.prod(op.buffer.type.shape) > FEW_ELEMENTS]
     return GATHER_REGISTERS if any(op.indices for op in large) else COPY_REGISTERS if large else TMA_REGISTERS
 
@@ -196,7 +204,8 @@ def _is_streamed(dot: Op) -> bool:
 
 def check_accumulators_fit(role: Op) -> None:
     """Refuse an accumulator that would spill: such a kernel is many times slower than a smaller tile."""
-    available, at_launch = available_registers(role), launch_registers(parent(role))
+    available = available_registers(role)
+    at_launch = launch_registers(parent(role)) or _most_at_launch(parent(role))
     for op in walk(role, tile.DotOp, pipe.MmaOp):
         loop = enclosing(op, scf.ForOp)
         held = (list(filter(is_tile, loop.results)) if loop else []) or [op.result]
@@ -209,7 +218,7 @@ def check_accumulators_fit(role: Op) -> None:
                 f"threads; there are {available}",
                 "use a smaller tile or another number of consumers",
             )
-        if isinstance(op, pipe.MmaOp) and at_launch is not None:
+        if isinstance(op, pipe.MmaOp):
             _check_instruction_fits(op, at_launch)
 
 

@@ -361,6 +361,11 @@ def engine_of(writer: Op) -> pipe.Engine:
     return pipe.Engine(writer.engine.value) if isinstance(writer, pipe.CopyAsyncOp) else pipe.Engine.SYNC
 
 
+def exchange_axis(write: Op) -> int:
+    """The axis of the cluster along which a write goes to peers."""
+    return int(getattr(write.attributes[TO_PEERS], "value", 0))
+
+
 def set_depth(ring: ir.Value, depth: int) -> None:
     """Change the number of slots in a ring."""
     ring.set_type(pipe.RingType(depth, pipe.RingType.of(ring).buffers).type())

@@ -12,7 +12,8 @@ becomes
     pipe.release %ring
 
 `planner/loads.py` says which loads, and which of them share a ring. A tile, a vector, a scalar and a gather
-are all treated alike. Each ring has one slot until `pipeline` runs.
+are all treated alike, and the gather of a convolution goes by TMA too (`analysis/im2col.py`).
+Each ring has one slot until `pipeline` runs.
 """
 
 from collections.abc import Iterable
@@ -23,14 +24,15 @@ from mlir.dialects import memref, tensor
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES
-from mlsysc.dialects.pipe.attributes import ASSUMES, BY_ELEMENT, RUN
+from mlsysc.dialects.pipe.attributes import ASSUMES, BY_ELEMENT, IM2COL, RUN
 from mlsysc.dialects.schedule import record
 from mlsysc.passes.analysis.accesses import buffer_of
 from mlsysc.passes.analysis.alignment import edge_conditions, is_general, may_assume
 from mlsysc.passes.analysis.dependence import merged_from
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile
-from mlsysc.passes.analysis.operands import best_engine, dots_fed_by
+from mlsysc.passes.analysis.limits import MAX_EXTENT
+from mlsysc.passes.analysis.operands import best_engine, binding_axes, dots_fed_by
 from mlsysc.passes.analysis.rings import acquire, declare_ring, engine_of, only_element, wait
 from mlsysc.passes.analysis.running_ahead import Ahead
 from mlsysc.passes.kit import (
@@ -44,7 +46,9 @@ from mlsysc.passes.kit import (
     constant,
     constant_value,
     element_bytes,
+    enclosing,
     erase,
+    erase_dead_ops,
     error,
     if_else,
     index_type,
@@ -63,6 +67,7 @@ from mlsysc.passes.kit import (
     users,
     walk,
 )
+from mlsysc.passes.manifest import to_attribute
 from mlsysc.passes.planner.loads import Copy, Loads, address_of, first_user, has_zero_fill, rings_for
 from mlsysc.passes.tile.widen_gathers import mark_run
 from mlsysc.passes.work.map_work import MapWork
@@ -90,6 +95,8 @@ class AsyncCopy:
                     together = [copy for copy in copies if _can_start_with(copy, copies, loads.ahead)]
                     copies = [copy for copy in copies if copy not in together]
                     _copy_through_ring(together, host)
+            if any(copy.im2col for copy in loads.copies):
+                erase_dead_ops(kernel)
             if loads.copies:
                 best = max(copy.engine for copy in loads.copies)
                 record(kernel, copy=best.name.lower())
@@ -100,7 +107,7 @@ class AsyncCopy:
 def _check_request(kernel: Op, host: Host, asked: str | None, best: pipe.Engine) -> None:
     if asked and best < pipe.Engine[asked.upper()] and not is_general(host.function):
         needs = (
-            "16-byte aligned rows and offsets, and no bounds"
+            "16-byte aligned rows and offsets, and bounds only on the rows"
             if asked == "tma"
             else "4-byte aligned rows and offsets"
         )
@@ -114,7 +121,7 @@ def _check_request(kernel: Op, host: Host, asked: str | None, best: pipe.Engine)
 def _drop_what_needs_alignment(kernel: Op, host: Host) -> None:
     """Copies that were written by hand are in the general variant too, where they must be plain."""
     for copy in walk(kernel, pipe.CopyAsyncOp) if is_general(host.function) else []:
-        if copy.indices or BY_ELEMENT in copy.attributes:
+        if copy.indices or {BY_ELEMENT, IM2COL} & set(copy.attributes):
             continue
         best = best_engine(host, target_of(kernel), copy, copy.buffer.type)
         if best < engine_of(copy):
@@ -201,13 +208,20 @@ def _read_row(row: Op, buffer: ir.Value, block: ir.Block) -> Op:
 
 def _start(copy: Copy, buffer: ir.Value, host: Host) -> None:
     load = copy.load
+    if (found := copy.im2col) is not None:
+        started = pipe.CopyAsyncOp(copy.engine, load.source, found.build_offsets(), [], buffer, [])
+        geometry = {"outputs": found.outputs, "strides": found.strides, "lower": found.lower}
+        started.attributes[IM2COL] = to_attribute(geometry)
+        mark_run(started, CHUNK_BYTES // element_bytes(copy.buffer), list(found.conditions))
+        return
     if isinstance(load, tile.GatherOp):
         started = pipe.CopyAsyncOp(copy.engine, load.source, [], [], buffer, load.indices)
         for name in {RUN, ASSUMES} & set(load.attributes):
             started.attributes[name] = load.attributes[name]
         return
-    started = pipe.CopyAsyncOp(copy.engine, load.source, load.offsets, load.bounds, buffer, [])
-    edges = [*list(load.offsets)[-1:], *list(load.bounds)[-1:]]
+    bounds = _plain_bounds(load, host) if copy.engine == pipe.Engine.TMA else list(load.bounds)
+    started = pipe.CopyAsyncOp(copy.engine, load.source, load.offsets, bounds, buffer, [])
+    edges = [*list(load.offsets)[-1:], *([] if copy.engine == pipe.Engine.TMA else bounds[-1:])]
     if copy.by_element:
         started.attributes[BY_ELEMENT] = ir.UnitAttr.get()
     elif any(
@@ -218,6 +232,14 @@ def _start(copy: Copy, buffer: ir.Value, host: Host) -> None:
         while not may_assume(host, conditions := edge_conditions(host, load.offsets, load.bounds, run)):
             run //= 2
         mark_run(started, run, conditions)
+
+
+def _plain_bounds(load: Op, host: Host) -> list[ir.Value]:
+    """With a constant outside all loops for each that cuts nothing off, where `pipeline` cannot hide it."""
+    if not (binding := binding_axes(host, load)):
+        return []
+    with before(enclosing(load, pipe.RoleOp)):
+        return [bound if axis in binding else constant(MAX_EXTENT) for axis, bound in enumerate(load.bounds)]
 
 
 def _filled(load: Op, read: ir.Value) -> ir.Value:

@@ -27,12 +27,11 @@ class Multicast:
         for kernel in walk(module, pipe.KernelOp):
             shape = cluster_shape(kernel)
             for ring in rings_of(kernel) if shape != (1, 1) else []:
-                # The cluster must step through the ring together: each CTA waits for the others' releases.
-                if varying_axes([value for op in users(ring.result) for value in controls(op)]):
-                    continue
+                # Those that share must step through the ring together: each waits for the others' releases.
+                apart = varying_axes([value for op in users(ring.result) for value in controls(op)])
                 for fill in RingUse.of(ring).fills:
                     for copy in fill.writers if fill.is_independent() else []:
-                        _share(copy, shape)
+                        _share(copy, shape, apart)
 
 
 def varying_axes(values: list[ir.Value]) -> set[int]:
@@ -45,14 +44,15 @@ def varying_axes(values: list[ir.Value]) -> set[int]:
     return {op.axis.value for op in makers if isinstance(op, pipe.ClusterIdOp)}
 
 
-def _share(copy: Op, shape: tuple[int, ...]) -> None:
+def _share(copy: Op, shape: tuple[int, ...], apart: set[int]) -> None:
     if (
         engine_of(copy) != pipe.Engine.TMA
         or copy.buffer.type.rank != 2
+        or copy.bounds
         or not pipe.panel_width(copy.buffer.type)
     ):
         return
-    varying, rows = varying_axes(list(copy.offsets)), copy.buffer.type.shape[0]
+    varying, rows = apart | varying_axes(list(copy.offsets)), copy.buffer.type.shape[0]
     for axis, size in enumerate(shape):
         if size > 1 and axis not in varying and rows % (size * ATOM_ROWS) == 0:
             copy.attributes["multicast"] = ir.IntegerAttr.get(int_type(64), axis)

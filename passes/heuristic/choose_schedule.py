@@ -24,10 +24,17 @@ from mlsysc.passes.analysis.dependence import sources
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.analysis.operands import origin
+from mlsysc.passes.analysis.registers import consumer_registers
 from mlsysc.passes.analysis.rings import buffer_bytes
 from mlsysc.passes.analysis.tensor_memory import buffer_columns, can_overwrite
 from mlsysc.passes.heuristic.any_sizes import keys_for_any_sizes
-from mlsysc.passes.heuristic.consumers import count_consumers, fewer_warps, instruction_for, is_chained
+from mlsysc.passes.heuristic.consumers import (
+    WARPGROUP_THREADS,
+    count_consumers,
+    fewer_warps,
+    instruction_for,
+    is_chained,
+)
 from mlsysc.passes.heuristic.reasons import add_reasons
 from mlsysc.passes.kit import (
     Op,
@@ -47,6 +54,7 @@ from mlsysc.passes.kit import (
 from mlsysc.passes.planner.loads import Copy, Loads, address_of, reads_again
 from mlsysc.passes.planner.sharing import is_apart, stage_bytes
 from mlsysc.passes.remarks import remark
+from mlsysc.passes.tile.partial_sums import Sum
 
 MAX_STAGES = 8
 AMPLE_STAGES = 4
@@ -59,7 +67,8 @@ SHARED_SM_BYTES = 96 * KIB
 """The most for the stages of a lone warpgroup, so that a second CTA can fill the gaps at its barriers."""
 IN_FLIGHT_BYTES = 16 * KIB
 """What a CTA without dots loads ahead. A few such CTAs on an SM keep memory busy."""
-LIGHT_ELEMENTS = 64 * 128
+LIGHT_SUMS, BESIDE_SUMS = 96, 64
+"""The most sums in a thread whose CTA shares an SM, and the registers that it needs beside them."""
 RASTER_ROWS = 8
 
 _NEEDS = (
@@ -184,6 +193,11 @@ class _Choices:
         best = max((copy.engine for copy in self.copies), default=pipe.Engine.SYNC)
         is_asynchronous = self.schedule.get("copy", "tma") == "tma" and best != pipe.Engine.SYNC
         self.choose("copy", best.name.lower(), "the fastest engine that the loads' alignment allows")
+        if self._exchanged_bytes():
+            self.choose("epilogue", "direct", "the sum of the parts lies in whole rows")
+            self.choose("ping_pong", False, "all the consumers add the parts together")
+            if "ctas" not in self.schedule:
+                self.choose("persistent", False, "a sum is split only if its items do not fill the card")
         operands = {copy.engine for copy in self.copies if copy.is_operand}
         by_tma = self.schedule.copy == "tma" and bool(self.streamed) and operands == {pipe.Engine.TMA}
         is_cheap = is_asynchronous and all(copy.is_cheap_to_start for copy in self.copies)
@@ -206,10 +220,9 @@ class _Choices:
         self._choose_stages()
         alternates = chained and self.schedule.warp_specialize and self.schedule.consumers > 2
         self.choose("ping_pong", alternates and target.wgmma, "pays when vector work lies between two MMAs")
-        if "ctas" not in self.schedule and self._has_shrinking_loops():
-            self.choose(
-                "persistent", False, "the items get shorter, and the hardware deals them as SMs fall free"
-            )
+        is_uneven = self._has_shrinking_loops() or (chained and self._has_loaded_lengths())
+        if "ctas" not in self.schedule and is_uneven:
+            self.choose("persistent", False, "the items differ, and the hardware deals them as SMs fall free")
         persistent = self.schedule.warp_specialize or "ctas" in self.schedule
         self.choose("persistent", persistent, "a producer can load the next item during this one's epilogue")
         self.choose(
@@ -219,6 +232,11 @@ class _Choices:
         )
         self.choose("cluster", (1, 1), "no operand is worth a multicast")
         self.choose("dependent_launch", target.dependent_launch, "hides the launch behind the kernel before")
+
+    def _exchanged_bytes(self) -> int:
+        """Of the sums that the CTAs of a cluster send to each other."""
+        whole = Sum.of(self.grid) if self.schedule.cluster_sum and self.schedule.split_k > 1 else None
+        return sum(buffer_bytes(result.type) for result in whole.loop.results) if whole else 0
 
     def _choose_pair(self, copies_both_operands: bool) -> None:
         suits = copies_both_operands and self._shares_both_ways() and not self.schedule.stream_k
@@ -235,6 +253,11 @@ class _Choices:
             for loop in walk(self.grid, scf.ForOp)
             for item in list(body(self.grid).arguments)[-1:]
         )
+
+    def _has_loaded_lengths(self) -> bool:
+        """Whether an array says how long a loop is, in a kernel whose schedule nobody has fitted."""
+        ends = sources(loop.upperBound for loop in walk(self.grid, scf.ForOp))
+        return "tile" not in self.schedule and any(producer(value, tile.LoadOp) for value in ends)
 
     def _shares_both_ways(self) -> bool:
         """Whether the work items of a row share one operand, and those of a column another."""
@@ -257,6 +280,17 @@ class _Choices:
         """Of the results of a dot and of the others that may be live with it."""
         beside = [other for other in self.dots if not is_apart(parent(dot), parent(other))]
         return sum(math.prod(other.result.type.shape) for other in beside)
+
+    def _choose_occupancy(self, least_bytes: int) -> None:
+        """Warpgroups with few sums wait for much of their time, and other CTAs can fill those gaps."""
+        schedule = self.schedule
+        if not schedule.warp_specialize or schedule.mma != "wgmma" or schedule.keys() & {"tile", "stages"}:
+            return
+        sums = max(map(self._elements_beside, self.dots)) // (schedule.consumers * WARPGROUP_THREADS)
+        for count in (3, 2) if sums <= LIGHT_SUMS else ():
+            has_registers = sums + BESIDE_SUMS <= consumer_registers(self.grid, schedule.consumers, count)
+            if has_registers and least_bytes + RESERVED_BYTES <= self.target.shared_bytes // count:
+                self.choose("occupancy", count, f"each thread holds only {sums} sums, so more CTAs fit an SM")
 
     def _choose_stages_without_dots(self, stage: int) -> None:
         if reads_again(self.streamed):
@@ -282,6 +316,7 @@ class _Choices:
             self._choose_stages_without_dots(stage)
             return
         held = sum(buffer_bytes(copy.buffer) for copy in self.copies if not copy.is_streamed)
+        held += self._exchanged_bytes()
         loaded = [copy.load.result for copy in self.copies]
         held += sum(buffer_bytes(dot.b.type) for dot in self.dots if _stored(dot.b) not in loaded)
         if self.schedule.mma == "wgmma":  # Nor can a left operand that is transposed stay in registers.
@@ -296,18 +331,7 @@ class _Choices:
             ]
             columns = sum(map(buffer_columns, [*computed, *(dot.result.type for dot in self.dots)]))
             held += sum(map(buffer_bytes, computed)) if columns > self.target.tensor_columns else 0
-        is_light = all(self._elements_beside(dot) <= LIGHT_ELEMENTS for dot in self.dots)
-        is_lone = (
-            self.schedule.warp_specialize and self.schedule.consumers == 1 and self.schedule.mma == "wgmma"
-        )
-        if (
-            is_light
-            and is_lone
-            and "tile" not in self.schedule
-            and "stages" not in self.schedule
-            and held + 3 * stage + RESERVED_BYTES <= self.target.shared_bytes // 2
-        ):
-            self.choose("occupancy", 2, "a lone warpgroup with little to hold leaves gaps for a second CTA")
+        self._choose_occupancy(held + 2 * stage)
         shared = self.target.shared_bytes // self.schedule.occupancy - RESERVED_BYTES
         held += added_bytes(self.grid) if shared - held - added_bytes(self.grid) >= 2 * stage else 0
         room = shared - held

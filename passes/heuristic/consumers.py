@@ -8,6 +8,7 @@ from mlir.dialects import scf
 
 from mlsysc.dialects import tile
 from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
+from mlsysc.passes.analysis.accesses import READS
 from mlsysc.passes.analysis.alignment import is_general
 from mlsysc.passes.analysis.dependence import sources
 from mlsysc.passes.analysis.host import Host
@@ -17,6 +18,7 @@ from mlsysc.passes.analysis.operands import dots_fed_by, origin
 from mlsysc.passes.analysis.tensor_memory import BLOCK_ROWS, row_layout
 from mlsysc.passes.kit import Op, enclosing, producer, schedule_of, shape_of, target_of, walk
 from mlsysc.passes.planner.dots import place_dots
+from mlsysc.passes.work.spread_rows import CTA_ELEMENTS
 
 WARPGROUP_THREADS = WARPGROUP_WARPS * WARP_SIZE
 ELEMENTS_PER_THREAD = 32
@@ -64,6 +66,15 @@ def _most_held(grid: Op) -> int:
     return max([largest, *(_elements(loop.results) for loop in walk(grid, scf.ForOp))])
 
 
+def _folds_one_long_row(grid: Op, most: int) -> bool:
+    """Whether one loaded tile, as large as a CTA's share of a cluster's or larger, is reduced."""
+    large = [op for op in walk(grid, *READS) if 2 * _elements(op.results) > most]
+    is_plain = bool(walk(grid, tile.ReduceOp)) and not walk(grid, scf.ForOp, tile.ScanOp, tile.SortOp)
+    if len(large) != 1 or not is_plain or not target_of(grid).clusters:
+        return False
+    return max(shape_of(large[0].result), default=0) == most >= CTA_ELEMENTS
+
+
 def count_warps(grid: Op) -> int:
     """How many warps hold a grid's tiles."""
     schedule = schedule_of(grid)
@@ -86,6 +97,8 @@ def count_consumers(grid: Op) -> tuple[int, str]:
         most = _most_held(grid)
         if "warps" in schedule_of(grid):
             return 1, "the schedule gives the number of warps"
+        if _folds_one_long_row(grid, most):
+            return 2, "they hold one long row, and two CTAs then fit an SM"
         count = next(n for n in (4, 2, 1) if n == 1 or most >= n * WARPGROUP_THREADS * ELEMENTS_PER_THREAD)
         return count, f"they hold up to {most} elements at a time"
     rows, columns = max((dot.result.type.shape for dot in dots), key=math.prod)
@@ -124,4 +137,5 @@ def consumer_options(grid: Op) -> list[int]:
     usual = next(n for n in (2, 3, 1) if max(rows // WGMMA_ROWS, 1) % n == 0)
     if rows * columns > WARPGROUP_THREADS * MAX_ACCUMULATORS_PER_THREAD:
         usual = max(usual, 2)
-    return list(dict.fromkeys([usual, 2, 1, 4] if _on_tensor_cores(grid) else [usual]))
+    others = [2, 1, 4, *[3] * (columns == 3 * WGMMA_ROWS)]  # The last is for the transposed dot.
+    return list(dict.fromkeys([usual, *others] if _on_tensor_cores(grid) else [usual]))

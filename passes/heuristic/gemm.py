@@ -6,6 +6,8 @@ from dataclasses import replace
 import numpy as np
 from mlir import ir
 
+from mlsysc.dialects.target import DEFAULT_TARGET, TARGETS
+from mlsysc.passes.analysis.mma import on_tensor_cores
 from mlsysc.passes.heuristic.gemm_model import time_of
 from mlsysc.passes.heuristic.gemm_options import Contraction, Options, may_split
 from mlsysc.passes.heuristic.gemm_traffic import Numbers, Sizes, Tiling
@@ -32,7 +34,9 @@ def ranked_schedules(problem: Contraction, target: Target, request: Schedule) ->
 def times_of(sizes: Sizes, options: Sequence[Schedule], target: Target, request: Schedule) -> Numbers:
     """Microseconds by the model; infinity for an unrequested split that is too large at these sizes."""
     tiling = Tiling.of(sizes, [request | each for each in options] if request else options, target)
-    too_large = (tiling.parts > 1) & ~may_split(tiling.items, tiling.rows * tiling.width, target)
+    too_large = (tiling.parts > 1) & ~may_split(
+        tiling.items, tiling.rows * tiling.width, target, sizes.by_fma
+    )
     return np.where(too_large & ("split_k" not in request), np.inf, time_of(tiling))
 
 
@@ -51,7 +55,8 @@ def sizes_of(problem: Contraction, request: Schedule) -> Sizes:
         problem.operand_bytes,
         problem.result_bytes,
         products=problem.products,
-        has_epilogue=problem.has_epilogue,
+        has_epilogue=bool(problem.finishes_slowly),
+        by_fma=not on_tensor_cores(problem.element, TARGETS[DEFAULT_TARGET], request.tf32),
         is_unsteady=problem.is_promoted(request),
     )
     left, right = problem.k_major

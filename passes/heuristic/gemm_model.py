@@ -11,13 +11,15 @@ import numpy as np
 
 from mlsysc.passes.analysis.mma import WGMMA_ROWS
 from mlsysc.passes.heuristic.gemm_traffic import LINE_BYTES, Numbers, Tiling
+from mlsysc.passes.tile.partial_sums import SUM_BYTES
 
-SUM_BYTES = 4
 CAUTION = 0.025
 """Of schedules that all wait for DRAM, this picks the one that leaves the SMs and L2 most idle."""
 EPILOGUE_WORK = 3
 """A fused epilogue beside a plain store. It is an estimate: gelu with a residual measures about 6."""
 SETTLING_WAVES = 16
+FMA_SLOWDOWN, FMA_READS = 6, 34
+"""For multiply-adds. They come from three sizes of tile, and are not fitted with the rest."""
 UNSTEADY = 0.5
 """Adds to `wander`. It is an estimate from a few fp8 products, and is not fitted."""
 
@@ -26,53 +28,56 @@ UNSTEADY = 0.5
 class FittedRates:
     """Bytes or operations in a microsecond, fixed costs in microseconds, and ratios."""
 
-    multiply: float = 6.58e6
+    multiply: float = 6.88e6
     """Operations on 16-bit operands, in one SM."""
-    multiply_power: float = 6.94e7
+    multiply_power: float = 6.98e7
     """Each of these adds to an MMA's time when all the SMs are busy, and the card is at its power limit."""
-    shared_power: float = 2.14e6
-    crossbar_power: float = 0.00697
-    dram_power: float = 0.0108
-    shared: float = 1.7e5
+    shared_power: float = 2.22e6
+    crossbar_power: float = 0.00693
+    dram_power: float = 0.0109
+    shared: float = 1.94e5
     """Bytes that one SM's MMAs read from shared memory."""
-    feed: float = 1.72e5
+    feed: float = 1.35e5
     """Bytes into one SM."""
-    crossbar: float = 7.39e6
+    crossbar: float = 7.4e6
     """Bytes from L2 into all the GPCs."""
-    left_again: float = 0.361
+    left_again: float = 0.35
     """What a byte of each kind of `Requests` costs there, beside one that is asked for first."""
-    right_again: float = 0.203
-    outside: float = 2.74
-    drift: float = 3.74e-6
+    right_again: float = 0.235
+    outside: float = 2.85
+    drift: float = 3.37e-6
     """What each byte of K adds to the cost of asking again, as the CTAs fall out of step."""
-    wander: float = 0.208
+    wander: float = 0.135
     """What many waves add to it."""
-    straddled: float = 0.554
+    straddled: float = 0.439
     """What rows that do not start on a line add to it."""
-    straddle: float = 0.388
+    straddle: float = 0.345
     """What they add to every request."""
-    latency: float = 0.674
+    latency: float = 0.568
     """From the release of a slot until it is full again, on an idle card."""
-    dram_queue: float = 0.56
+    dram_queue: float = 0.684
     """The share of DRAM's time that an iteration spends in its queue."""
-    crossbar_queue: float = 0.112
-    dram: float = 2.83e6
-    drain: float = 4.95e4
+    crossbar_queue: float = 0.093
+    dram: float = 2.78e6
+    drain: float = 4.94e4
     """Bytes of results out of one SM."""
-    narrow: float = 0.024
+    narrow: float = 0.023
     """Each extra panel of a result whose width is no multiple of 128 bytes."""
-    swapped: float = 0.146
+    swapped: float = 0.17
     """The extra of a transposed epilogue, for 64 rows."""
-    unhidden: float = 0.0801
+    unhidden: float = 0.0914
     """The share of an epilogue that ping-pong does not hide."""
-    launch: float = 1.98
-    fill: float = 1.12e5
+    launch: float = 1.77
+    fill: float = 1.19e5
     """Bytes of the first stage, before which no MMA can start."""
-    cluster: float = 0.0193
-    second_launch: float = 1.39
-    partial: float = 1.02e6
+    cluster: float = 0.0192
+    second_launch: float = 1.75
+    partial: float = 1.22e6
     """Bytes of partial sums that the second kernel reads."""
-    sharpness: float = 18.9
+    exchange_latency: float = 0.125
+    exchange: float = 4.97e3
+    """Bytes of partial sums from one SM to the others of its cluster."""
+    sharpness: float = 14.7
     """Limits that are close to each other hurt together: they combine as this norm, not as a maximum."""
 
 
@@ -87,7 +92,8 @@ def time_of(tiling: Tiling, rates: FittedRates = RATES) -> Numbers:
     busy = tiling.steps / tiling.in_sequence * tiling.items / tiling.sms
     step = _slowest(
         rates,
-        tiling.operations / rates.multiply + busy * _throttling(tiling, crossing, streaming, rates),
+        tiling.operations / rates.multiply * _slowdown(tiling)
+        + busy * _throttling(tiling, crossing, streaming, rates),
         tiling.read_bytes / rates.shared,
         tiling.fed_bytes / rates.feed,
         crossing,
@@ -100,6 +106,13 @@ def time_of(tiling: Tiling, rates: FittedRates = RATES) -> Numbers:
     partial = tiling.partial_tiles * tiling.rows * tiling.width * SUM_BYTES
     finishing = np.where(partial, rates.second_launch + partial / rates.partial, 0)
     return starting + _slowest(rates, computing, streaming) + caution + finishing
+
+
+def _slowdown(tiling: Tiling) -> Numbers | int:
+    """A smaller tile spends more of its instructions on reading shared memory."""
+    return (
+        FMA_SLOWDOWN * (1 + FMA_READS / tiling.rows + FMA_READS / tiling.width) if tiling.sizes.by_fma else 1
+    )
 
 
 def _slowest(rates: FittedRates, *times: Numbers) -> Numbers:
@@ -124,9 +137,12 @@ def _crossbar_bytes(tiling: Tiling, rates: FittedRates) -> Numbers:
 
 
 def _epilogue(tiling: Tiling, rates: FittedRates) -> Numbers:
+    """Where a cluster adds the parts, each CTA sends all its sums, and finishes only its band."""
     whole = tiling.columns * tiling.sizes.result_bytes
     row_bytes = np.where(tiling.parts > 1, tiling.width * SUM_BYTES, whole)
     extra_panels = row_bytes // np.gcd(row_bytes, LINE_BYTES) - row_bytes // LINE_BYTES
     transposing = tiling.is_swapped * rates.swapped * tiling.rows / WGMMA_ROWS
     work = np.where(tiling.sizes.has_epilogue & (tiling.parts == 1), EPILOGUE_WORK, 1)
-    return work * tiling.rows * row_bytes / rates.drain + extra_panels * rates.narrow + transposing
+    storing = work * tiling.rows * row_bytes / rates.drain + extra_panels * rates.narrow + transposing
+    exchanging = rates.exchange_latency + tiling.exchanged_bytes / rates.exchange
+    return np.where(tiling.senders > 1, exchanging, storing)

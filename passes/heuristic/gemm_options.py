@@ -8,18 +8,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from mlsysc.dialects.layout import ATOM_ROWS, BANK_ROW_BYTES
-from mlsysc.dialects.target import KIB
+from mlsysc.dialects.layout import ATOM_ROWS, BANK_ROW_BYTES, CHUNK_BYTES
+from mlsysc.dialects.target import KIB, MAX_CLUSTER_SIZE
 from mlsysc.passes.analysis.mma import COLUMN_STEP, MAX_WGMMA_COLUMNS, WGMMA_ROWS, on_tensor_cores
 from mlsysc.passes.heuristic.choose_schedule import RESERVED_BYTES
-from mlsysc.passes.heuristic.gemm_model import SUM_BYTES
 from mlsysc.passes.heuristic.gemm_traffic import GPCS, Sizes
 from mlsysc.passes.kit import Schedule, Target, element_bytes
+from mlsysc.passes.tile.partial_sums import SUM_BYTES
 
 Tile = tuple[int, int, int]
 SPLITS = (2, 3, 4, 5, 6, 8, 12, 16)
 LEAST_SPLIT_BYTES = 1 * KIB
 """Of K, in each part."""
+LEAST_STAGES = 3
 MOST_WORKSPACE_BYTES = 64 * KIB * KIB
 SMALL_STAGE_BYTES = 20 * KIB
 """A stage up to this size is made twice as deep, which halves the barriers."""
@@ -44,7 +45,11 @@ _AGAINST_PING_PONG = {
     "stream_k",
     "epilogue",
 }
-_FOR_FMA = [(128, 128, 8), (64, 64, 16), (32, 32, 16)]
+_FOR_FMA = [(128, 128, 16), (64, 128, 16), (64, 64, 32), (32, 64, 32)]
+_FMA_KEYS = Schedule(consumers=2, epilogue="direct")
+"""One warp cannot keep its scheduler busy, and the sums lie in whole rows already."""
+_MOST_FMA_BYTES = 64 * KIB
+"""Of the sums of a tile."""
 
 
 @dataclass(frozen=True)
@@ -71,13 +76,19 @@ class Contraction:
             return int(re.findall(r"\d+", self.element)[0]) // 8
         return element_bytes(self.element)
 
+    @property
+    def finishes_slowly(self) -> bool:
+        """Rows that TMA cannot store take as much time and as many registers as an epilogue."""
+        return self.has_epilogue or (self.n is not None and self.n * self.result_bytes % CHUNK_BYTES != 0)
+
     def is_promoted(self, request: Schedule) -> bool:
         return str(self.element).startswith("f8") and request.promote
 
 
-def may_split(items: Any, sums: Any, target: Target) -> Any:
+def may_split(items: Any, sums: Any, target: Target, by_fma: bool = False) -> Any:
     """Whether the heuristic accepts a split into this many items, each of which stores this many sums."""
-    return (items <= 2 * target.sms) & (items * sums * SUM_BYTES <= MOST_WORKSPACE_BYTES)
+    waves = 4 if by_fma else 2  # Beside multiply-adds, a trip through memory costs little.
+    return (items <= waves * target.sms) & (items * sums * SUM_BYTES <= MOST_WORKSPACE_BYTES)
 
 
 @dataclass(frozen=True)
@@ -94,7 +105,8 @@ class Options:
         """Where the request names a tile, that is all."""
         if self.request.tile:
             return [Schedule(tile=self.request.tile)]
-        return [schedule for tile in self._tiles() for schedule in self._with_tile(tile)]
+        tiles = self._tiles()
+        return [schedule for tile in tiles for schedule in self._with_tile(tile)] or [Schedule(tile=tiles[0])]
 
     @cached_property
     def _uses_wgmma(self) -> bool:
@@ -105,7 +117,8 @@ class Options:
         problem, target, request = self.problem, self.target, self.request
         depth, is_promoted = BANK_ROW_BYTES // self.most.operand_bytes, problem.is_promoted(request)
         if not on_tensor_cores(problem.element, target, request.tf32):
-            return _FOR_FMA[1:] if problem.products > 1 else _FOR_FMA
+            each = problem.products * max(problem.operand_bytes, SUM_BYTES)
+            return [(m, n, k) for m, n, k in _FOR_FMA if m * n * each <= _MOST_FMA_BYTES]
         if target.tensor_columns and request.mma != "sync":
             return [(128, n, depth) for n in (256, 128, 64) if n * problem.products <= 256 or n == 64]
         if not self._uses_wgmma:
@@ -143,7 +156,7 @@ class Options:
         is_promoted, alternates = problem.is_promoted(request), request.get("ping_pong")
         if long // WGMMA_ROWS % (1 if alternates else request.consumers):
             return 0
-        needs_more = problem.has_epilogue or problem.products > 1
+        needs_more = problem.finishes_slowly or problem.products > 1
         most = (WIDEST_PROMOTED if is_promoted else WIDEST_BESIDE_MORE if needs_more else WIDEST)[long]
         if alternates or request.get("consumers") == 1:
             alone = self._ping_pong_widths[-1] * 2 * WGMMA_ROWS // long // (2 if is_promoted else 1)
@@ -154,7 +167,7 @@ class Options:
 
     @property
     def _ping_pong_widths(self) -> tuple[int, ...]:
-        return PING_PONG_WIDTHS[:-1] if self.problem.has_epilogue else PING_PONG_WIDTHS
+        return PING_PONG_WIDTHS[:-1] if self.problem.finishes_slowly else PING_PONG_WIDTHS
 
     def _with_tile(self, tile: Tile) -> Iterator[Schedule]:
         request = self.request
@@ -164,9 +177,6 @@ class Options:
         clusters = [request.cluster] if "cluster" in request else [(1, 1), *pairs]
         rasters = self._rasters(tile) if by_tma and "raster" not in request else [None]
         for parts, cluster, raster in itertools.product(splits, clusters, rasters):
-            # A cluster needs neighbouring SMs to be free, which the kernel that adds the parts delays.
-            if parts > 1 and cluster != (1, 1) and "cluster" not in request:
-                continue
             schedule = Schedule(
                 tile=tile,
                 split_k=parts if parts > 1 else None,
@@ -174,7 +184,14 @@ class Options:
                 raster=raster,
                 consumers=2 if request.get("ping_pong") else None,
             )
-            yield schedule
+            if self.most.by_fma:
+                schedule |= {key: value for key, value in _FMA_KEYS.items() if key not in request}
+            # A cluster needs neighbouring SMs to be free, which a kernel that adds the parts delays.
+            may_wait = cluster == (1, 1) or "cluster" in request or self.most.straddling
+            if parts == 1 or (may_wait and not request.cluster_sum):
+                yield schedule
+            if by_tma and self._may_add_in_cluster(tile, parts, cluster):
+                yield schedule | {"cluster_sum": True}
             if by_tma and parts == 1 and self._may_alternate(tile):
                 yield schedule | {"ping_pong": True, "consumers": 2}
 
@@ -187,9 +204,29 @@ class Options:
         return [
             parts
             for parts in (SPLITS if is_bounded and is_even and not self.request.stream_k else ())
-            if may_split(_count(sizes, tile) * parts, rows * columns * problem.products, self.target)
+            if may_split(
+                _count(sizes, tile) * parts, rows * columns * problem.products, self.target, sizes.by_fma
+            )
             and self.most.k * sizes.operand_bytes >= parts * LEAST_SPLIT_BYTES
         ]
+
+    def _may_add_in_cluster(self, tile: Tile, parts: int, cluster: tuple[int, int]) -> bool:
+        """Each CTA takes whole groups of the MMA's rows, and needs room for a whole tile of sums."""
+        (rows, columns, depth), products = tile, self.problem.products
+        if (
+            parts == 1
+            or not self.request.get("cluster_sum", True)
+            or self.request.ping_pong
+            or min(cluster) > 1
+        ):
+            return False
+        stage = (rows + columns * products) * depth * self.problem.operand_bytes
+        room = self.target.shared_bytes - RESERVED_BYTES - rows * columns * products * SUM_BYTES
+        return (
+            parts * max(cluster) <= MAX_CLUSTER_SIZE
+            and (columns if rows % WGMMA_ROWS else rows) % (parts * ATOM_ROWS) == 0
+            and room >= stage * self.request.get("stages", LEAST_STAGES)
+        )
 
     def _pairs(self, tile: Tile) -> list[tuple[int, int]]:
         """A GPC merges requests for whole lines as well as a multicast would, if its SMs are in step."""
@@ -197,6 +234,7 @@ class Options:
         if not (sizes.is_unsteady or sizes.straddling or self.least.straddling):
             return []
         can_share = {(2, 1): sizes.m > rows, (1, 2): sizes.n > columns and rows % (2 * ATOM_ROWS) == 0}
+        can_share[2, 2] = all(can_share.values()) and bool(sizes.straddling)
         return [pair for pair, can in can_share.items() if can]
 
     def _rasters(self, tile: Tile) -> list[int | None]:

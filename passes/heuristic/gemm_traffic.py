@@ -11,14 +11,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mlsysc.dialects.layout import CHUNK_BYTES
 from mlsysc.dialects.schedule import Schedule
 from mlsysc.dialects.target import Target
 from mlsysc.passes.analysis.mma import WGMMA_ROWS
 from mlsysc.passes.heuristic.choose_schedule import MAX_STAGES, RASTER_ROWS, RESERVED_BYTES, STAGING_BYTES
+from mlsysc.passes.tile.partial_sums import SUM_BYTES
 
 Numbers = NDArray[Any]
 LINE_BYTES = 128
 L2_BYTES = 50 * 2**20
+UNEVEN_SMS = 12
 GPCS = 8
 """The groups of SMs whose requests to L2 are merged."""
 
@@ -40,16 +43,24 @@ class Sizes:
     """Whether CTAs soon fall out of step, as they do when they add between their MMAs."""
     straddling: Any = 0.0
     """The share of the operands' rows that do not start on a line."""
+    by_fma: bool = False
+    """Whether plain multiply-adds do the work, and not the tensor cores."""
+    left_repeats: float = 1.0
+    """How often an element in memory appears in the left operand, as a pixel does in a convolution's."""
 
     def with_rows_along(self, k_major: tuple[bool, bool]) -> "Sizes":
         """For dense operands, of which `k_major` says whether K is contiguous."""
         lengths = (
             self.k if along_k else other for along_k, other in zip(k_major, (self.m, self.n), strict=True)
         )
-        aligned = sum(np.gcd(length * self.operand_bytes, LINE_BYTES) for length in lengths) / (
-            2 * LINE_BYTES
-        )
-        return replace(self, straddling=1 - aligned)
+        units = [np.gcd(length * self.operand_bytes, LINE_BYTES) for length in lengths]
+        padded = [np.where(unit < CHUNK_BYTES, LINE_BYTES, unit) for unit in units]  # By `pad-rows`.
+        return replace(self, straddling=1 - sum(padded) / (2 * LINE_BYTES))
+
+
+def resident_ctas(sms: int, cluster: Any) -> Numbers:
+    """A cluster lies in one GPC, and those differ in size, so that larger clusters leave SMs unused."""
+    return np.where(cluster > 2, (sms - UNEVEN_SMS) // cluster * cluster, sms)
 
 
 def _ceil_div(count: Any, each: Any) -> Numbers:
@@ -84,11 +95,20 @@ class Tiling:
     raster: Numbers
     stream_k: Numbers
     ping_pong: Numbers
+    cluster_sum: Numbers
 
     @staticmethod
     def of(sizes: Sizes, schedules: Sequence[Schedule], target: Target) -> "Tiling":
         keys = [
-            (*s.tile, *s.cluster, s.split_k, s.get("raster", RASTER_ROWS), s.stream_k, s.ping_pong)
+            (
+                *s.tile,
+                *s.cluster,
+                s.split_k,
+                s.get("raster", RASTER_ROWS),
+                s.stream_k,
+                s.ping_pong,
+                s.cluster_sum,
+            )
             for s in schedules
         ]
         return Tiling(sizes, target.sms, target.shared_bytes, *np.array(keys, np.int64).T)
@@ -118,7 +138,21 @@ class Tiling:
 
     @cached_property
     def waves(self) -> Numbers:
-        return _ceil_div(self.items, self.sms)
+        return _ceil_div(self.items, self.resident)
+
+    @cached_property
+    def senders(self) -> Numbers:
+        """The CTAs that add their parts in shared memory."""
+        return np.where(self.cluster_sum, self.parts, 1)
+
+    @cached_property
+    def resident(self) -> Numbers:
+        """The CTAs that run at once."""
+        return resident_ctas(self.sms, self.down * self.across * self.senders)
+
+    @cached_property
+    def exchanged_bytes(self) -> Numbers:
+        return (self.senders > 1) * self.rows * self.width * SUM_BYTES
 
     @cached_property
     def steps(self) -> Numbers:
@@ -131,7 +165,9 @@ class Tiling:
 
     @cached_property
     def partial_tiles(self) -> Numbers:
-        return np.where(self.stream_k, self.items % self.sms + self.sms, (self.parts > 1) * self.items)
+        return np.where(
+            self.stream_k, self.items % self.sms + self.sms, (self.parts > self.senders) * self.items
+        )
 
     @cached_property
     def row_bytes(self) -> Numbers:
@@ -156,11 +192,12 @@ class Tiling:
 
     @cached_property
     def stages(self) -> Numbers:
-        return np.minimum((self.shared_bytes - STAGING_BYTES - RESERVED_BYTES) // self.fed_bytes, MAX_STAGES)
+        beside = np.where(self.senders > 1, self.exchanged_bytes, STAGING_BYTES) + RESERVED_BYTES
+        return np.minimum((self.shared_bytes - beside) // self.fed_bytes, MAX_STAGES)
 
     @cached_property
     def has_clusters(self) -> Numbers:
-        return self.down * self.across > 1
+        return self.down * self.across * self.senders > 1
 
     @cached_property
     def groups(self) -> Numbers:
@@ -170,7 +207,7 @@ class Tiling:
     @cached_property
     def requests(self) -> Requests:
         """Those of a full wave."""
-        sizes, ctas = self.sizes, np.where(self.stream_k, self.sms, np.minimum(self.items, self.sms))
+        sizes, ctas = self.sizes, np.where(self.stream_k, self.sms, np.minimum(self.items, self.resident))
         tall, wide = _ceil_div(sizes.m, self.rows), _ceil_div(sizes.n, self.columns)
         left, right = sizes.m / tall * self.row_bytes, sizes.n / wide * sizes.products * self.row_bytes
         asking_left, asking_right = ctas / self.across, ctas / self.down
@@ -196,14 +233,14 @@ class Tiling:
         height = self.tall / self.groups
         wide = np.minimum((ctas - 1) / height + 1, self.wide)
         tall = np.clip(ctas / wide, np.minimum(height, ctas), self.tall)
-        matrices, clusters = np.maximum(ctas / (self.tall * self.wide), 1), ctas / (self.down * self.across)
+        matrices = np.maximum(ctas / (self.tall * self.wide), 1)
+        clusters = ctas / (self.down * self.across * self.senders)
 
         def count(in_patch: Numbers, in_all: Numbers, in_cluster: Numbers, sharers: Numbers) -> Numbers:
-            choices = self.sizes.batch * self.parts * in_all / in_cluster
+            choices = self.sizes.batch * self.parts / self.senders * in_all / in_cluster
             drawn = np.where(sharers > 1, clusters, choices * (1 - (1 - 1 / choices) ** clusters))
-            return np.where(
-                self.stream_k, ctas, np.where(self.has_clusters, drawn * in_cluster, matrices * in_patch)
-            )
+            dealt = np.where(self.has_clusters, drawn * in_cluster * self.senders, matrices * in_patch)
+            return np.where(self.stream_k, ctas, dealt)
 
         return count(tall, self.tall, self.down, self.across), count(wide, self.wide, self.across, self.down)
 
@@ -212,7 +249,7 @@ class Tiling:
         """A group of rows reads all of the right operand, and each of its waves the group's left one."""
         sizes = self.sizes
         row, groups = 1.0 * sizes.k * sizes.operand_bytes, self.groups
-        left, right = sizes.m * row, sizes.n * sizes.products * row
+        left, right = sizes.m * row / sizes.left_repeats, sizes.n * sizes.products * row
         passes = self.tall * self.wide / self.sms
         in_a_wave = left / groups + self.sms * groups / self.tall * self.width * row
 

@@ -13,13 +13,14 @@ from mlir import ir
 from mlir.dialects import scf
 
 from mlsysc.dialects import pipe, tile
+from mlsysc.dialects.layout import CHUNK_BYTES
 from mlsysc.dialects.rates import rates_of
 from mlsysc.dialects.schedule import record
 from mlsysc.dialects.target import WARP_SIZE
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.mma import MAX_WGMMA_COLUMNS, WGMMA_ROWS, on_tensor_cores
 from mlsysc.passes.analysis.rings import buffer_bytes
-from mlsysc.passes.heuristic.consumers import count_warps, fewer_warps
+from mlsysc.passes.heuristic.consumers import WARPGROUP_THREADS, count_warps, fewer_warps
 from mlsysc.passes.kit import (
     Op,
     V,
@@ -150,7 +151,10 @@ def _plain_loads(grid: Op) -> Refit | None:
             gains &= _steps_of(loop) <= FEW_STEPS
         return gains
 
-    return Refit(lambda: record(grid, prefetch=False, **fewer), build_gain)
+    # Larger CTAs have fewer rows in flight, so that those which a loop reads again are still in L2.
+    is_doubled = is_thin and reads_again(copies) and threads == WARPGROUP_THREADS <= least // CHUNK_BYTES
+    keys = {"consumers": 2} if is_doubled and _is_left_open(grid, "consumers", "warps") else fewer
+    return Refit(lambda: record(grid, prefetch=False, **keys), build_gain)
 
 
 def _has_known_bounds(loop: Op) -> bool:

@@ -5,7 +5,8 @@ becomes, for each band of rows,
     tile.store (tile.convert_layout (pipe.slice %result)), %C[%i + band, %j]
 
 Four lanes of a fragment hold only half of a 32-byte sector. The epilogue's loads and arithmetic are
-cut into the same bands, since there are no registers for a second tile. `stage-epilogue` does this with TMA.
+cut into the same bands, since there are no registers for a second tile. `stage-epilogue` does this with TMA,
+which leaves to this pass only the rows that are no multiple of 16 bytes.
 """
 
 import math
@@ -17,7 +18,7 @@ from mlir.dialects import scf
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES, REG, Layout, coalesced
 from mlsysc.dialects.target import KIB
-from mlsysc.passes.analysis.alignment import widest_run
+from mlsysc.passes.analysis.alignment import is_general, widest_run
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
 from mlsysc.passes.analysis.mma import is_fragment
@@ -34,6 +35,7 @@ from mlsysc.passes.kit import (
     target_of,
     walk,
 )
+from mlsysc.passes.stores.panels import Panels, corners_of, panel_layout
 from mlsysc.passes.stores.parts import Parts, store_part
 
 MOST_BAND_BYTES = 16 * KIB
@@ -43,17 +45,35 @@ _HALF_SECTOR_ELEMENT_BYTES = 2
 @register_pass("coalesce-stores", after="assign-layouts", before="lower-conversions")
 @dataclass(frozen=True)
 class CoalesceStores:
-    """Store tiles of MMA fragments by whole rows, on targets without TMA."""
+    """Store tiles of MMA fragments by whole rows, where TMA cannot store them."""
 
     def run(self, module: ir.Module) -> None:
         for kernel in walk(module, pipe.KernelOp):
-            if target_of(kernel).tma or walk(kernel, pipe.SliceOp):
+            if walk(kernel, pipe.SliceOp):
                 continue
             for store in walk(kernel, tile.StoreOp):
                 is_matrix = is_tile(store.value) and store.value.type.rank == 2
                 if is_matrix and is_fragment(layout_of(store.value)) and not enclosing(store, scf.ForOp):
-                    _store_by_bands(kernel, store)
+                    (_store_odd_rows if target_of(kernel).tma else _store_by_bands)(kernel, store)
             erase_dead_ops(kernel)
+
+
+def _store_odd_rows(kernel: Op, store: Op) -> None:
+    """From fragments, each narrow store of a warp would write a few bytes of a dozen sectors."""
+    layout, element, host = layout_of(store.value), store.value.type.element_type, Host(kernel)
+    size, roles = element_bytes(element), len(walk(kernel, pipe.RoleOp))
+    run = widest_run(host, store.dest, store.offsets, store.bounds, layout.shape[1])
+    panel = panel_layout(layout, size)
+    room = (target_of(kernel).shared_bytes - place_rings(kernel).size - KIB) // max(roles - 1, 1)
+    is_narrow = size <= _HALF_SECTOR_ELEMENT_BYTES and run * size < CHUNK_BYTES <= layout.shape[1] * size
+    if not is_narrow or is_general(host.function) or math.prod(panel.shape) * size > room:
+        return
+    by_rows, panels = coalesced(panel.shape, run, role_of(store).warps.value), Panels(store)
+    with before(store):
+        for corner in corners_of(layout, panel):
+            part = panels.next(store.value, panel, corner)
+            store_part(store, tile.convert_layout(by_rows.tensor(element), part), corner)
+    erase(store)
 
 
 def _by_rows(kernel: Op, store: Op, band: Layout) -> Layout | None:

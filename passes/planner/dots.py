@@ -19,7 +19,7 @@ from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
 from mlsysc.passes.analysis.families import Family, families_of
 from mlsysc.passes.analysis.mma import DEPTH_BYTES, WGMMA_ROWS, Share, on_tensor_cores, wgmma_share
 from mlsysc.passes.analysis.operands import origin
-from mlsysc.passes.analysis.registers import TILES_SHARE, consumer_registers
+from mlsysc.passes.analysis.registers import tile_registers
 from mlsysc.passes.kit import (
     Op,
     ancestors,
@@ -166,7 +166,7 @@ class _Prices:
                 else:
                     passing.append(held)
         count = placement.warpgroups
-        room = self.registers.setdefault(count, consumer_registers(self.kernel, count)) * TILES_SHARE
+        room = self.registers.setdefault(count, tile_registers(self.kernel, count))
         heaviest = max((weight for dots in self.dots.values() for _, weight, *_ in dots), default=1)
         needed = max(carried.values()) + sum(sorted(passing)[-2:])
         return cycles + max(needed - room, 0) * SPILL_CYCLES * heaviest

@@ -9,11 +9,22 @@ import math
 from collections.abc import Iterator
 
 from mlir import ir
-from mlir.dialects import arith, tensor
+from mlir.dialects import arith, scf, tensor
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.passes.analysis.layouts import is_tile, tile_of
-from mlsysc.passes.kit import Op, defined_in, element_bytes, element_type, inputs, producer, terminator, users
+from mlsysc.passes.kit import (
+    Op,
+    defined_in,
+    element_bytes,
+    element_type,
+    inputs,
+    producer,
+    shape_of,
+    terminator,
+    users,
+    walk,
+)
 from mlsysc.passes.planner.costs import Costs
 from mlsysc.passes.planner.plan import Plan
 
@@ -50,6 +61,12 @@ def _uses(op: Op) -> Iterator[ir.Value]:
     while mma is not None:
         yield from filter(is_tile, [mma.a])
         mma = producer(mma.acc, pipe.MmaOp)
+
+
+def loaded_in_branches(loop: Op) -> float:
+    """The registers of the longest vector that a branch of the loop loads, as a mask by an array does."""
+    loads = [op for branch in walk(loop, scf.IfOp) for op in walk(branch, tile.LoadOp, tile.GatherOp)]
+    return max((max(shape_of(op.result), default=0) for op in loads), default=0) / _LANES_ALONG_A_ROW
 
 
 def most_live(plan: Plan, costs: Costs) -> int:

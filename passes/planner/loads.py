@@ -6,7 +6,7 @@ before its use: it is directly in a loop, and its address does not wait for that
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mlir import ir
 from mlir.dialects import memref, scf
@@ -16,9 +16,10 @@ from mlsysc.dialects.layout import CHUNK_BYTES
 from mlsysc.dialects.pipe.attributes import ROLE
 from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
 from mlsysc.passes.analysis.accesses import READS, buffer_of
-from mlsysc.passes.analysis.alignment import tma_conditions, undecided, widest_run
+from mlsysc.passes.analysis.alignment import may_assume, tma_conditions, undecided, widest_run
 from mlsysc.passes.analysis.dependence import controls, sources
 from mlsysc.passes.analysis.host import Host
+from mlsysc.passes.analysis.im2col import Im2col, as_im2col
 from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.analysis.operands import MIN_ASYNC_BYTES, best_engine, dots_fed_by
 from mlsysc.passes.analysis.rings import buffer_bytes, buffer_for
@@ -59,6 +60,8 @@ class Copy:
     run: int
     """The bytes that a thread would copy at once."""
     by_element: bool = False
+    im2col: Im2col | None = field(default=None, compare=False)
+    """How TMA does a gather."""
 
     @property
     def is_streamed(self) -> bool:
@@ -146,6 +149,10 @@ class Loads:
         run = run_of(gather) * element_bytes(buffer)
         if self.limit == pipe.Engine.SYNC or not has_zero_fill(gather):
             return "a gather is copied only by cp.async, which fills with zero"
+        if self.limit == pipe.Engine.TMA and target_of(gather).im2col and pipe.panel_width(buffer):
+            found = as_im2col(self.host, gather)
+            if found is not None and may_assume(self.host, found.conditions):
+                return Copy(gather, buffer, pipe.Engine.TMA, is_operand, CHUNK_BYTES, im2col=found)
         if run < MIN_ASYNC_BYTES or buffer_bytes(buffer) > (
             MOST_GATHERED_BYTES if run == CHUNK_BYTES else MOST_NARROW_RUNS * run
         ):

@@ -4,6 +4,7 @@ Of the ops whose dependences are met, the most urgent goes next. Urgency is an o
 was written, except for these:
 
     a release          at once, so that its slot is refilled
+    a copy             at once; likewise the load of a scalar, such as the page that a copy reads
     an MMA             at once, if the style says so; likewise the write of an operand to shared memory
     an MMA's wait      just before what needs it or, if the style says so, when nothing else is left to do
     a ring's wait      a read and scalar arithmetic: only when something needs them
@@ -77,7 +78,7 @@ def ordered(graph: Graph, stages: dict[Op, int], style: Style) -> Plan | None:
             position = min(waiting) - 0.5 if waiting and not style.late_waits else math.inf
         elif style.early_mmas and not stages and graph.reads_sums(op) and not needs[op]:
             position = -1.5
-        elif _is_fill(op):
+        elif _is_fill(op) or (isinstance(op, tile.LoadOp) and not is_tile(op.result)):
             position = -3
         return position, plan.stage(op), place[op]
 

@@ -18,7 +18,7 @@ from mlsysc.dialects.pipe.attributes import AFTER_WORK, CROWDED, LOOSE, ROLE
 from mlsysc.dialects.target import WARPGROUP_WARPS
 from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.analysis.operands import origin
-from mlsysc.passes.analysis.registers import TILES_SHARE, consumer_registers
+from mlsysc.passes.analysis.registers import tile_registers
 from mlsysc.passes.analysis.rings import Fill, RingUse, ops_on, role_of, slot_users
 from mlsysc.passes.kit import (
     Op,
@@ -38,7 +38,7 @@ from mlsysc.passes.kit import (
 )
 from mlsysc.passes.planner.costs import Costs
 from mlsysc.passes.planner.graph import Graph
-from mlsysc.passes.planner.liveness import most_live
+from mlsysc.passes.planner.liveness import loaded_in_branches, most_live
 from mlsysc.passes.planner.order import Style, ordered
 from mlsysc.passes.planner.plan import PRODUCER, Plan
 from mlsysc.passes.remarks import remark
@@ -87,7 +87,7 @@ class _Search:
     def best(self) -> Plan:
         loop = self.graph.loop
         warpgroups = role_of(loop).warps.value // WARPGROUP_WARPS
-        room = int(consumer_registers(enclosing(loop, pipe.KernelOp), warpgroups) * TILES_SHARE)
+        room = tile_registers(enclosing(loop, pipe.KernelOp), warpgroups)
         best, quickest, given_up = Plan(list(self.graph.ops)), float("inf"), None
         ladder = [(plan, most_live(plan, self.costs)) for plan in self._ladder()]
         least = min((needed for _, needed in ladder), default=0)
@@ -98,7 +98,7 @@ class _Search:
                     best, quickest, given_up = plan, interval, None
                 else:
                     given_up = f"overlapping them more would take {needed} registers for tiles, of {room}"
-        if most_live(best, self.costs) > room - FEW_REGISTERS:
+        if most_live(best, self.costs) + loaded_in_branches(loop) > room - FEW_REGISTERS:
             role_of(loop).attributes[CROWDED] = ir.UnitAttr.get()
         if given_up:
             remark(loop, f"this loop's MMAs and vector work partly take turns: {given_up}")

@@ -237,6 +237,9 @@ def lowering_of(op: Op) -> Lowering:
         return lambda x: [
             narrow(function(*(convert(widen(v, t), _f32()) for v, t in zip(x, types, strict=True))), result)
         ]
+    if name == "arith.select" and result == _f32() and producer(op.condition, arith.AndIOp, arith.OrIOp):
+        # LLVM would make a select of each side, where a comparison takes the other side for free.
+        return lambda x: [ptx.compute("selp.f32", result, x[1], x[2], x[0])]
     if name != "arith.select" and (is_fp8(source) or is_fp8(result)):
         wide = _passed_through(op, [_f32() if is_fp8(result) else scalar_type(result)])
         return lambda x: [

@@ -1,12 +1,18 @@
 """Arithmetic on one integer, where LLVM's own is slow or leaves a case undefined."""
 
+import operator
 from collections.abc import Callable
+from typing import Any
 
 from mlir import ir
 from mlir.dialects import arith
 
-from mlsysc.passes.kit import V, constant, constant_value, int_type, select
+from mlsysc.passes.kit import V, constant, constant_value, int_type, producer, select
+from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.words import intrinsic
+
+_TRUTH_TABLES = 0xF0, 0xCC, 0xAA
+"""Of the operands of `lop3`."""
 
 
 def _width(x: V) -> int:
@@ -38,6 +44,19 @@ def _floor_divide(x: V, y: V) -> V:
     return (x ^ sign) // y ^ sign
 
 
+def _after_mask(combine: Callable[[Any, Any], Any]) -> Callable[[V, V], V]:
+    """ptxas makes two instructions of a mask and a pattern that are both constants, as in unpacking."""
+
+    def compute(x: V, y: V) -> V:
+        masked = producer(x, arith.AndIOp)
+        if masked is None or _width(x) != 32 or None in (constant_value(masked.rhs), constant_value(y)):
+            return V(combine(x, y))
+        a, b, c = _TRUTH_TABLES
+        return ptx.compute("lop3.b32", x.type, masked.lhs, masked.rhs, y, table=combine(a & b, c))
+
+    return compute
+
+
 def _zeros(name: str) -> Callable[[V], V]:
     return lambda x: intrinsic(name, x, constant(0, int_type(1)))  # Zero is no special case.
 
@@ -46,6 +65,8 @@ ON_INTEGERS: dict[str, Callable[..., V]] = {
     "arith.shli": _shift(arith.shli),
     "arith.shrui": _shift(arith.shrui),
     "arith.shrsi": _shift(arith.shrsi, keeps_sign=True),
+    "arith.ori": _after_mask(operator.or_),
+    "arith.xori": _after_mask(operator.xor),
     "arith.floordivsi": _floor_divide,
     "math.absi": lambda x: select(x < 0, -x, x),
     "math.ctpop": lambda x: intrinsic("ctpop", x),

@@ -32,6 +32,7 @@ from mlsysc.passes.kit import (
 )
 from mlsysc.passes.manifest import to_json
 from mlsysc.passes.remarks import place_of
+from mlsysc.passes.threads.early_loads import prefetch, streamed_loads
 from mlsysc.passes.threads.team import Team, first_warp, thread_in_cta, warp_in_cta
 from mlsysc.passes.threads.thread import Thread
 
@@ -48,7 +49,7 @@ def lower_kernel(kernel: Op, host: Host, symbol: str) -> tuple[dict[str, Any], l
     with ir.InsertionPoint(entry):
         thread.lower_all(op for op in ops[:end] if op not in roles)
         if overlaps:
-            _overlap_launches(thread.target.sms)
+            _overlap_launches(thread, roles)
         _branch(thread, roles)
         thread.lower_all(ops[end + 1 :])
         llvm.ReturnOp()
@@ -71,14 +72,17 @@ def lower_kernel(kernel: Op, host: Host, symbol: str) -> tuple[dict[str, Any], l
     return launch, thread.parameters.assumptions
 
 
-def _overlap_launches(sms: int) -> None:
+def _overlap_launches(thread: Thread, roles: list[Op]) -> None:
     """All before this overlaps the kernel before. Nothing may touch global memory until that one has ended.
 
     The next kernel may start early only where it is likely to fit on the idle SMs. One that fits in part is
-    placed unevenly, which was measured to cost far more than its launch.
+    placed unevenly, which was measured to cost far more than its launch. The exception is a kernel that
+    streams a matrix through many short CTAs, whose successor can meanwhile ask for its own matrix.
     """
+    if loads := streamed_loads(roles):
+        prefetch(thread, roles[0], loads)
     nvvm.griddepcontrol(nvvm.GridDepActionKind.wait)
-    with when(V(nvvm.read_ptx_sreg_nctaid_x(int_type())) <= sms // 2):
+    with when(None if loads else V(nvvm.read_ptx_sreg_nctaid_x(int_type())) <= thread.target.sms // 2):
         nvvm.griddepcontrol(nvvm.GridDepActionKind.launch_dependents)
 
 

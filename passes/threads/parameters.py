@@ -54,7 +54,7 @@ class Parameters:
             pointer_type(GLOBAL_SPACE),
         )
 
-    def tensor_map(self, view: View, box: Sequence[int], swizzle: int) -> V:
+    def tensor_map(self, view: View, box: Sequence[int], swizzle: int, **mode: Any) -> V:
         """A tensor map, passed by value in constant memory."""
         self.assume(view.assumes)
         entry = {"kind": "tensor_map", "value": view.buffer, "offset": view.offset, "shape": view.shape}
@@ -62,6 +62,7 @@ class Parameters:
             "strides": view.strides,
             "box": [1] * (len(view.shape) - len(box)) + list(box),
             "swizzle": swizzle,
+            **mode,
         }
         parameter = self._get(entry, pointer_type(), _by_value)
         if parameter not in self.tensor_maps:

@@ -9,7 +9,7 @@ from mlir import ir
 from mlir.dialects import builtin, llvm, nvgpu, nvvm, scf
 
 from mlsysc.dialects import pipe
-from mlsysc.dialects.pipe.attributes import BARRIERS, BUFFERS, SCRATCH
+from mlsysc.dialects.pipe.attributes import BARRIERS, BUFFERS, SCRATCH, TO_PEERS
 from mlsysc.dialects.target import WARP_SIZE
 from mlsysc.passes.analysis.rings import (
     Fill,
@@ -17,6 +17,7 @@ from mlsysc.passes.analysis.rings import (
     buffer_bytes,
     cluster_shape,
     engine_of,
+    exchange_axis,
     ops_on,
     padded_bytes,
 )
@@ -157,6 +158,7 @@ class BarrierProtocol(Protocol):
         self.ctas = math.prod(self.cluster) if use.is_multicast else 1
         writers = [op for fill in use.fills for op in fill.writers]
         self.axes = {op.attributes["multicast"].value for op in writers if "multicast" in op.attributes}
+        self.axes |= {exchange_axis(op) for op in writers if TO_PEERS in op.attributes}
         self.peers = 1 + sum(self.cluster[axis] - 1 for axis in self.axes) if self.axes else self.ctas
         """How many CTAs fill this one's slots, itself included. They are also those whose slots it fills."""
         self.start = use.ring.attributes[BARRIERS].value

@@ -56,9 +56,9 @@ def pin(value: ir.Value) -> V:
     return _asm("", [value.type], [value], tied=1)[0]
 
 
-def compute(instruction: str, result: ir.Type, *operands: ir.Value) -> V:
-    """An arithmetic instruction such as `ex2.approx.ftz.f32`."""
-    places = ", ".join(f"${n}" for n in range(len(operands) + 1))
+def compute(instruction: str, result: ir.Type, *operands: ir.Value, table: int | None = None) -> V:
+    """An arithmetic instruction such as `ex2.approx.ftz.f32`. `lop3` takes a truth table too."""
+    places = ", ".join(f"${n}" for n in range(len(operands) + 1)) + ("" if table is None else f", {table}")
     return _asm(f"{instruction} {places};", [result], operands, pure=True)[0]
 
 
@@ -66,21 +66,35 @@ def _access(size: int, words: int, first: int) -> tuple[str, str]:
     return (f"v{words}.b32", _registers(first, words)) if words > 1 else (f"b{size * 8}", f"${first}")
 
 
-def load_if(condition: ir.Value, pointer: ir.Value, size: int, otherwise: Sequence[ir.Value]) -> list[V]:
+def load_if(
+    condition: ir.Value, pointer: ir.Value, size: int, otherwise: Sequence[ir.Value], streams: bool = False
+) -> list[V]:
     """A predicated load of `size` bytes from global memory. A branch for each would slow down ptxas."""
     count = len(otherwise)
     kind, registers = _access(size, count, 0)
-    text = f"@${2 * count} ld.global.{kind} {registers}, [${2 * count + 1}];"
+    text = f"@${2 * count} ld.global{'.cs' * streams}.{kind} {registers}, [${2 * count + 1}];"
     return _asm(text, [word.type for word in otherwise], [*otherwise, condition, pointer], tied=count)
 
 
+def prefetch_line_if(condition: ir.Value, pointer: ir.Value) -> None:
+    """Ask L2 for the line at an address of global memory."""
+    _asm("@$0 prefetch.global.L2 [$1];", [], [condition, pointer])
+
+
 def store_if(
-    condition: ir.Value, pointer: ir.Value, size: int, words: Sequence[ir.Value], relaxed: bool = False
+    condition: ir.Value,
+    pointer: ir.Value,
+    size: int,
+    words: Sequence[ir.Value],
+    relaxed: bool = False,
+    streams: bool = False,
 ) -> None:
     """A predicated store of `size` bytes to global memory."""
     kind, registers = _access(size, len(words), 2)
     _asm(
-        f"@$0 st{'.relaxed.cta' * relaxed}.global.{kind} [$1], {registers};", [], [condition, pointer, *words]
+        f"@$0 st{'.relaxed.cta' * relaxed}.global{'.cs' * streams}.{kind} [$1], {registers};",
+        [],
+        [condition, pointer, *words],
     )
 
 
@@ -91,11 +105,18 @@ def copy_or_zero(condition: ir.Value, target: ir.Value, source: ir.Value, size: 
     _asm(f"cp.async.{cache}.shared.global [$0], [$1], {size}, $2;", [], [address, source, ~V(condition)])
 
 
-def store_and_signal(target: ir.Value, word: ir.Value, barrier: ir.Value) -> None:
-    """A store of an integer to a CTA of the cluster, whose bytes count on a barrier there."""
+def store_and_signal(target: ir.Value, words: Sequence[ir.Value], barrier: ir.Value) -> None:
+    """A store of integers to a CTA of the cluster, whose bytes count on a barrier there."""
     addresses = [llvm.ptrtoint(int_type(), pointer) for pointer in (target, barrier)]
-    name = f"st.async.shared::cluster.mbarrier::complete_tx::bytes.b{ir.IntegerType(word.type).width}"
-    _asm(f"{name} [$0], $2, [$1];", [], [*addresses, word])
+    vector, source = (f"v{len(words)}.", _registers(2, len(words))) if len(words) > 1 else ("", "$2")
+    type = f"{vector}b{ir.IntegerType(words[0].type).width}"
+    name = f"st.async.shared::cluster.mbarrier::complete_tx::bytes.{type}"
+    _asm(f"{name} [$0], {source}, [$1];", [], [*addresses, *words])
+
+
+def prefetch_if(condition: ir.Value, pointer: ir.Value, size: ir.Value) -> None:
+    """Bring whole chunks of 16 bytes from global memory to L2."""
+    _asm("@$0 cp.async.bulk.prefetch.L2.global [$1], $2;", [], [condition, pointer, size])
 
 
 def atomic_if(condition: ir.Value, pointer: ir.Value, kind: str, *values: ir.Value) -> V:

@@ -7,7 +7,9 @@ from mlir import ir
 from mlir.dialects import arith, memref, scf
 
 from mlsysc.dialects import tile
+from mlsysc.dialects.layout import ATOM_ROWS
 from mlsysc.dialects.schedule import recorded_on
+from mlsysc.dialects.target import MAX_CLUSTER_SIZE
 from mlsysc.passes.analysis.accesses import OUTPUTS, READS, WRITES, buffer_of, written_buffers
 from mlsysc.passes.kit import (
     Op,
@@ -20,6 +22,7 @@ from mlsysc.passes.kit import (
     clone,
     constant,
     constant_value,
+    element_bytes,
     index_type,
     maximum,
     parent,
@@ -29,7 +32,9 @@ from mlsysc.passes.kit import (
     users,
     walk,
 )
+from mlsysc.passes.tile.subdivide import band_axes
 
+SUM_BYTES = 4
 WHOLE = Schedule(split_k=1, stream_k=False)
 FINISHING = WHOLE | Schedule.parse("cluster=1x1,persistent=0,warp_specialize=0,epilogue=direct")
 """The schedule of the kernel that adds the parts."""
@@ -64,6 +69,19 @@ class Sum:
         if not all(_only_added_to(loop, n) for n in range(len(loop.results))):
             return None
         return Sum(grid, ops[:position], loop, ops[position + 1 :])
+
+    def why_not_in_cluster(self, parts: int) -> str | None:
+        """What keeps so many CTAs from each finishing a band of the rows."""
+        results = list(self.loop.results)
+        if parts > MAX_CLUSTER_SIZE:
+            return f"a cluster has at most {MAX_CLUSTER_SIZE} CTAs"
+        if any(len(shape_of(x)) != 2 or element_bytes(x.type) != SUM_BYTES for x in results):
+            return "the sums must be matrices of 32-bit numbers"
+        if any(shape_of(x)[0] % (parts * ATOM_ROWS) for x in results):
+            return f"each part takes a multiple of {ATOM_ROWS} of the sums' {shape_of(results[0])[0]} rows"
+        if band_axes(self.grid, results) is None:
+            return "the epilogue must be elementwise, with one store to each array"
+        return None
 
     def allocate(self, slots: Sequence[V | int]) -> list[ir.Value]:
         """Build workspace for each of the loop's tiles."""

@@ -5,7 +5,8 @@ becomes
     tile.grid (%part, %i, %j): store (for k in this part of 0..K { ... }) to %workspace[%part, item]
     tile.grid (%i, %j, %band): epilogue(%workspace[0, item] + %workspace[1, item] + ...)
 
-The parts are added in a fixed order, so the result is the same on every run.
+The parts are added in a fixed order, so the result is the same on every run. With `cluster_sum`, the work is
+left to `split-in-cluster`.
 """
 
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from mlir import ir
 
 from mlsysc.dialects import tile
 from mlsysc.dialects.schedule import record
+from mlsysc.dialects.target import MAX_CLUSTER_SIZE, targets_with
 from mlsysc.passes.kit import (
     Op,
     V,
@@ -32,6 +34,7 @@ from mlsysc.passes.kit import (
     request_of,
     schedule_of,
     select,
+    target_of,
     walk,
 )
 from mlsysc.passes.tile.partial_sums import DONE, Sum, steps_between
@@ -52,7 +55,7 @@ class SplitK:
     def run(self, module: ir.Module) -> None:
         for op in walk(module, tile.GridOp):
             parts = self.parts or schedule_of(op).split_k
-            if parts > 1 and (whole := sum_to_split(op, "split_k")):
+            if parts > 1 and (whole := sum_to_split(op, "split_k")) and not _is_for_cluster(whole, parts):
                 with before(op):
                     workspace = allocate_parts(whole, parts)
                 split(whole, parts, workspace)
@@ -69,6 +72,26 @@ def sum_to_split(op: Op, key: str) -> Sum | None:
             )
         record(op, split_k=1, stream_k=False)
     return whole
+
+
+def _is_for_cluster(whole: Sum, parts: int) -> bool:
+    """Whether to leave the sum to `split-in-cluster`. If the user asked for that in vain, it is an error."""
+    schedule, target = schedule_of(whole.grid), target_of(whole.grid)
+    if not schedule.cluster_sum:
+        return False
+    reason = whole.why_not_in_cluster(parts)
+    if not target.wgmma:
+        reason = f"it is for {targets_with('wgmma')}"
+    elif schedule.ping_pong:
+        reason = "its consumers cannot take turns"
+    elif min(schedule.cluster) > 1 or parts * max(schedule.cluster) > MAX_CLUSTER_SIZE:
+        reason = f"the parts take one axis of a cluster of at most {MAX_CLUSTER_SIZE} CTAs"
+    if reason and "cluster_sum" in request_of(whole.grid):
+        raise error(
+            whole.grid, f"a cluster cannot add these {parts} parts: {reason}", "leave cluster_sum out"
+        )
+    record(whole.grid, split_k=parts, cluster_sum=not reason)
+    return not reason
 
 
 def _if_split(parts: V | int, size: ir.Value, otherwise: int = 0) -> ir.Value:

@@ -1,6 +1,7 @@
-"""Cuts the work items of an elementwise grid into bands of rows, so that more SMs share the work."""
+"""Cuts an elementwise grid, or an epilogue, into bands of rows, so that more SMs share the work."""
 
 import math
+from collections.abc import Sequence
 
 from mlir import ir
 from mlir.dialects import arith, scf, tensor
@@ -31,6 +32,7 @@ from mlsysc.passes.kit import (
     convert,
     element_type,
     erase_dead_ops,
+    inputs,
     is_elementwise,
     owner,
     parent,
@@ -59,27 +61,55 @@ _CUT = (
 def subdivide(grid: Op) -> None:
     """Use the grid's last coordinate, whose extent is 1 so far, to number the bands, if its ops allow."""
     erase_dead_ops(grid)
-    stores = walk(grid, *WRITES, *OUTPUTS)
-    if not all(isinstance(op, tile.StoreOp) and is_tile(op.value) and parent(op) == grid for op in stores):
+    if (axes := band_axes(grid)) is None:
         return
-    if len(written_buffers(grid)) != len(stores) or not stores:
-        return
-    if not all(_is_updated_in_place(load, stores) for load in changing_reads(grid)):
-        return
-    tiles = list(filter(is_tile, sources(op.value for op in stores)))
-    if len(tiles) > MOST_TILES or not all(map(_can_cut, tiles)):
-        return
-    rows = math.gcd(*(op.value.type.shape[0] for op in stores))
-    widest = max((op.value.type.shape for op in stores), key=math.prod)
+    rows = math.gcd(*(op.value.type.shape[0] for op in axes))
+    widest = max((op.value.type.shape for op in axes), key=math.prod)
     most = min(rows, max(math.prod(widest) // BAND_ELEMENTS, 1))
     count = min((n for n in range(1, most + 1) if rows % n == 0), key=lambda n: _effort(widest, n))
     with before(grid):
         grid.operands[len(grid.extents) - 1] = constant(count)
-    bands = _Bands(V(body(grid).arguments[len(grid.extents) - 1]), count)
-    for store in stores:
+    cut_stores(grid, axes, V(body(grid).arguments[len(grid.extents) - 1]), count, {})
+
+
+def band_axes(grid: Op, given: Sequence[ir.Value] = ()) -> dict[Op, int] | None:
+    """The axis along which to cut each store, so that it needs only a band of rows of the `given` tiles."""
+    stores = walk(grid, *WRITES, *OUTPUTS)
+    if not all(isinstance(op, tile.StoreOp) and is_tile(op.value) and parent(op) == grid for op in stores):
+        return None
+    if len(written_buffers(grid)) != len(stores) or not stores:
+        return None
+    if not all(_is_updated_in_place(load, stores) for load in changing_reads(grid)):
+        return None
+
+    def made_of(value: ir.Value) -> list[ir.Value]:
+        return [] if value in given else list(inputs(owner(value)))
+
+    stored = [op.value for op in stores]
+    needed = closure(stored, made_of) if given else sources(stored)
+    tiles = [value for value in needed if is_tile(value) and value not in given]
+    if len(tiles) > MOST_TILES or not all(map(_can_cut, tiles)):
+        return None
+    if not given:
+        return dict.fromkeys(stores, 0)
+    # The axis of each tile that the rows of the given ones become.
+    rows = dict.fromkeys(given, 0)
+    for op in body(grid).operations:
+        if found := {rows[value] for value in inputs(op) if value in rows}:
+            if len(found) > 1 or not (is_elementwise(op) or isinstance(op, tile.TransposeOp | tile.StoreOp)):
+                return None
+            rows |= dict.fromkeys(op.results, found.pop() ^ isinstance(op, tile.TransposeOp))
+    return {op: rows[op.value] for op in stores} if all(value in rows for value in stored) else None
+
+
+def cut_stores(grid: Op, axes: dict[Op, int], number: V, count: int, given: dict[ir.Value, ir.Value]) -> None:
+    """Let each store write only the band with this number. `given` has that band of some tiles."""
+    bands = _Bands(number, count)
+    bands.made = {(whole, 0): band for whole, band in given.items()}
+    for store, axis in axes.items():
         with before(store):
-            band = bands.cut(store.value, 0)
-            for position, operand in enumerate([band, store.dest, *bands.offsets(store, band, 0)]):
+            band = bands.cut(store.value, axis)
+            for position, operand in enumerate([band, store.dest, *bands.offsets(store, band, axis)]):
                 store.operands[position] = operand
     erase_dead_ops(grid)
 

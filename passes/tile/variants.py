@@ -23,6 +23,7 @@ from mlsysc.passes.analysis.accesses import memory_of, moved_by
 from mlsysc.passes.analysis.alignment import GENERAL, VARIANT, tma_conditions, undecided, vector_conditions
 from mlsysc.passes.analysis.expr import Expr, apply, conjunction
 from mlsysc.passes.analysis.host import Host
+from mlsysc.passes.analysis.im2col import as_im2col
 from mlsysc.passes.analysis.operands import dots_fed_by
 from mlsysc.passes.heuristic.grid_size import parts_for, refit_for, sum_to_spread
 from mlsysc.passes.kit import (
@@ -36,6 +37,7 @@ from mlsysc.passes.kit import (
     erase_dead_ops,
     producer,
     register_pass,
+    target_of,
     walk,
 )
 from mlsysc.passes.manifest import GUARD, NEEDED, to_attribute
@@ -121,6 +123,9 @@ def _prepare_splits(function: Op) -> list[tuple[Sum, V | int, list[ir.Value]]]:
 def _possible_assumptions(host: Host, function: Op) -> Iterator[list[Expr]]:
     for access in walk(function, tile.GatherOp, tile.ScatterOp):
         yield from (conditions for _, conditions in possible_runs(host, access))
+    for gather in walk(function, tile.GatherOp) if target_of(function).im2col else []:
+        if (found := as_im2col(host, gather)) is not None:
+            yield list(found.conditions)
     for access in walk(function, tile.LoadOp, tile.StoreOp, tile.AccumulateOp, pipe.CopyAsyncOp):
         if isinstance(moved_by(access).type, ir.ShapedType):
             memory = memory_of(access)

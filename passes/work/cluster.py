@@ -18,6 +18,7 @@ from mlir import ir
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.schedule import Schedule, record
+from mlsysc.dialects.target import MAX_CLUSTER_SIZE
 from mlsysc.passes.analysis.accesses import OUTPUTS, WRITES, changing_reads
 from mlsysc.passes.analysis.expr import divisor
 from mlsysc.passes.analysis.host import Host
@@ -45,8 +46,6 @@ from mlsysc.passes.kit import (
 )
 from mlsysc.passes.work.map_work import item_count
 
-MAX_CLUSTER_SIZE = 8
-
 
 @register_pass("cluster", after="map-work", before="assign-layouts")
 @dataclass(frozen=True)
@@ -71,11 +70,12 @@ class Cluster:
                     "use cluster=2x1",
                 )
             if len(schedulers[0].extents) >= 2:
-                _group_items(kernel, schedulers[0], shape)
+                group_items(kernel, schedulers[0], shape)
             record(kernel, cluster=shape if kernel.cluster is not None else (1, 1))
 
 
-def _group_items(kernel: Op, work: Op, shape: tuple[int, ...]) -> None:
+def group_items(kernel: Op, work: Op, shape: tuple[int, ...]) -> None:
+    """Make each worker a cluster of this shape, with a patch of neighbouring items."""
     host, real = Host(kernel), None
     top = ir.InsertionPoint.at_block_begin(body(work))
     for axis, size in enumerate(shape):

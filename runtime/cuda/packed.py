@@ -27,10 +27,12 @@ _LARGE_TENSOR_BIT = 85
 def _fixed_arguments(spec: TensorMapParam, dtype: DType) -> tuple[Any, ...]:
     """What the driver needs to know of a tensor map, but for its address, shape and strides."""
     cuda, (element, swizzle, promotion) = api(), spec.driver_names(dtype)
+    box = [cuda.cuuint32_t(extent) for extent in reversed(spec.box)]
+    steps = (1, *reversed(spec.im2col.steps), 1) if spec.im2col else (1,) * len(box)
     return (
         getattr(cuda.CUtensorMapDataType, element),
-        [cuda.cuuint32_t(extent) for extent in reversed(spec.box)],
-        [cuda.cuuint32_t(1)] * len(spec.box),
+        *(box[:2] if spec.im2col else [box]),
+        [cuda.cuuint32_t(step) for step in steps],
         cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         getattr(cuda.CUtensorMapSwizzle, swizzle),
         getattr(cuda.CUtensorMapL2promotion, promotion),
@@ -44,10 +46,13 @@ def encode_tensor_map(param: p.TensorMap, dtype: DType, address: int) -> Any:
     shape = [cuda.cuuint64_t(extent) for extent in reversed(param.shape)]
     # The driver wants a list even at rank 1, where it reads none of it.
     strides = [cuda.cuuint64_t(stride * dtype.size) for stride in reversed(param.strides[:-1] or (0,))]
-    status, encoded = cuda.cuTensorMapEncodeTiled(element, len(shape), address, shape, strides, *rest)
+    name = "cuTensorMapEncodeIm2col" if param.spec.im2col else "cuTensorMapEncodeTiled"
+    mode = param.spec.im2col
+    corners = [list(reversed(each)) for each in (mode.lower, param.upper)] if mode else []
+    status, encoded = getattr(cuda, name)(element, len(shape), address, shape, strides, *corners, *rest)
     if status:
         geometry = f"shape {param.shape}, strides {param.strides} and box {param.spec.box}"
-        raise failure(status, f"cuTensorMapEncodeTiled with {geometry}")
+        raise failure(status, f"{name} with {geometry}")
     return encoded
 
 

@@ -205,9 +205,11 @@ def _param(
     if isinstance(param, m.PointerParam):
         return [f"CUdeviceptr {name} = {address};"]
     dtype = manifest.values[param.value].dtype
+    mode = param.im2col
+    corners = array((*mode.lower, *mode.upper, *mode.steps)) if mode else "NULL"
     return [
         f"CUtensorMap {name};",
         f"TRY(encode(&{name}, {address}, {dtype.size}, {len(param.box)},",
         *(f"           {array(exprs)}," for exprs in (param.shape, param.strides, param.box)),
-        f"           {', '.join(param.driver_names(dtype))}));",
+        f"           {corners}, {', '.join(param.driver_names(dtype))}));",
     ]

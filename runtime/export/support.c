@@ -215,9 +215,10 @@ HELPER mlsysc_status clear(const struct value *v, CUstream stream) {
   return success();
 }
 
-/* The driver lists axes innermost first, and strides in bytes without the innermost. */
+/* The driver lists axes innermost first, and strides in bytes without the innermost. `im2col` is NULL, or has the
+   lower corner, the upper corner and the steps, each for the axes between the first and the last. */
 HELPER mlsysc_status encode(CUtensorMap *map, CUdeviceptr address, int size, int rank, const int64_t *shape,
-                            const int64_t *strides, const int64_t *box, CUtensorMapDataType type,
+                            const int64_t *strides, const int64_t *box, const int64_t *im2col, CUtensorMapDataType type,
                             CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion) {
   cuuint64_t extents[MAX_TENSOR_MAP_RANK], byte_strides[MAX_TENSOR_MAP_RANK + 1] = {0};
   cuuint32_t box_extents[MAX_TENSOR_MAP_RANK], steps[MAX_TENSOR_MAP_RANK];
@@ -229,8 +230,20 @@ HELPER mlsysc_status encode(CUtensorMap *map, CUdeviceptr address, int size, int
     steps[axis] = 1;
     reach += (shape[axis] - 1) * strides[axis] * size;
   }
-  DRIVER(cuTensorMapEncodeTiled, map, type, rank, (void *)(uintptr_t)address, extents, byte_strides + 1, box_extents,
-         steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (im2col) {
+    int axes = rank - 2, lower[MAX_TENSOR_MAP_RANK], upper[MAX_TENSOR_MAP_RANK];
+    for (int axis = 0; axis < axes; axis++) {
+      lower[axes - 1 - axis] = (int)im2col[axis];
+      upper[axes - 1 - axis] = (int)im2col[axes + axis];
+      steps[axes - axis] = (cuuint32_t)im2col[2 * axes + axis];
+    }
+    DRIVER(cuTensorMapEncodeIm2col, map, type, rank, (void *)(uintptr_t)address, extents, byte_strides + 1, lower, upper,
+           box_extents[0], box_extents[1], steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion,
+           CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  } else {
+    DRIVER(cuTensorMapEncodeTiled, map, type, rank, (void *)(uintptr_t)address, extents, byte_strides + 1, box_extents,
+           steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  }
   /* On Blackwell, drivers may mark a small tensor as large in its map, and copies then fault at random. */
   if ((int)TARGET >= (int)BLACKWELL && reach < SMALL_TENSOR_BYTES)
     ((unsigned char *)map)[LARGE_TENSOR_BIT / 8] &= (unsigned char)~(1 << LARGE_TENSOR_BIT % 8);

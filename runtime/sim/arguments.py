@@ -37,10 +37,13 @@ class Pointer:
 
 @dataclass(frozen=True, eq=False)
 class TensorMap:
-    """A tiled tensor map for TMA, passed by value.
+    """A tensor map for TMA, passed by value.
 
     `box`, `shape` and `strides` are in elements and in NumPy's order; the last two default to the
     array's. `swizzle` is 0, 32, 64 or 128 bytes. Elements outside the shape read as zero.
+
+    `im2col` is the lower corner, the upper corner and the steps, each for the axes between the first and the
+    last. The box's last two extents are then its pixels and its channels.
     """
 
     array: Array | Unwritten
@@ -49,3 +52,4 @@ class TensorMap:
     offset: int = 0
     shape: Sequence[int] | None = None
     strides: Sequence[int] | None = None
+    im2col: Sequence[Sequence[int]] | None = None

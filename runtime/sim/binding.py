@@ -227,7 +227,8 @@ def _tensor(arg: TensorMap, member: _Mapped, what: str) -> Tensor:
         address = member.address + integer(arg.offset, f"the offset of {what}") * array.itemsize
         type = next(known, TYPES[f"u{8 * array.itemsize}"])
         swizzle = integer(arg.swizzle or 0, f"the swizzle of {what}")
-        tensor = Tensor(address % 2**63, type, shape, (type.size, *strides[1:]), box, swizzle)
+        pixels = tuple(axes(each, "corners and steps") for each in arg.im2col or ())
+        tensor = Tensor(address % 2**63, type, shape, (type.size, *strides[1:]), box, swizzle, im2col=pixels)
         if not (fault := tensor.fault()):
             return tensor
     raise launch_error(f"{what} is not a valid tensor map: {fault}")

@@ -1,4 +1,4 @@
-"""Tensor maps: the simulator's own 128-byte encoding, and the rules of cuTensorMapEncodeTiled."""
+"""Tensor maps: the simulator's own 128-byte encoding, and the rules of the driver's encoders."""
 
 from __future__ import annotations
 
@@ -13,6 +13,9 @@ from .values import TYPES, Type
 MAP_BYTES, MAP_ALIGNMENT = 128, 64
 MAX_RANK, MAX_BOX, GLOBAL_ALIGNMENT = 5, 256, 16
 SWIZZLES = (0, 32, 64, 128)
+IM2COL_BITS = {3: 16, 4: 8, 5: 5}
+"""Of a corner and of a copy's offset, by the rank."""
+MAX_STEP = 8
 
 # Indexed by the codes of `tensormap.replace.elemtype`.
 ELEMENT_TYPES = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f32", "f64", "bf16", "tf32", "tf32")
@@ -31,7 +34,7 @@ LAYOUT = np.dtype(
         ("swizzle_mode", "<u4"),
         ("swizzle_atomicity", "<u4"),
         ("fill_mode", "<u4"),
-        ("unused", "<u4"),
+        ("corners", "<u4"),  # In im2col mode, which a `box_dim` of 0 beyond the first two axes marks.
     ]
 )
 
@@ -47,6 +50,8 @@ class Tensor:
     box: tuple[int, ...]
     swizzle: int
     fill_nan: bool = False
+    im2col: tuple[tuple[int, ...], ...] = ()
+    """The lower corner, the upper corner and the steps. The box is then channels by pixels."""
 
     @property
     def box_bytes(self) -> int:
@@ -71,6 +76,19 @@ class Tensor:
             return f"its swizzle is {self.swizzle}, not one of {SWIZZLES}"
         if self.swizzle and row > self.swizzle:
             return f"a row of its box has {row} bytes, more than the swizzle of {self.swizzle}"
+        return self._im2col_fault() if self.im2col else None
+
+    def _im2col_fault(self) -> str | None:
+        rank = len(self.shape)
+        if rank not in IM2COL_BITS or list(map(len, self.im2col)) != [rank - 2] * 3 or max(self.box[2:]) > 1:
+            return "im2col needs a rank of 3 to 5, two corners and steps of two fewer, and a box of two axes"
+        (lower, upper, steps), half = self.im2col, 1 << IM2COL_BITS[rank] - 1
+        if not all(-half <= corner < half for corner in (*lower, *upper)):
+            return f"its corners {lower[::-1]} and {upper[::-1]} must be from {-half} to {half - 1}"
+        if not all(1 <= step <= MAX_STEP for step in steps):
+            return f"its steps {steps[::-1]} must be from 1 to {MAX_STEP}"
+        if any(size + high <= low for size, low, high in zip(self.shape[1:], lower, upper, strict=False)):
+            return f"no pixel lies between its corners {lower[::-1]} and {upper[::-1]}"
         return None
 
     def encode(self) -> bytes:
@@ -83,6 +101,11 @@ class Tensor:
         fields["rank"] = rank - 1
         fields["elemtype"] = ELEMENT_TYPES.index(self.type.name)
         fields["swizzle_mode"] = SWIZZLES.index(self.swizzle)
+        if self.im2col:
+            (lower, upper, steps), bits = self.im2col, IM2COL_BITS[rank]
+            fields["box_dim"][2:], fields["element_stride"][1 : rank - 1] = 0, steps
+            biased = (corner + (1 << bits - 1) for corner in (*lower, *upper))
+            fields["corners"] = sum(corner << n * bits for n, corner in enumerate(biased))
         return fields.tobytes()
 
 
@@ -93,11 +116,16 @@ def decode(raw: bytes) -> Tensor | str:
     rank, elemtype, swizzle = int(fields["rank"]) + 1, int(fields["elemtype"]), int(fields["swizzle_mode"])
     if rank > MAX_RANK or elemtype >= len(ELEMENT_TYPES) or swizzle >= len(SWIZZLES):
         return "its bytes are not a tensor map"
-    if (
-        fields["interleave_layout"]
-        or fields["swizzle_atomicity"]
-        or (fields["element_stride"][:rank] != 1).any()
-    ):
+    box, steps = (tuple(fields[name][:rank].tolist()) for name in ("box_dim", "element_stride"))
+    im2col: tuple[tuple[int, ...], ...] = ()
+    if rank in IM2COL_BITS and not any(box[2:]):
+        axes, bits = rank - 2, IM2COL_BITS[rank]
+        corners = [
+            (int(fields["corners"]) >> n * bits) % (1 << bits) - (1 << bits - 1) for n in range(2 * axes)
+        ]
+        im2col = tuple(corners[:axes]), tuple(corners[axes:]), steps[1:-1]
+        box, steps = (*box[:2], *[1] * axes), (steps[0], steps[-1])
+    if fields["interleave_layout"] or fields["swizzle_atomicity"] or set(steps) != {1}:
         return "it is no tensor map, or has interleaving or element strides, which are not simulated"
     type = TYPES[ELEMENT_TYPES[elemtype]]
     tensor = Tensor(
@@ -105,8 +133,9 @@ def decode(raw: bytes) -> Tensor | str:
         type,
         tuple(fields["global_dim"][:rank].tolist()),
         (type.size, *fields["global_stride"][: rank - 1].tolist()),
-        tuple(fields["box_dim"][:rank].tolist()),
+        box,
         SWIZZLES[swizzle],
         bool(fields["fill_mode"]),
+        im2col,
     )
     return tensor.fault() or tensor

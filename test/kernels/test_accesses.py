@@ -120,3 +120,28 @@ def test_a_row_that_is_reduced_stays_in_one_warp():
             x.store((0, 0), rows - rows.mean(1, keepdims=True))
 
     assert "st.shared" not in mlsysc.compile(centred, target="sm_90a").ptx
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(64, 64), (64, 128), (320, 64), (64, 32)])
+def test_a_bound_on_the_rows_of_an_operand_hides_the_rest(device, rows, columns):
+    @lang.kernel
+    def gram(x: array(f16, 2, "M", columns), windows: array(i32, None, 3)):
+        out = lang.empty((windows.shape[0], 64, columns), f32)
+        for i in lang.grid(windows.shape[0]):
+            first, end, batches = (windows[i, n].to(lang.index) for n in range(3))
+            picks = lang.arange(64)[:, None] == lang.arange(rows)[None, :] % 64
+            tile = x.load((1, first, 0), (rows, columns), (batches, end, None))
+            out.store((i, 0, 0), picks.to(f16) @ tile)
+        return out
+
+    most = 2**31 - 1
+    spans = [(0, 999), (0, 64), (3, 40), (390, 999), (9, 9), (12, -1), (most, most)]
+    spans += [(-5, 7), (-5, 999), (-999, 9)]
+    windows = np.int32([*((*span, 2) for span in spans), (0, 999, 1)])
+    x, program = whole(2, 400, columns, dtype="f2"), mlsysc.compile(gram, target="sm_90a")
+    for (first, end, batches), got in zip(windows.tolist(), program(x, windows, device=device), strict=True):
+        expected = np.zeros((64, columns), "f4")
+        for row in range(max(first, 0), min(first + rows, end, 400) if batches > 1 else 0):
+            expected[(row - first) % 64] += x[1, row]
+        np.testing.assert_array_equal(got, expected, err_msg=f"rows {first} to {end}")
+    assert ("cp.async.bulk.tensor.5d" in program.ptx) == (columns >= 64)

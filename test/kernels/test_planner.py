@@ -472,7 +472,7 @@ def test_loads_with_bounds_get_a_producer_too(device):
 
     inputs = [whole(200, 64), whole(200, 64)[::-1].copy(), np.int32([3, 3, 150, 197])]
     schedule = fast_launch(testing.check(by_group, inputs=inputs, device=device, target="sm_90a"))["schedule"]
-    assert {"copy=async", "warp_specialize=1", "epilogue=tma"} <= set(schedule.split(","))
+    assert {"copy=tma", "warp_specialize=1", "epilogue=tma"} <= set(schedule.split(","))
 
 
 def test_a_large_grid_of_thin_loops_loads_without_rings(device):

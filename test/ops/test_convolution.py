@@ -28,8 +28,9 @@ def channels_last(x):
         ((2, 3, 9, 11), (16, 3, 3, 5), np.asarray, {"stride": (1, 2), "padding": (1, 2)}),
         ((1, 24, 7, 7), (16, 12, 2, 3), np.asarray, {"stride": 2, "dilation": (2, 1), "groups": 2}),
         ((2, 72, 6, 6), (72, 1, 3, 3), channels_last, {"padding": 1, "groups": 72}),
+        ((1, 8, 9, 20), (16, 1, 4, 3), np.asarray, {"stride": (2, 2), "dilation": (1, 3), "groups": 8}),
     ],
-    ids=["strided boxes", "three channels", "gathered groups", "depthwise"],
+    ids=["strided", "three channels", "gathered groups", "depthwise", "two filters for each channel"],
 )
 def test_results_with_an_epilogue(small, device, x, w, order, settings):
     x, w, bias = order(small(*x)), order(small(*w)), small(w[0])

@@ -135,6 +135,18 @@ def test_int8_with_a_gate(device):
     assert_close(result, plain * gated / (1 + np.exp(-gated)))
 
 
+@pytest.mark.parametrize(("most", "kept_as"), [(128, np.uint8), (129, np.int8), (252, np.int8)])
+def test_mxfp4_is_exact_at_any_exponent(device, most, kept_as):
+    exponents = np.linspace(0, most, 16).astype(np.uint8)[:, None]
+    weight = QuantizedWeight.from_mxfp4(np.tile(np.arange(16, dtype=np.uint8) * 17, (16, 1, 1)), exponents)
+    assert weight.scales.dtype == kept_as
+    codes = np.repeat([0, 0.5, 1, 1.5, 2, 3, 4, 6], 2)
+    values = np.concatenate([codes, -codes]) * 2.0 ** (exponents - 127.0)
+    np.testing.assert_array_equal(weight.dequantize(), values)
+    result = ops.quantized_matmul(np.eye(32, dtype=bfloat16), weight, dtype="f32", device=device)
+    np.testing.assert_array_equal(result.T[1:], values[1:])  # The tensor cores may flush the subnormal row.
+
+
 def test_experts_in_mxfp4(device):
     (weight, values), x, bias = mxfp4(3, 32, k=160), normal(25, 160, dtype=bfloat16), normal(3, 32)
     result, offsets = np.zeros((25, 32), bfloat16), np.int32([3, 3, 22])

@@ -21,6 +21,7 @@ struct launch {
 struct tensor_map {
   uint64_t address, flags, strides[4];
   uint32_t shape[5], box[5], rank, type, swizzle, promotion;
+  int16_t im2col[3][3]; /* The lower corner, the upper corner and the steps, which are 0 in a tiled map. */
 };
 
 enum { GPUS = 3, KERNELS = 256, DEFAULT_SHARED_BYTES = 48 * 1024, MOST_SHARED_BYTES = 227 * 1024 };
@@ -172,6 +173,19 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *out, CUtensorMapDataType type, cuui
   memcpy((char *)out, &map, sizeof map);
   mock_encodings++;
   return 0;
+}
+CUresult cuTensorMapEncodeIm2col(CUtensorMap *out, CUtensorMapDataType type, cuuint32_t rank, void *address,
+                                 const cuuint64_t *shape, const cuuint64_t *strides, const int *lower, const int *upper,
+                                 cuuint32_t channels, cuuint32_t pixels, const cuuint32_t *steps,
+                                 CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                 CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+  REQUIRE(rank >= 3 && steps[0] == 1 && steps[rank - 1] == 1);
+  const cuuint32_t box[5] = {channels, pixels, 1, 1, 1}, ones[5] = {1, 1, 1, 1, 1};
+  struct tensor_map *map = (struct tensor_map *)out;
+  CUresult status = cuTensorMapEncodeTiled(out, type, rank, address, shape, strides, box, ones, interleave, swizzle, promotion, fill);
+  for (unsigned axis = 0; axis < rank - 2; axis++)
+    map->im2col[0][axis] = lower[axis], map->im2col[1][axis] = upper[axis], map->im2col[2][axis] = steps[axis + 1];
+  return status;
 }
 CUresult cuTensorMapReplaceAddress(CUtensorMap *map, void *address) {
   IN_CONTEXT;

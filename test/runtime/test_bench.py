@@ -131,9 +131,9 @@ def test_a_matmul_is_timed_beside_cublas(cli, examples):
 
 def test_the_fit_reports_how_good_the_models_choices_are(script, tmp_path):
     fit_model, sample_schedules = script("fit_model"), script("sample_schedules")
-    shape, path = (436, 3072, 8192), tmp_path / "timings.jsonl"
+    shape, path = (436, 3072, 8192), tmp_path / "timings.csv"
     first, *others = map(str, sample_schedules.candidates(shape, 6, random.Random(0)))
     times = {"peer": 30.0, first: 40.0, **dict.fromkeys(others, 20.0)}
-    path.write_text(json.dumps({"shape": shape, "microseconds": times}) + "\n")
+    script("gemm_timings").append(path, "NVIDIA H100 80GB HBM3", shape, times)
     report = fit_model.report(fit_model.Timings.read([path]), fit_model.RATES)
     assert "0.500 of the best timed" in report and "0.750 of cuBLAS" in report

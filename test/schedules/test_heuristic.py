@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mlir import ir
 
+from mlsysc import testing
 from mlsysc.dialects import context
 from mlsysc.dialects.schedule import Schedule
 from mlsysc.dialects.target import TARGETS
@@ -98,3 +99,18 @@ def test_requested_ping_pong_keeps_wgmma():
         128,
         256,
     }
+
+
+def test_the_widest_tiles_stay_on_wgmma_either_way_round():
+    product = """func.func @f(%a: tensor<4000x512xbf16>, %b: tensor<512x4000xbf16>, %c: tensor<4000x4000xf32>)
+        -> tensor<4000x4000xf32> {
+      %d = linalg.matmul ins(%a, %b : tensor<4000x512xbf16>, tensor<512x4000xbf16>)
+                         outs(%c : tensor<4000x4000xf32>) -> tensor<4000x4000xf32>
+      return %d : tensor<4000x4000xf32>
+    }"""
+    passes = "normalize-linalg,tile-linalg,swap-operands,choose-schedule,async-copy,async-mma"
+    tiles = {each.tile for each in ranked(4000, 4000, 512) if math.prod(each.tile[:2]) >= 160 * 192}
+    assert (176, 192, 64) in tiles
+    for tile in sorted(tiles):
+        lowered = testing.run_passes(product, passes, target="sm_90a", schedule=str(Schedule(tile=tile)))
+        assert "pipe.mma " in lowered, tile

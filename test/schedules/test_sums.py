@@ -6,12 +6,17 @@ import pytest
 
 import mlsysc
 from mlsysc import lang
+from mlsysc.compiler.driver import build
 from mlsysc.lang import array, f16, f32
+from mlsysc.ops.gemm.plans import describe
 
 SCHEDULES = [
     "tile=128x128x64,split_k=3",
     "tile=64x64x64,split_k=20",
     "tile=16x64x128,split_k=2,l2_hints=1",
+    "tile=16x64x128,split_k=8,cluster_sum=1",
+    "tile=64x64x64,split_k=4,cluster_sum=1,cluster=2x1",
+    "tile=192x32x64,split_k=3,cluster_sum=1,cluster=1x2,ctas=6",
     "tile=80x128x64,cluster=2x1",
     "tile=128x144x64",
     "tile=64x64x64,stream_k=1,ctas=4",
@@ -55,7 +60,9 @@ def test_hand_written_kernel(device, schedule):
         np.testing.assert_array_equal(program(a, b, bias, c, device=device), expected)
 
 
-@pytest.mark.parametrize("schedule", ["split_k=2", "stream_k=1,ctas=3"])
+@pytest.mark.parametrize(
+    "schedule", ["split_k=2,cluster_sum=0", "split_k=2,cluster_sum=1", "stream_k=1,ctas=3"]
+)
 def test_two_accumulators(device, examples, schedule):
     x, g, u = (
         whole_numbers(*shape, dtype=ml_dtypes.bfloat16) for shape in ((130, 136), (136, 136), (136, 136))
@@ -66,11 +73,37 @@ def test_two_accumulators(device, examples, schedule):
     np.testing.assert_array_equal(split(x, g, u, device=device), plain(x, g, u, device=device))
 
 
-@pytest.mark.parametrize("schedule", ["tile=64x64x64,split_k=4", "tile=64x64x64,stream_k=1,ctas=5"])
-def test_every_run_gives_the_same_bits(device, examples, schedule):
+@pytest.mark.parametrize("keys", ["split_k=4", "split_k=4,cluster_sum=1", "stream_k=1,ctas=5"])
+def test_every_run_gives_the_same_bits(device, examples, keys):
+    schedule = f"tile=64x64x64,{keys}"
     a, b = np.random.default_rng(0).standard_normal((2, 128, 512)).astype(ml_dtypes.bfloat16)
     program = mlsysc.compile(examples / "matmul.mlir", target="sm_90a", schedule=schedule)
     assert len({program(a, b, device=device, seed=seed).tobytes() for seed in range(3)}) == 1
+
+
+@pytest.mark.parametrize(
+    ("keys", "target", "reason"),
+    [
+        ("split_k=3", "sm_90a", "a multiple of 8 of the sums' 64 rows"),
+        ("split_k=16", "sm_90a", "at most 8 CTAs"),
+        ("split_k=2,cluster=2x2", "sm_90a", "one axis of a cluster"),
+        ("split_k=2", "sm_80", "it is for sm_90a"),
+    ],
+)
+def test_a_cluster_that_cannot_add_the_parts_says_why(examples, keys, target, reason):
+    with pytest.raises(mlsysc.CompileError, match=reason):
+        mlsysc.compile(
+            examples / "matmul.mlir", target=target, schedule=f"tile=64x64x64,cluster_sum=1,{keys}"
+        )
+
+
+def test_large_operands_with_odd_rows_are_padded_and_then_copied_by_tma(device):
+    a, b, bias = whole_numbers(70, 1027), whole_numbers(1027, 131), whole_numbers(131)
+    product = describe({"a": a, "b": b, "bias": bias}, target="sm_90a", schedule="tile=64x128x64")
+    program = build(*product.job())
+    np.testing.assert_array_equal(program(a, b, bias, device=device), a.astype(float) @ b + bias)
+    *copies, main = program.manifest["variants"][0]["launches"]
+    assert len(copies) == 2 and [param["kind"] for param in main["params"]].count("tensor_map") == 2
 
 
 def test_stream_k_refuses_a_cluster(examples):

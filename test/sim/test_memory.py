@@ -160,8 +160,31 @@ def test_a_tma_store_overruns_a_row_that_ends_inside_a_chunk():
     )
 
 
+@pytest.mark.parametrize(
+    ("start", "mode", "kind", "message"),
+    [
+        (7, ((-1,), (-1,), (2,)), "out-of-bounds", "outside the corners"),
+        (0, None, "tensor-map", "wrong mode"),
+    ],
+)
+def test_an_im2col_copy_starts_between_the_corners_of_an_im2col_map(start, mode, kind, message):
+    body = f"""mbarrier.init.shared.b64 [%s+128], 1;
+    cp.async.bulk.tensor.3d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes
+        [%s], [%m, {{0, {start}, 0}}], [%s+128], {{1}};"""
+    args = [sim.TensorMap(np.zeros((2, 8, 8), np.float16), (1, 8, 8), im2col=mode)]
+    assert message in hazard(kind, kernel(body, "map m"), block=1, shared_bytes=136, args=args)
+
+
 def test_a_tma_copy_must_start_on_16_bytes():
     body = """mbarrier.init.shared.b64 [%s+128], 1;
     cp.async.bulk.tensor.1d.shared::cluster.global.mbarrier::complete_tx::bytes [%s], [%m, {3}], [%s+128];"""
     args = [sim.TensorMap(np.zeros(64, np.float32), (16,))]
     assert "element 3" in hazard("misaligned", kernel(body, "map m"), block=1, shared_bytes=136, args=args)
+
+
+def test_a_box_outside_its_tensor_still_touches_the_tensors_base():
+    body = """mbarrier.init.shared.b64 [%s+128], 1;
+    cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%s], [%m, {0, 9}], [%s+128];"""
+    args = [sim.TensorMap(np.zeros((8, 8), np.float16), (1, 8), offset=-8)]
+    message = hazard("out-of-bounds", kernel(body, "map m"), block=1, shared_bytes=136, args=args)
+    assert "a box outside its tensor" in message

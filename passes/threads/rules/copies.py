@@ -4,28 +4,23 @@ import math
 from collections.abc import Iterator
 
 from mlir import ir
-from mlir.dialects import llvm, nvvm, scf
+from mlir.dialects import scf
 
 from mlsysc.dialects import pipe
-from mlsysc.dialects.layout import ATOM_ROWS, CHUNK_BYTES, Layout, coalesced
-from mlsysc.dialects.pipe.attributes import EVICT_FIRST
-from mlsysc.passes.analysis.accesses import memory_of
-from mlsysc.passes.analysis.alignment import may_assume, tma_conditions
+from mlsysc.dialects.layout import ATOM_ROWS, Layout, coalesced
 from mlsysc.passes.analysis.dependence import sources
 from mlsysc.passes.analysis.fragments import gathering_layout
-from mlsysc.passes.analysis.operands import MAX_BOX_EXTENT, MIN_ASYNC_BYTES, fits_tma
-from mlsysc.passes.analysis.rings import buffer_layout, cluster_shape, engine_of
-from mlsysc.passes.kit import Op, V, convert, each, element_bytes, enclosing, error, int_type, select, when
-from mlsysc.passes.tensor_memory.pair_mmas import PAIRED
+from mlsysc.passes.analysis.operands import MIN_ASYNC_BYTES
+from mlsysc.passes.analysis.rings import buffer_layout, engine_of
+from mlsysc.passes.kit import Op, V, each, element_bytes, enclosing, error, select, when
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.arithmetic import scalar_constant
-from mlsysc.passes.threads.ptx import CLUSTER_SPACE, SHARED_SPACE, pointer_type
 from mlsysc.passes.threads.rules.global_memory import Memory, element_places, load_run, only_first_copy
 from mlsysc.passes.threads.rules.shared_memory import run_pointers, store_run
+from mlsysc.passes.threads.rules.tma import copy_by_tma
 from mlsysc.passes.threads.team import i32
 from mlsysc.passes.threads.thread import Thread, lowers, offset_by
-from mlsysc.passes.tile.widen_gathers import assumed_by, run_of
-from mlsysc.passes.work.lower_work import cluster_mask, cluster_position
+from mlsysc.passes.tile.widen_gathers import run_of
 
 RUNS_IN_FLIGHT = 8
 """How many runs a thread copies in one step. All at once would take more registers than there are."""
@@ -33,100 +28,10 @@ CROWDED_RUNS_IN_FLIGHT = 2
 """For a copy through the registers of a role that has few to spare."""
 
 
-def _boxes(thread: Thread, op: Op, first_row: V | int, rows: int) -> Iterator[tuple[V, V, list[V]]]:
-    """The tensor map, shared offset and coordinates of each box that covers some rows of a buffer."""
-    buffer, memory = op.buffer.type, memory_of(op)
-    is_aligned = run_of(op) * element_bytes(buffer) == CHUNK_BYTES
-    conditions = tma_conditions(thread.host, op, memory, [i32(0)] if is_aligned else op.offsets)
-    is_possible = thread.target.tma and fits_tma(buffer) and not getattr(op, "bounds", None)
-    if not is_possible or not may_assume(thread.host, conditions):
-        raise error(
-            op,
-            f"TMA on {thread.target.name} cannot copy between {memory.type} and {buffer}",
-            "it needs 16-byte aligned rows and offsets, and a buffer with panels",
-        )
-    thread.parameters.assume([*conditions, *assumed_by(op)])
-    width, columns = pipe.panel_width(buffer), buffer.shape[-1]
-    if not width:
-        tensor_map = thread.parameters.tensor_map(thread.host.view(memory), buffer.shape, 0)
-        yield tensor_map, thread[op.buffer], thread.all(op.offsets)[::-1]
-        return
-    height = (
-        rows
-        if buffer.rank > 2
-        else max(n for n in range(ATOM_ROWS, MAX_BOX_EXTENT + 1, ATOM_ROWS) if rows % n == 0)
-    )
-    box = [*(buffer.shape[:-1] if buffer.rank > 2 else [height]), width // element_bytes(buffer)]
-    tensor_map = thread.parameters.tensor_map(
-        thread.host.view(memory), box, width if width > CHUNK_BYTES else 0
-    )
-    *outer, top, left = thread.all(op.offsets)
-    start = thread[op.buffer] + first_row * width
-    for column in range(0, columns, box[-1]):
-        for row in range(0, rows, height):
-            offset = start + buffer_layout(buffer).address(row * columns + column)
-            yield tensor_map, offset, [left + column, top + first_row + row, *reversed(outer)]
-
-
-def _copy_by_tma(thread: Thread, op: Op) -> None:
-    if op.barrier is None:
-        raise error(op, "this copy has no barrier", "copy into an acquired slot, and run lower-rings first")
-    rows, first_row, mask = math.prod(op.buffer.type.shape[:-1]), i32(0), None
-    if op.multicast is not None:
-        shape, axis = cluster_shape(thread.kernel), op.multicast.value
-        if op.buffer.type.rank != 2 or rows % (shape[axis] * ATOM_ROWS):
-            raise error(
-                op, f"{shape[axis]} CTAs cannot share {op.buffer.type} by multiples of {ATOM_ROWS} rows"
-            )
-        rows //= shape[axis]
-        first_row = cluster_position(shape, axis) * rows
-        mask = convert(cluster_mask(shape, axis), int_type(16))
-    barrier = thread.shared_pointer(thread[op.barrier])
-    group = None
-    if PAIRED in op.attributes:  # The bytes count on the barrier of the pair's first CTA.
-        first = nvvm.mapa(pointer_type(CLUSTER_SPACE), barrier, i32(0))
-        barrier, group = (
-            V(llvm.inttoptr(barrier.type, llvm.ptrtoint(int_type(), first))),
-            nvvm.CTAGroupKind.CTA_2,
-        )
-    policy = ptx.evict_first_policy() if EVICT_FIRST in op.attributes else None
-    # Without clusters, ptxas makes a copy to a cluster's address a call, and spills around it.
-    space = CLUSTER_SPACE if thread.target.clusters else SHARED_SPACE
-    for tensor_map, offset, coordinates in _boxes(thread, op, first_row, rows):
-        destination = llvm.inttoptr(pointer_type(space), thread.shared_address + offset)
-        nvvm.cp_async_bulk_tensor_shared_cluster_global(
-            destination,
-            tensor_map,
-            coordinates,
-            barrier,
-            [],
-            multicast_mask=mask,
-            l2_cache_hint=policy,
-            group=group,
-            is_cta_only=not thread.target.clusters,
-        )
-
-
-@lowers(pipe.StoreAsyncOp)
-def _store_async(thread: Thread, op: Op) -> None:
-    rows = math.prod(op.buffer.type.shape[:-1])
-    if op.warp_rows is not None and (
-        op.warp_rows.value * thread.team.warps != rows or op.warp_rows.value % ATOM_ROWS
-    ):
-        raise error(op, f"{thread.team.warps} warps cannot store {rows} rows by {op.warp_rows.value} each")
-    part = (0, rows) if op.warp_rows is None else (thread.team.warp * op.warp_rows.value, op.warp_rows.value)
-    for tensor_map, offset, coordinates in _boxes(thread, op, *part):
-        source = thread.shared_pointer(offset)
-        if op.add:
-            nvvm.cp_async_bulk_tensor_reduce(tensor_map, source, nvvm.TMAReduxKind.ADD, coordinates)
-        else:
-            nvvm.cp_async_bulk_tensor_global_shared_cta(tensor_map, source, coordinates)
-
-
 @lowers(pipe.CopyAsyncOp)
 def _copy_async(thread: Thread, op: Op) -> None:
     if engine_of(op) == pipe.Engine.TMA:
-        _copy_by_tma(thread, op)
+        copy_by_tma(thread, op)
         return
     if op.indices:
         _gather(thread, op)

@@ -9,8 +9,9 @@ from typing import Any
 from mlir.dialects import arith
 
 from mlsysc.dialects import tile
-from mlsysc.dialects.layout import Layout, coalesced
-from mlsysc.dialects.pipe.attributes import BY_ELEMENT, RUN
+from mlsysc.dialects.layout import CHUNK_BYTES, Layout, coalesced
+from mlsysc.dialects.pipe.attributes import BY_ELEMENT, EVICT_FIRST, RUN, TO_L2
+from mlsysc.dialects.target import WARP_SIZE
 from mlsysc.passes.analysis.accesses import MAY_ALIAS, buffer_of, changing_reads, memory_of
 from mlsysc.passes.analysis.alignment import undecided, vector_conditions, widest_run
 from mlsysc.passes.analysis.expr import apply
@@ -28,6 +29,7 @@ from mlsysc.passes.kit import (
     maximum,
     minimum,
     producer,
+    when,
 )
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.arithmetic import scalar_constant
@@ -108,14 +110,16 @@ def _fill(thread: Thread, op: Op) -> V:
     return scalar_constant(0, element_type(op.result.type)) if op.fill is None else V(thread[op.fill])
 
 
-def load_run(inside: V, pointer: V, fill: V, run: int) -> list[V]:
+def load_run(inside: V, pointer: V, fill: V, run: int, streams: bool = False) -> list[V]:
     return unpack(
-        ptx.load_if(inside, pointer, run * element_bytes(fill.type), pack([fill] * run)), fill.type, run
+        ptx.load_if(inside, pointer, run * element_bytes(fill.type), pack([fill] * run), streams),
+        fill.type,
+        run,
     )
 
 
-def _store_run(inside: V, pointer: V, values: Sequence[V]) -> None:
-    ptx.store_if(inside, pointer, len(values) * element_bytes(values[0].type), pack(values))
+def _store_run(inside: V, pointer: V, values: Sequence[V], streams: bool = False) -> None:
+    ptx.store_if(inside, pointer, len(values) * element_bytes(values[0].type), pack(values), streams=streams)
 
 
 def _wait_for_copies(thread: Thread, store: Op) -> None:
@@ -127,14 +131,33 @@ def _wait_for_copies(thread: Thread, store: Op) -> None:
             thread.team.sync()
 
 
+def _prefetch(memory: Memory, offsets: list[V], shape: Sequence[int]) -> None:
+    """A thread for each row of the tile asks for the part that lies inside the array."""
+    team, chunk = memory.thread.team, CHUNK_BYTES // memory.size
+    if memory.choose_run(math.gcd(chunk, shape[-1])) < chunk:
+        return
+    number = team.warp * WARP_SIZE + team.lane
+    rows, place = math.prod(shape[:-1]), offsets.copy()
+    for back in range(2, len(shape) + 1):
+        place[-back] += number // math.prod(shape[-back + 1 : -1]) % shape[-back]
+    inside, pointer = memory.element(place)
+    length = minimum(memory.limits[-1] - place[-1], shape[-1])
+    with when(team.warp < -(-rows // WARP_SIZE)):
+        ptx.prefetch_if(inside & (number < rows), pointer, length * memory.size)
+
+
 @lowers(tile.LoadOp)
 def _load(thread: Thread, op: Op) -> list[Any]:
     memory, offsets, fill = Memory(thread, op), thread.all(op.offsets), _fill(thread, op)
     if not is_tile(op.result):
         return load_run(*memory.element(offsets), fill, 1)
     layout = layout_of(op.result)
+    if TO_L2 in op.attributes:
+        _prefetch(memory, offsets, layout.shape)
+        return [None]
     run = memory.choose_run(layout.run_length)
-    scalars = [value for place in memory.runs(layout, offsets, run) for value in load_run(*place, fill, run)]
+    places, streams = memory.runs(layout, offsets, run), EVICT_FIRST in op.attributes
+    scalars = [value for place in places for value in load_run(*place, fill, run, streams)]
     return [fragment(scalars, layout.local_shape)]
 
 
@@ -155,7 +178,7 @@ def _store(thread: Thread, op: Op) -> None:
     for (inside, pointer), values in zip(
         memory.runs(layout, offsets, run), thread[op.value].reshape(-1, run), strict=True
     ):
-        _store_run(inside & mine, pointer, list(values))
+        _store_run(inside & mine, pointer, list(values), EVICT_FIRST in op.attributes)
 
 
 def element_places(thread: Thread, op: Op, layout: Layout, run: int = 1) -> list[tuple[V, V]]:

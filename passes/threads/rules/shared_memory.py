@@ -14,13 +14,13 @@ from mlsysc.dialects.layout import CHUNK_BYTES, LANE, REG, Digit, Layout
 from mlsysc.dialects.pipe.attributes import BARRIERS, TO_PEERS
 from mlsysc.dialects.target import WARP_SIZE
 from mlsysc.passes.analysis.layouts import layout_of
-from mlsysc.passes.analysis.rings import buffer_layout
+from mlsysc.passes.analysis.rings import buffer_layout, cluster_shape, exchange_axis
 from mlsysc.passes.kit import Op, V, as_value, convert, element_bytes, int_type, when
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.rules.global_memory import only_first_copy
 from mlsysc.passes.threads.thread import Fragment, Thread, fragment, lowers, offset_by
 from mlsysc.passes.threads.words import WORD_BYTES, bitcast, elements_of, pack, scalar_type, unpack, vector_of
-from mlsysc.passes.work.lower_work import cluster_position
+from mlsysc.passes.work.lower_work import cluster_position, cluster_stride
 
 MATRIX_ROWS = 8
 MOST_MATRICES = 4
@@ -161,20 +161,25 @@ class _Matrices:
 
 
 def _send(thread: Thread, write: Op) -> None:
-    """Each element goes to the CTA that its first coordinate names, and counts on the barrier there."""
+    """Each run goes to the CTA that its first coordinate names, and counts on the barrier there."""
     layout, memory, team = layout_of(write.value), buffer_layout(write.buffer.type), thread.team
-    dims, sender = range(len(layout.dims)), cluster_position(layout.shape[:1], 0)
+    cluster, axis = cluster_shape(thread.kernel), exchange_axis(write)
+    dims, sender = range(len(layout.dims)), cluster_position(cluster, axis)
+    first_peer = cluster_position(cluster, 1 - axis) * cluster_stride(cluster, 1 - axis)
     starts = [as_value(layout.thread_offset(dim, team.lane, team.warp), int_type()) for dim in dims]
     barrier = thread.shared_pointer(write.attributes[BARRIERS].value)
-    steps = itertools.product(*map(layout.register_offsets, dims))
-    for offsets, value in zip(steps, thread[write.value].flat, strict=True):
+    run = _plain_run(layout, write.buffer.type) if len(dims) > 1 else 1
+    steps = list(itertools.product(*map(layout.register_offsets, dims)))[::run]
+    for offsets, values in zip(steps, thread[write.value].reshape(-1, run), strict=True):
         receiver, *place = (start + offset for start, offset in zip(starts, offsets, strict=True))
         address = thread[write.buffer] + memory.address(_position(layout.shape, [sender, *place]))
+        rank = first_peer + receiver * cluster_stride(cluster, axis)
         target, signal = (
-            nvvm.mapa(ptx.pointer_type(ptx.CLUSTER_SPACE), own, receiver)
+            nvvm.mapa(ptx.pointer_type(ptx.CLUSTER_SPACE), own, rank)
             for own in (thread.shared_pointer(address), barrier)
         )
-        ptx.store_and_signal(target, bitcast(value, int_type(8 * element_bytes(value.type))), signal)
+        words = [bitcast(value, int_type(8 * element_bytes(value.type))) for value in values]
+        ptx.store_and_signal(target, words, signal)
 
 
 @lowers(pipe.WriteOp)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -12,7 +13,7 @@ from ..grid import Warp
 from ..hazards import Violation
 from ..memory import Region, round_up
 from ..races import Access
-from ..tensormap import Tensor
+from ..tensormap import IM2COL_BITS, Tensor
 from ..values import Array
 
 CHUNK = 16  # Bulk copies and swizzles move bytes in units of this many.
@@ -76,7 +77,41 @@ def listed(region: Region, offsets: Array) -> Span:
     return Span(region, offsets.size, [(np.arange(offsets.size), offsets, CHUNK)])
 
 
-def tensor_box(warp: Warp, tensor: Tensor, corner: list[int], writes: bool) -> Span:
+def _rows(tensor: Tensor, corner: list[int]) -> tuple[Array, Array]:
+    """The rows of a box that are inside its tensor: their numbers, and their offsets in bytes."""
+    rows, offsets, step = np.zeros(1, np.int64), np.zeros(1, np.int64), 1
+    for start, box, extent, stride in list(
+        zip(corner, tensor.box, tensor.shape, tensor.strides, strict=True)
+    )[1:]:
+        inside = np.arange(max(0, -start), min(box, extent - start))[:, None]
+        rows = (inside * step + rows).ravel()
+        offsets = ((start + inside) * stride + offsets).ravel()  # It wraps, as an address does.
+        step *= box
+    return rows, offsets
+
+
+def _pixels(warp: Warp, tensor: Tensor, corner: list[int], taps: Sequence[int]) -> tuple[Array, Array]:
+    """Like `_rows` in im2col mode (PTX ISA 5.5.4). A walk wraps from the upper corner to the lower."""
+    if max(taps) >> IM2COL_BITS[len(corner)]:
+        raise Violation("out-of-bounds", f"{warp.name} gives TMA the im2col offsets {taps[::-1]}, too large")
+    carries, places = np.arange(tensor.box[1]), []
+    for start, size, tap, low, high, step in zip(
+        corner[1:], tensor.shape[1:], taps, *tensor.im2col, strict=False
+    ):
+        if not low <= start < size + high:
+            raise Violation(
+                "out-of-bounds", f"{warp.name} starts an im2col copy at {corner[::-1]}, outside the corners"
+            )
+        before_wrap, each = (len(range(first, size + high, step)) for first in (start, low))
+        laps, steps = np.divmod(carries - before_wrap, each)
+        places.append(tap + np.where(laps < 0, start + carries * step, low + steps * step))
+        carries = np.maximum(laps + 1, 0)
+    at = np.stack([*places, corner[-1] + carries], axis=1)
+    rows = np.flatnonzero(((at >= 0) & (at < tensor.shape[1:])).all(axis=1))
+    return rows, at[rows] @ tensor.strides[1:]
+
+
+def tensor_box(warp: Warp, tensor: Tensor, corner: list[int], writes: bool, taps: Sequence[int] = ()) -> Span:
     size = tensor.type.size
     if corner[0] * size % CHUNK:
         raise Violation(
@@ -90,17 +125,12 @@ def tensor_box(warp: Warp, tensor: Tensor, corner: list[int], writes: bool) -> S
     region, base = find(warp, "global", tensor.address)
     span = Span(region, tensor.box_bytes // CHUNK, [], 0xFF * tensor.fill_nan)
 
-    # The rows of the box that are inside, by their first chunk's position and offset.
-    row_chunks = step = tensor.box[0] * size // CHUNK
-    positions, offsets = np.zeros(1, np.int64), np.full(1, tensor.address - base + corner[0] * size)
-    for start, box, extent, stride in list(
-        zip(corner, tensor.box, tensor.shape, tensor.strides, strict=True)
-    )[1:]:
-        inside = np.arange(max(0, -start), min(box, extent - start))[:, None]
-        positions = (inside * step + positions).ravel()
-        offsets = ((start + inside) * stride + offsets).ravel()
-        step *= box
-
+    row_chunks = tensor.box[0] * size // CHUNK
+    rows, offsets = _pixels(warp, tensor, corner, taps) if tensor.im2col else _rows(tensor, corner)
+    if not rows.size:  # Measured on an H100: this faults where nothing is mapped at the tensor's base.
+        start = tensor.address - base
+        region.require(start, start + size, f"a TMA copy by {warp.name}, of a box outside its tensor,", False)
+    positions, offsets = rows * row_chunks, offsets + (tensor.address - base + corner[0] * size)
     first = max(0, -corner[0] * size // CHUNK)
     inside_bytes = min(row_chunks * CHUNK, (tensor.shape[0] - corner[0]) * size)
     # A load fills from the row's exact end, but on an H100 a store writes all of a chunk that starts inside.
@@ -109,6 +139,6 @@ def tensor_box(warp: Warp, tensor: Tensor, corner: list[int], writes: bool) -> S
         if offsets.size and low < high and used:
             columns = np.arange(low, high)
             chunks = (offsets[:, None] + columns * CHUNK).ravel()
-            region.require(chunks.item(0), chunks.item(-1) + used, f"a TMA copy by {warp.name}", writes)
+            region.require(int(chunks.min()), int(chunks.max()) + used, f"a TMA copy by {warp.name}", writes)
             span.parts.append(((positions[:, None] + columns).ravel(), chunks, used))
     return span

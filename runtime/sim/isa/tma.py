@@ -46,13 +46,14 @@ class _Stragglers:
 _Far = Callable[[Warp, int], tuple[Span, Tensor | None]]
 
 
-def _tensor_side(d: Decoder, operand: Operand, writes: bool) -> _Far:
+def _tensor_side(d: Decoder, operand: Operand, writes: bool, offsets: Operand | None = None) -> _Far:
     rank = int(d.match("([1-5])d")[1])
     d.ignore("tile")
     if not isinstance(operand, Address) or not operand.coordinates:
         raise d.error("expected [tensor map, {coordinates}]")
     address = d.address(operand)
     slots = [d.source(item, S32) for item in d.items(operand.coordinates, rank)]
+    tap_slots = [] if offsets is None else [d.source(item, B16) for item in d.items(offsets, rank - 2)]
 
     def side(warp: Warp, lane: int) -> tuple[Span, Tensor]:
         at = address(warp, lane).item()
@@ -64,8 +65,11 @@ def _tensor_side(d: Decoder, operand: Operand, writes: bool) -> _Far:
             raise Violation(
                 "tensor-map", f"{warp.name} uses {region.describe(offset)} as a tensor map: {fault}"
             )
+        if bool(tensor.im2col) != (offsets is not None):
+            raise Violation("tensor-map", f"{warp.name} uses {region.describe(offset)} in the wrong mode")
+        taps = [warp.get(slot, B16.dtype).item(first_lane(lane)) for slot in tap_slots]
         corner = [warp.get(slot, S32.dtype).item(first_lane(lane)) for slot in slots]
-        return boxes.tensor_box(warp, tensor, corner, writes), tensor
+        return boxes.tensor_box(warp, tensor, corner, writes, taps), tensor
 
     return side
 
@@ -129,8 +133,14 @@ def _load(d: Decoder, tiled: bool, hints: int, space: str) -> Run:
         d.flag("multicast::cluster"),
         d.option("cta_group::1", "cta_group::2") == "cta_group::2",
     )
-    dest, source, *rest = d.operands(3 + (not tiled) + multicast + hints)
-    far = _tensor_side(d, source, False) if tiled else _linear_side(d, source, rest.pop(0), space, False)
+    im2col = tiled and d.flag("im2col")
+    dest, source, *rest = d.operands(3 + (not tiled) + im2col + multicast + hints)
+    offsets = rest.pop(1) if im2col else None
+    far = (
+        _tensor_side(d, source, False, offsets)
+        if tiled
+        else _linear_side(d, source, rest.pop(0), space, False)
+    )
     target, barrier_address = d.address(dest), d.address(rest[0])
     mask_slot = d.source(rest[1], B16) if multicast else 0
 

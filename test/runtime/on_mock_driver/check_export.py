@@ -1,5 +1,6 @@
 """Exported C makes the same launches as the Python runtime, and refuses what it refuses."""
 
+import copy
 import ctypes
 import gc
 from ctypes import byref, c_float, c_int32, c_size_t, c_uint16, c_uint64, c_void_p
@@ -110,6 +111,22 @@ def test_launches_equal_those_of_the_python_runtime(mock, build, cupy, tiled):
         assert mock.launches[-1] == mock.launches[-2]
     with pytest.raises(Refused, match="division by zero"):
         exported.run(array, c_int32(0), half)
+
+
+def test_an_im2col_map_has_its_corners_and_steps_innermost_first(mock, build, cupy, tiled):
+    manifest = copy.deepcopy(tiled.manifest)
+    manifest["variants"][0]["launches"][0]["params"][0] |= {
+        "shape": [2, ["dim", 0, 0], 2, 16],
+        "strides": [48, 96, 16, 1],
+        "box": [1, 1, 128, 16],
+        "im2col": {"lower": [-1, -2], "upper": [["sub", ["dim", 0, 0], 11], 0], "steps": [3, 2]},
+    }
+    program, array, cupy.state.stream = Program(manifest, tiled.cubin), np.zeros((8, 96), np.float16), 55
+    program(cupy.ndarray(array), 3, 0)
+    build(program).run(array, c_int32(3), c_uint16(0))
+    assert mock.launches[-1] == mock.launches[-2]
+    tensor_map = mock.launches[-1].params[0]
+    assert [*tensor_map["box"][:2], *tensor_map["im2col"]] == [16, 128, -2, -1, 0, 0, -3, 0, 2, 3, 0]
 
 
 def test_workspace_is_reused_as_in_the_python_runtime(build, chain, draw):

@@ -34,6 +34,7 @@ class Launch(ctypes.Structure):
 TENSOR_MAP = np.dtype(
     [("address", "u8"), ("flags", "u8"), ("strides", "4u8"), ("shape", "5u4"), ("box", "5u4")]
     + [(name, "u4") for name in ("rank", "type", "swizzle", "promotion")]
+    + [("im2col", "9i2")]
 )
 
 

@@ -52,6 +52,8 @@ def draw_options(chance: random.Random, target: Target) -> dict[str, Any]:
         choices = CHOICES | (TENSOR_MEMORY_CHOICES if target.tensor_columns else {})
         keys = chance.sample([key for key in choices if key in KEYS], chance.choice([1, 1, 2, 3, 4]))
         settings = [f"{key}={chance.choice(choices[key])}" for key in keys]
+        if "split_k=2" in settings and target.wgmma and chance.random() < 0.5:
+            settings.append("cluster_sum=1")
         if "stream_k" in keys and "ctas" not in keys:  # A CTA on every SM takes minutes to simulate.
             settings.append("ctas=3")
         options["schedule"] = [setting for setting in settings if _is_possible(setting, target)]

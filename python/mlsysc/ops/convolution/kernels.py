@@ -6,9 +6,11 @@ The product wants channels last and rows of whole 16 bytes. An argument in anoth
 from typing import Any
 
 from mlsysc import lang
+from mlsysc.dialects.schedule import Schedule
 from mlsysc.lang import Array, Value
-from mlsysc.ops.convolution.forms import ConvolutionForm, ConvolutionTiling
-from mlsysc.ops.convolution.patches import Boxes, Runs
+from mlsysc.ops.convolution.depthwise import depthwise
+from mlsysc.ops.convolution.forms import ConvolutionForm
+from mlsysc.ops.convolution.patches import Pixels
 from mlsysc.ops.epilogue import activated
 from mlsysc.ops.tiles import HELPER
 from mlsysc.ops.variants import by_name
@@ -69,7 +71,7 @@ def _by_tap(w: Array, form: ConvolutionForm) -> Array:
 
 @lang.function
 def _products(
-    pixels: Runs, w: Array, tile: Value, group: Any, first: Value, shape: tuple[int, int, int]
+    pixels: Pixels, w: Array, tile: Value, group: Any, first: Value, shape: tuple[int, int, int]
 ) -> Value:
     (rows, columns, depth), channels = shape, pixels.form.channels // pixels.form.groups
     steps, total = lang.cdiv(channels, depth), lang.zeros((rows, columns))
@@ -81,21 +83,10 @@ def _products(
     return total
 
 
-@lang.function
-def _depthwise(pixels: Runs, w: Array, tile: Value, first: Value, columns: int) -> Value:
-    """Each filter has one channel, so there is nothing for the tensor cores to sum."""
-    form, total = pixels.form, lang.zeros((pixels.rows, columns))
-    for tap in range(form.down.taps * form.across.taps):
-        patch = pixels.patch(tile, tap, first, columns, repeats=form.filters // form.channels)
-        weights = w[first + lang.arange(columns), 0, tap // form.across.taps, tap % form.across.taps]
-        total = lang.fma(patch.to(lang.f32), weights.to(lang.f32)[None, :], total)
-    return total
-
-
 @lang.kernel
-def conv2d(*arguments: Array, form: ConvolutionForm, tiling: ConvolutionTiling) -> Array:
+def conv2d(*arguments: Array, form: ConvolutionForm, schedule: Schedule) -> Array:
     given, last = by_name(form.arguments, arguments), form.channels_last
-    rows, columns, _ = tiling.schedule.tile
+    rows, columns, _ = schedule.tile
     x, image = given["x"], (form.down.outputs, form.across.outputs)
     shape = (*image, form.filters) if "out" in last else (form.filters, *image)
     result = lang.empty(
@@ -105,19 +96,21 @@ def conv2d(*arguments: Array, form: ConvolutionForm, tiling: ConvolutionTiling) 
         x = _folded(x if "x" in last else x.transpose(0, 2, 3, 1), form)
     elif "x" not in last:
         x = _transposed(x)
-    w = given["w"] if form.is_depthwise else _by_tap(given["w"], form)
-    pixels = Boxes(form.folded(), x, tiling.box) if tiling.box else Runs(form.folded(), x, rows)
+    if form.is_depthwise:
+        if "residual" in given and "residual" not in last:
+            given["residual"] = given["residual"].transpose(0, 2, 3, 1)
+        depthwise(form, schedule, x, given, result if "out" in last else result.transpose(0, 2, 3, 1))
+        return result
+    w = _by_tap(given["w"], form)
+    pixels = Pixels(form.folded(), x, rows)
     out = pixels.view(result, "out" in last)
     residual = pixels.view(given["residual"], "residual" in last) if "residual" in given else None
-    groups = 1 if form.is_depthwise else form.groups
+    groups = form.groups
     filters, across = form.filters // groups, lang.cdiv(form.filters // groups, columns)
-    for tile, j in lang.grid(pixels.count, groups * across, prefer=str(tiling.schedule)):
+    for tile, j in lang.grid(pixels.count, groups * across, prefer=str(schedule)):
         group = j // across if groups > 1 else 0
         first = group * filters + j % across * columns if groups > 1 else j * columns
-        if form.is_depthwise:
-            value = _depthwise(pixels, w, tile, first, columns)
-        else:
-            value = _products(pixels, w, tile, group, first, tiling.schedule.tile)
+        value = _products(pixels, w, tile, group, first, schedule.tile)
         if "bias" in given:
             value = value + given["bias"].load(first, columns).to(lang.f32)[None, :]
         value = activated(value, form.activation)

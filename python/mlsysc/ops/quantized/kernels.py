@@ -10,8 +10,8 @@ from mlsysc.lang import Array, Value
 from mlsysc.ops.epilogue import activated
 from mlsysc.ops.gemm.kernels import list_tiles
 from mlsysc.ops.quantized.checkpoints import BITS
-from mlsysc.ops.quantized.forms import QuantizedForm
-from mlsysc.ops.quantized.packing import BLOCK, HALF_BITS, LANES
+from mlsysc.ops.quantized.forms import FEW_TOKENS, QuantizedForm
+from mlsysc.ops.quantized.packing import BLOCK, HALF_BITS, LANES, RAISE
 from mlsysc.ops.tiles import Index
 from mlsysc.ops.variants import by_name
 
@@ -23,11 +23,14 @@ _REORDERED = 1024
 """The inputs of a token that one work item puts in the weight's order."""
 
 
+def _by_lane(words: Value) -> Value:
+    """[rows, words of a lane, 1, lanes], for the pairs of a word to spread along the axis of 1."""
+    return words.reshape(words.shape[0], -1, LANES)[:, :, None, :]  # type: ignore[no-any-return]
+
+
 def _pairs(words: Value, bits: int) -> Value:
     """Undo `packing.pack`, up to a pair of codes in the low bits of each word's halves."""
-    rows, count = words.shape
-    shifts = (lang.arange(HALF_BITS // bits) * bits).to(lang.i32)
-    return words.reshape(rows, count // LANES, LANES)[:, :, None, :] >> shifts[:, None]
+    return _by_lane(words) >> (lang.arange(HALF_BITS // bits) * bits).to(lang.i32)[:, None]
 
 
 def _halves(pairs: Value, dtype: lang.DType = lang.bf16) -> Value:
@@ -36,10 +39,16 @@ def _halves(pairs: Value, dtype: lang.DType = lang.bf16) -> Value:
     return both.reshape(pairs.shape[0], BLOCK).to(lang.i16).bitcast(dtype)
 
 
-def _e2m1(pairs: Value) -> Value:
-    """With its sign on top and the rest across the end of the exponent, a code is its value over 2^126."""
-    twice = (pairs & 0xF * _BOTH) * (1 << _BF16_FRACTION_BITS - 1 | 1 << 12)
-    return _halves(twice.bitcast(lang.u32) & 0x81C0 * _BOTH) * 2.0**126
+def _e2m1(words: Value) -> Value:
+    """With its sign on top and the rest across the end of the exponent, a code is its value over 2^126.
+
+    One product puts a copy of the code in both places. It also does the shift within a byte.
+    """
+    pair = lang.arange(HALF_BITS // 4).to(lang.i32)[:, None]
+    place = (pair & 1) * 4
+    codes = _by_lane(words) >> (pair >> 1) * 8 & 0xF * _BOTH << place
+    twice = codes * ((1 << _BF16_FRACTION_BITS - 1 | 1 << 12) >> place)
+    return _halves(twice.bitcast(lang.u32) & 0x81C0 * _BOTH)
 
 
 def _centred(pairs: Value, bits: int, dtype: lang.DType) -> Value:
@@ -48,7 +57,7 @@ def _centred(pairs: Value, bits: int, dtype: lang.DType) -> Value:
     if 2**bits <= power:
         return _halves(pairs & (2**bits - 1) * _BOTH | pattern * _BOTH, dtype) - (power + 2 ** (bits - 1))
     # A byte does not fit the fraction. Its top bit goes to the exponent, and says to take off 128 or 256.
-    low, offset = (each | pattern * _BOTH for each in (pairs & 0x7F * _BOTH, ~pairs & 0x80 * _BOTH))
+    low, offset = pairs & 0x7F * _BOTH | pattern * _BOTH, pairs & 0x80 * _BOTH ^ (pattern | 0x80) * _BOTH
     return _halves(low) - _halves(offset)
 
 
@@ -58,6 +67,11 @@ def _e8m0(exponents: Value) -> Value:
     is_special = (biased == 0) | (biased == 255)
     bits = biased << _BF16_FRACTION_BITS | lang.where(is_special, 1 << (_BF16_FRACTION_BITS - 1), 0)
     return bits.to(lang.i16).bitcast(lang.bf16)  # type: ignore[no-any-return]
+
+
+def _raised(exponents: Value) -> Value:
+    """As bf16, for exponents that have been raised."""
+    return (exponents.to(lang.i32) << _BF16_FRACTION_BITS).to(lang.i16).bitcast(lang.bf16)  # type: ignore[no-any-return]
 
 
 class QuantizedWork:
@@ -77,18 +91,26 @@ class QuantizedWork:
         spread = tile[:, :, None].broadcast_to((self.outputs, grains, BLOCK // grains))
         return spread.reshape(self.outputs, BLOCK)  # type: ignore[no-any-return]
 
-    def weights(self, name: str, dtype: lang.DType, *at: Index) -> Any:
-        """A tile of `outputs` x 128, at an expert, a first output and a block."""
-        (expert, column, block), bits = at, BITS[self.form.format]
-        words, scales, zeros = (self.given.get(f"{name}.{part}") for part in ("words", "scales", "zeros"))
-        assert words is not None and scales is not None
-        pairs = _pairs(words.load((expert, block, column, 0), (self.outputs, words.shape[-1])), bits)
+    def product(self, name: str, inputs: Value, *at: Index) -> Any:
+        """Of a tile of `outputs` x 128, at an expert, a first output and a block."""
+        (expert, column, block), bits, dtype = at, BITS[self.form.format], inputs.dtype
+        packed, scales, zeros = (self.given.get(f"{name}.{part}") for part in ("words", "scales", "zeros"))
+        assert packed is not None and scales is not None
+        words = packed.load((expert, block, column, 0), (self.outputs, packed.shape[-1]))
+
+        def spread(array: Array, convert: Any) -> Value:
+            return self._for_each_code(array, expert, column, block, convert)
+
         if self.form.format == "mxfp4":
-            return (_e2m1(pairs) * self._for_each_code(scales, expert, column, block, _e8m0)).to(dtype)
-        values, middle = _centred(pairs, bits, dtype), 2 ** (bits - 1)
+            if scales.dtype == lang.u8:
+                return (_e2m1(words) * spread(scales, _raised)).to(dtype) @ inputs
+            return (_e2m1(words) * 2.0**RAISE * spread(scales, _e8m0)).to(dtype) @ inputs
+        values, middle = _centred(_pairs(words, bits), bits, dtype), 2 ** (bits - 1)
         if zeros is not None:
-            values -= self._for_each_code(zeros, expert, column, block, lambda x: (x - middle).to(dtype))
-        return values * self._for_each_code(scales, expert, column, block, lambda x: x.to(dtype))
+            values -= spread(zeros, lambda x: (x - middle).to(dtype))
+        if self.tokens * len(self.factors) <= FEW_TOKENS and scales.shape[1] == packed.shape[1]:
+            return values @ inputs * spread(scales, lambda x: x.to(lang.f32))  # The sums are fewer.
+        return values * spread(scales, lambda x: x.to(dtype)) @ inputs
 
     @lang.function
     def sums(self, x: Array, expert: Index, row: Index, column: Index, blocks: Index) -> list[Value]:
@@ -96,7 +118,7 @@ class QuantizedWork:
         for block in range(blocks):
             inputs = x.load((row, block * BLOCK), (self.tokens, BLOCK)).T
             totals = [
-                total + self.weights(name, x.dtype, expert, column, block) @ inputs
+                total + self.product(name, inputs, expert, column, block)
                 for total, name in zip(totals, self.factors, strict=True)
             ]
         return [total.T for total in totals]

@@ -15,6 +15,12 @@ from mlsysc.runtime.dtypes import DTYPES
 BLOCK = 128
 LANES = 4
 HALF_BITS = WORD_BITS // 2
+RAISE = 126
+"""An MXFP4 code is unpacked as its value over 2 to this power.
+
+Where all of a weight's exponents leave room, it is added to them once, and they are kept as u8 and not as i8.
+That saves a product for each pair of codes.
+"""
 
 
 def pack(codes: Any, bits: int) -> Any:

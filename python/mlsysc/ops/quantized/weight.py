@@ -11,7 +11,7 @@ from mlsysc.ops.checks import WIDE_FLOATS, mistake, result_type, shaped, view_of
 from mlsysc.ops.quantized import checkpoints
 from mlsysc.ops.quantized.arrays import as_tensor, checked, converted, module_of
 from mlsysc.ops.quantized.checkpoints import BITS, MX_BIAS, MX_GROUP, MX_VALUES, Codes
-from mlsysc.ops.quantized.packing import BLOCK, LANES, pack, unpack
+from mlsysc.ops.quantized.packing import BLOCK, LANES, RAISE, pack, unpack
 
 VERSION = 1
 """Of the arrays that `state_dict` gives."""
@@ -21,6 +21,8 @@ _LEAST_GRAIN = 16
 _ROW_STEP = 16
 """Outputs are padded to a multiple of this, which aligns every row of scales for TMA."""
 _NAN_EXPONENT = 255
+_MX_TYPES = ("i8", "u8")
+"""Of exponents as they are, and with `RAISE` added."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,14 +100,17 @@ class QuantizedWeight:
 
         codes = stacked(given.codes) if in_order else stacked(given.codes)[..., columns]
         has_zeros = given.zeros is not None and bool((given.zeros != 2 ** (bits - 1)).any())
-        scale_type = (
-            "i8" if given.format == "mxfp4" else view_of("scales", given.scales, WIDE_FLOATS).dtype.name
-        )
+        if given.format != "mxfp4":
+            scales = by_grain(given.scales, view_of("scales", given.scales, WIDE_FLOATS).dtype.name)
+        else:
+            exponents = by_grain(given.scales, "i16") & 255
+            has_room = int(exponents.max()) + RAISE < _NAN_EXPONENT
+            scales = converted(exponents + RAISE, "u8") if has_room else converted(exponents, "i8")
         return cls(
             shape,
             given.format,
             pack(converted(codes, "i16", (experts, n, len(columns))), bits),
-            by_grain(given.scales, scale_type),
+            scales,
             by_grain(given.zeros, "f16") if has_zeros else None,
             None if in_order else converted(columns, "i32", like=codes),
         )
@@ -124,7 +129,9 @@ class QuantizedWeight:
             powers = converted(
                 np.append(2.0 ** (np.arange(_NAN_EXPONENT) - MX_BIAS), np.nan), "f32", like=codes
             )
-            values, scales = signed[converted(codes, "i32")], powers[converted(self.scales, "i32") & 255]
+            is_raised = view_of("scales", self.scales, _MX_TYPES).dtype.name == "u8"
+            exponents = converted(self.scales, "i32") - RAISE * is_raised & 255
+            values, scales = signed[converted(codes, "i32")], powers[exponents]
         else:
             middle = 2 ** (BITS[self.format] - 1)
             zeros = middle if self.zeros is None else self.zeros.swapaxes(1, 2)[..., None]
@@ -175,7 +182,7 @@ class QuantizedWeight:
         count, blocks, rows = math.prod(experts), -(-depth // BLOCK), -(-n // _ROW_STEP) * _ROW_STEP
         shaped("words", self.words, ("i32",), (count, blocks, rows, LANES * bits))
         is_mx = self.format == "mxfp4"
-        found = view_of("scales", self.scales, ("i8",) if is_mx else WIDE_FLOATS)
+        found = view_of("scales", self.scales, _MX_TYPES if is_mx else WIDE_FLOATS)
         grains = [MX_GROUP] if is_mx else [BLOCK, 64, 32, _LEAST_GRAIN]
         shapes = [(count, blocks * BLOCK // grain, rows) for grain in grains]
         shaped(
