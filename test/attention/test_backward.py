@@ -135,3 +135,26 @@ def test_one_pass_adds_each_tile_of_keys_to_dq(device, width, heads, causal, que
     assert_all_close(call(), reference_gradients(d_out, q, k, v, causal))
     assert first_launch(call).variant.choice.by_query is None
     assert first_launch(functools.partial(call, deterministic=True)).variant.choice.by_query is not None
+
+
+@pytest.mark.parametrize("width", [64, 128])
+def test_documents_start_anywhere_and_keep_padding_out(device, width):
+    (q, k, v), d_out = operands(1, 1, 1, 230, 230, width), draw((1, 1, 230, width))
+    documents = np.repeat(np.int32([-1, 0, 1, -1]), [5, 130, 75, 20])
+    real = (..., slice(5, 210), slice(None))
+
+    def same(i, j):
+        return documents[5:210][i] == documents[5:210][j]
+
+    out, lse = np.zeros(q.shape), np.full(q.shape[:3], -np.inf)
+    out[real], lse[..., 5:210] = reference(q[real], k[real], v[real], mask=same)
+    expected = reference_gradients(d_out[real], q[real], k[real], v[real], mask=same)
+    for array, bad in (q, np.nan), (k, np.inf), (v, np.nan), (d_out, np.nan):
+        array[:, :, documents < 0] = bad
+    gradients = backward(
+        *(d_out, q, k, v, (out, lse)),
+        mask=lambda b, h, i, j: (documents[i] == documents[j]) & (documents[i] >= 0),
+        device=device,
+    )
+    assert_all_close([each[real] for each in gradients], expected)
+    assert not any(each[:, :, documents < 0].any() for each in gradients)

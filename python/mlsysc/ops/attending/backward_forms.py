@@ -69,7 +69,11 @@ class BackwardForm:
 
         def schedule(rows: int, step: int, **keys: Any) -> Schedule:
             keys |= {} if card.wgmma else {"mma": "sync"}
-            return Schedule(**keys) | asked | {"tile": (rows, step, padded(form.width))}
+            return (
+                Schedule(**keys, **form.uneven_keys(asked))
+                | asked
+                | {"tile": (rows, step, padded(form.width))}
+            )
 
         return BackwardTiling(
             AttentionTiling(rows, step, schedule(rows, step)),

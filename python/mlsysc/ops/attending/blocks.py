@@ -13,11 +13,9 @@ from typing import Any, NamedTuple
 
 from mlsysc import lang
 from mlsysc.lang import Value
-from mlsysc.lang.tracing import here
 from mlsysc.ops.attending.sequences import bit_length
+from mlsysc.ops.attending.tracing import may_hold
 from mlsysc.ops.tiles import Index
-from mlsysc.passes.analysis.ranges import Ranges
-from mlsysc.passes.kit import V
 
 
 class Visit(NamedTuple):
@@ -72,12 +70,8 @@ class VisibleBlocks(AllBlocks):
         # Stand-ins, of which only the ranges count. Nothing may be assumed of their signs or sizes.
         outer, inner = (Value(lang.arange(2).ssa) for _ in range(2))
         visible = self._mask(outer[:, None], inner[None, :]) & lang.full((2, 2), True, lang.i1)
-        ends = [self._span, (low * self.step, high * self.step + (self.step - 1))]
-        known = {tile.ssa: (V(a.ssa), V(b.ssa)) for tile, (a, b) in zip((outer, inner), ends, strict=True)}
-        with here():
-            found = Ranges(known).of(visible.ssa)
-        assert found is not None
-        return Value(found[1])
+        last = high * self.step + (self.step - 1)
+        return may_hold(visible, [(outer, *self._span), (inner, low * self.step, last)])
 
     @lang.function
     def _search(self, start: Value) -> Value:

@@ -19,9 +19,9 @@ LEAST_SCALE = 2.0**-100
 DECODING_ROWS, FEW_ROWS = 16, 64
 DECODING_CTAS_PER_SM = 3
 """As many as the registers hold. Work items are counted to fill whole waves of them."""
-_BESIDE_STAGES_BYTES, _MOST_STAGES = 8 * 1024, 16
+_BESIDE_STAGES_BYTES, _IN_STAGES_BYTES = 8 * 1024, 24 * 1024
 SMALL_CARD_BYTES = 128 * 1024
-_LONG_KEYS = 1024
+_LONG_KEYS, _FOUR_TILES = 1024, 1000
 
 
 class Lengths(NamedTuple):
@@ -129,7 +129,7 @@ class AttentionForm:
         return (*arrays, ("scale", "f32", None), ("keys", "index", None), *self.extras)
 
     def variants(self, target: str, request: str) -> list[AttentionTiling]:
-        sizes = [Lengths(queries=n) for n in (*range(1, FEW_ROWS + 2), 2**20)] + [Lengths(1, FEW_ROWS)]
+        sizes = [Lengths(queries=n) for n in (*range(1, FEW_ROWS + 2), 1024, 2**20)] + [Lengths(1, FEW_ROWS)]
         return list(dict.fromkeys(self.choose(each, target, request) for each in sizes))
 
     def choose(self, sizes: Lengths, target: str, request: str) -> AttentionTiling:
@@ -163,6 +163,10 @@ class AttentionForm:
             return 128, 48 if self.value_width > 192 and self.masks_by_arrays else 64
         # Narrow heads are bound by the exponentials, which a third warpgroup keeps busy. It pads more.
         is_long = queries >= (3072 if self.causal else 1536) // self.group
+        if width <= 64 and not is_long and self.dtype not in FP8 and self.score is None and not self.drops:
+            # Four warpgroups, in one CTA or two, also hide each other's first and last steps.
+            fills = not (self.causal or self.hides or self.ragged) and -queries % 256 <= queries // 32
+            return 256 if fills and queries >= _FOUR_TILES else 128, 64
         if self.dtype in FP8:  # So is fp8, at any width.
             return 192 if is_long and not (self.is_busy or self.ragged or self.causal) else 128, 128
         if width > 96 or self.is_busy or not is_long:
@@ -177,6 +181,11 @@ class AttentionForm:
             return self.group if rows % self.group == 0 else 1
         return min(self.group & -self.group, rows & -rows)
 
+    def uneven_keys(self, asked: "Schedule") -> dict[str, Any]:
+        """Where arrays say how much work each tile has, the hardware deals the tiles as SMs fall free."""
+        is_uneven = self.ragged or bool(self.mask and self.mask.arrays)
+        return {"persistent": False} if is_uneven and not asked.keys() & {"ctas", "scheduler"} else {}
+
     def _tiling(self, rows: int, step: int, card: "Target", asked: "Schedule") -> AttentionTiling:
         from mlsysc.dialects.schedule import Schedule
 
@@ -189,8 +198,12 @@ class AttentionForm:
         elif rows <= FEW_ROWS:
             keys["epilogue"] = "direct"
         elif rows == 192 and is_fp8:
-            keys["ping_pong"] = False
+            keys |= {"ping_pong": False, "epilogue": "direct"}
+        elif rows == 256 and step <= 64 and width <= 64 and card.wgmma:
+            keys |= {"consumers": 4, "warp_specialize": True, "ping_pong": False}
         elif rows == 128:
+            if step <= 64 and width <= 64 and card.wgmma and not (self.loads_bias or asked.tile):
+                keys |= {"occupancy": 2, "lazy_rescale": False}
             # Taking turns pays where the vector work is long: with a score function, or on a wide result.
             if (self.score is not None or self.value_width > 128) and card.wgmma:
                 keys["ping_pong"] = True
@@ -201,12 +214,12 @@ class AttentionForm:
         fp8_weights = is_fp8 and (card.wgmma or bool(card.tensor_columns)) and rows > FEW_ROWS
         fp8_weights = fp8_weights and self.value_width <= 128 and not (self.ragged or self.masks_by_arrays)
         may_split = rows <= FEW_ROWS and not self.ragged
-        keys |= {**asked, "tile": (rows, step, padded(self.width))}
+        keys |= {**self.uneven_keys(asked), **asked, "tile": (rows, step, padded(self.width))}
         return AttentionTiling(
             *(rows, step, Schedule(**keys), self._packed(rows)),
             items=may_split * card.sms * (DECODING_CTAS_PER_SM if rows <= DECODING_ROWS else 1),
             surveys=rows > DECODING_ROWS,
-            lazy=asked.lazy_rescale,
+            lazy=Schedule(**keys).lazy_rescale,
             fp8_scores=is_fp8 and card.fp8,
             fp8_weights=fp8_weights,
             ones=8 * (fp8_weights and card.wgmma and not (self.with_lse or self.drops)),
@@ -236,5 +249,5 @@ def requested_tile(asked: "Schedule", width: int, axes: str = "queries x keys") 
 def decoding_keys(card: "Target", stage_bytes: int) -> dict[str, Any]:
     """Decoding is bound by memory, so several small CTAs share an SM, each with its own copies in flight."""
     room = card.shared_bytes // DECODING_CTAS_PER_SM - _BESIDE_STAGES_BYTES
-    stages = min(max(room // stage_bytes, 2), _MOST_STAGES)
+    stages = min(max(room // stage_bytes, 2), max(_IN_STAGES_BYTES // stage_bytes, 3))
     return {"stages": stages, "warp_specialize": False, "consumers": 1, "epilogue": "direct"}

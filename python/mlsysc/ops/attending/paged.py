@@ -45,11 +45,13 @@ class Pages:
         bounds = None if end is None else (*[None] * (len(corner) - 1), row + end - number * step, None)
 
         def tile(cache: Array, first: Index, width: int) -> Value:
-            return cache.load((*corner, first), (step, width), bounds).to(self.dtype)
+            return cache.load((*corner, first), (step, width), bounds)
 
-        keys = [tile(self.caches[0], *part) for part in self.parts]
-        is_shared = self.form.is_latent and self.columns == self.form.value_width
-        return keys, keys[0] if is_shared else tile(self.caches[1], column, self.columns)
+        keys = [tile(self.caches[0], *part).to(self.dtype) for part in self.parts]
+        if self.form.is_latent and self.columns == self.form.value_width:
+            return keys, keys[0]
+        values = tile(self.caches[1], column, self.columns)
+        return keys, values.to(lang.f16) if values.dtype.bits == 8 else values  # One instruction widens two.
 
 
 def _attend(

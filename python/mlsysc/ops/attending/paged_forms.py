@@ -50,7 +50,8 @@ class PagedForm:
         else:
             rows = DECODING_ROWS if tokens * members <= DECODING_ROWS or self.is_latent else FEW_ROWS
             size, widest = DTYPES[dtype].size, max(width, self.value_width)
-            step = math.gcd(self.page_size, 32 if widest <= 128 else 16)
+            # With 64 keys, a cache that must be widened can be wgmma's left operand, which is in registers.
+            step = math.gcd(self.page_size, 16 if widest > 128 else 64 if size == 1 and card.wgmma else 32)
             items = 2 * DECODING_CTAS_PER_SM * card.sms
             keys = decoding_keys(card, step * 2 * widest * size) | (
                 {"mma": "sync"} if card.tensor_columns else {}

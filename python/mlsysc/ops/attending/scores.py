@@ -10,11 +10,12 @@ from mlsysc.lang import Value
 from mlsysc.ops.attending import dropout
 from mlsysc.ops.attending.forms import AttentionForm
 from mlsysc.ops.attending.sequences import SequencePair
-from mlsysc.ops.attending.tracing import Read, applied
+from mlsysc.ops.attending.tracing import Read, applied, may_hold
 from mlsysc.ops.tiles import Index
 
 ALIGNED_KEYS = 16
 """A tile of a bias is loaded from a multiple of this, which is a multiple of 16 bytes."""
+_SIGNED = (lang.i8, lang.i16, lang.i32, lang.i64)
 
 
 class Queries:
@@ -113,6 +114,15 @@ class ScoreTile:
         if "bias" in self.given:
             visible = visible & (self._added != -math.inf if self.form.adds_bias else self._bias())
         return visible  # type: ignore[no-any-return]
+
+    def may_see(self) -> Any:
+        """Whether the user's mask may hold anywhere, by the range of each vector that it reads."""
+        if self.form.mask is None:
+            return True
+        mask, reads = self._apply("mask")
+        tiles = (read.value for read in reads if read.value.dtype in _SIGNED and read.value.shape)
+        vectors = (tile for tile in tiles if math.prod(tile.shape) == max(tile.shape))
+        return may_hold(mask, [(vector, vector.min(), vector.max()) for vector in vectors])
 
     @lang.function
     def hidden(self, tiles: Sequence[Value], fill: float, is_whole: Any, *ends: Index | None) -> list[Value]:

@@ -1,9 +1,10 @@
 """Lists the visible blocks where arrays decide: two small grids that run before the attention itself.
 
-The first evaluates the mask on every block, once for all the batches and heads that share it. The second
-packs what is not hidden into a list for each tile. An entry runs from the first visible position to the last,
-so padding at either end is never loaded. It stands for one block, or for a span of several where a list would
-otherwise have more than `MOST_ENTRIES`. That keeps the lists linear in the length.
+The first evaluates the mask, once for all the batches and heads that share it, on every block that the range
+of its arithmetic does not rule out. The second packs what is not hidden into a list for each tile. An entry
+runs from the first visible position to the last, so padding at either end is never loaded. It stands for one
+block, or for a span of several where a list would otherwise have more than `MOST_ENTRIES`. That keeps the
+lists linear in the length.
 """
 
 import math
@@ -14,17 +15,21 @@ from mlsysc import lang
 from mlsysc.lang import Array, Value
 from mlsysc.ops.attending.blocks import AllBlocks, Visit, share
 from mlsysc.ops.attending.forms import AttentionForm
+from mlsysc.ops.attending.scores import ScoreTile
 from mlsysc.ops.tiles import HELPER, Index
+from mlsysc.passes.analysis.limits import MAX_EXTENT
 
 MOST_ENTRIES = 256
 _CHUNK = 128
+_GROUP = 8
+"""The entries that one quick look can rule out."""
 _SOME_SEEN, _SOME_HIDDEN = 1, 2
 _NOWHERE = 2**31 - 1
 _IN_THREADS = 1024
 """A block is first folded to so many marks, which each thread can do by itself."""
 
-Evaluate = Callable[[Value, Value, Value, Value], tuple[Value, Callable[[], Value]]]
-"""From a batch, a head, a tile and a block's first position: whether to look, and a maker of the mask."""
+Look = Callable[..., tuple[Value, ScoreTile]]
+"""From a batch, a head, a tile, a first position and a count: whether any are in reach, and their scores."""
 
 
 class Survey(NamedTuple):
@@ -59,23 +64,41 @@ def _joined(a: Any, b: Any) -> tuple[Value, ...]:
 
 
 @lang.function
-def survey(extents: tuple[Any, Any, Any], length: Index, step: int, evaluate: Evaluate) -> Survey:
+def _may_see(look: Look, place: tuple[Value, ...], first: Value, count: int, span: Value) -> Value:
+    """A quick look at `span` times `count` positions, which errs only towards visible."""
+    may_see = lang.full((), False, lang.i1)
+    for turn in range(span):
+        is_open, scores = look(*place, first + turn * count, count)
+        if is_open:
+            may_see |= scores.may_see()
+    return may_see
+
+
+@lang.function
+def survey(
+    form: AttentionForm, extents: tuple[Any, Any, Any], length: Index, step: int, look: Look
+) -> Survey:
     span = lang.maximum(lang.cdiv(length, step * MOST_ENTRIES), 1)
-    spans = lang.cdiv(length, step * span)
+    spans, group = lang.cdiv(length, step * span), 1 if form.mask is None else _GROUP
     entries, lists = (lang.empty((*extents, 2, spans), lang.i32) for _ in range(2))
     counts = lang.empty(extents, lang.i32)
-    for b, h, tile, number in lang.grid(*extents, spans, prefer=f"{HELPER},consumers=2,stages=1"):
-        found = tuple(lang.full((), each, lang.i32) for each in (_NOWHERE, 0, 0))
-        for turn in range(span):
-            # The quotient is zero. It keeps LLVM from holding the tile's rows in registers for a next turn.
-            first = (number * span + turn) * step
-            is_open, mask = evaluate(b, h, tile + turn // span, first)
-            if is_open:
-                found = _joined(found, _bounds(mask(), first))
-            else:
-                found = *found[:2], found[2] | _SOME_HIDDEN
-        entries[b, h, tile, 0, number] = found[0]
-        entries[b, h, tile, 1, number] = lang.where(found[2] == _SOME_SEEN, -found[1], found[1])
+    for b, h, tile, g in lang.grid(
+        *extents, lang.cdiv(spans, group), prefer=f"{HELPER},consumers=4,stages=1"
+    ):
+        may_see = group == 1 or _may_see(look, (b, h, tile), g * group * span * step, group * step, span)
+        for number in range(g * group, lang.minimum(g * group + group, spans)):
+            found = tuple(lang.full((), each, lang.i32) for each in (_NOWHERE, 0, 0))
+            for turn in range(lang.where(may_see, span, 0)):
+                # The quotient is zero. It keeps LLVM from holding the rows in registers for a next turn.
+                first = (number * span + turn) * step
+                is_open, scores = look(b, h, tile + turn // span, first, step)
+                if is_open:
+                    visible = scores.visible(query_end=scores.at.queries.length).broadcast_to(scores.shape)
+                    found = _joined(found, _bounds(visible, first))
+                else:
+                    found = *found[:2], found[2] | _SOME_HIDDEN
+            entries[b, h, tile, 0, number] = found[0]
+            entries[b, h, tile, 1, number] = lang.where(found[2] == _SOME_SEEN, -found[1], found[1])
     for b, h, tile in lang.grid(*extents, prefer=f"{HELPER},consumers=1,stages=1"):
         count = lang.zeros((), lang.i32)
         for first in range(0, spans, _CHUNK):
@@ -112,4 +135,5 @@ class ListedBlocks(AllBlocks):
             self._lists.load((*self._place, row, number // self._span)).to(lang.index) for row in (0, 1)
         )
         first = start // self._aligned * self._aligned + number % self._span * self.step
+        first = lang.minimum(lang.maximum(first, 0), MAX_EXTENT)  # A mask then reads its arrays as windows.
         return Visit(first, abs(end), end < 0, start if self._aligned > 1 else None), cursor

@@ -1,6 +1,6 @@
 """Runs a user's `score` or `mask` on a kernel's values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
@@ -10,8 +10,11 @@ import numpy as np
 from mlsysc import lang
 from mlsysc.lang import Array, Value
 from mlsysc.lang.snapshots import Snapshot
-from mlsysc.lang.tracing import Mistake
+from mlsysc.lang.tracing import Mistake, here
 from mlsysc.ops.variants import Argument, types_of
+from mlsysc.passes.analysis.limits import limits_of
+from mlsysc.passes.analysis.ranges import Ranges
+from mlsysc.passes.kit import V
 
 POSITIONS = ("batch", "head", "query", "key")
 
@@ -43,8 +46,7 @@ class _Reader:
         if len(more) > len(self.shape) or not all(isinstance(each, Value | Integral) for each in more):
             raise Mistake(f"an {self.array} is read with an integer or a position for each of its axes")
         more = tuple(each if isinstance(each, Value) else int(each) for each in more)
-        wrapped = (lang.where(at < 0, at + size, at) for at, size in zip(more, self.shape, strict=False))
-        indices = (*self.indices, *wrapped)
+        indices = (*self.indices, *map(_from_start, more, self.shape))
         if len(indices) < len(self.array.shape):
             return replace(self, indices=indices)
         self.reads.append(Read(self.number, indices, self.array.gather(indices)))
@@ -52,6 +54,19 @@ class _Reader:
 
     def __iter__(self) -> Any:
         raise Mistake(f"an {self.array} cannot be iterated over", "index it with a position")
+
+
+def _from_start(at: Any, size: Any) -> Any:
+    is_natural = isinstance(at, Value) and limits_of(at.ssa).low >= 0
+    return at if is_natural else lang.where(at < 0, at + size, at)
+
+
+def may_hold(mask: Value, known: Iterable[tuple[Value, Value, Value]]) -> Value:
+    """Whether any of a mask may be true, given some of the tiles it is made of with their least and most."""
+    with here():
+        found = Ranges({tile.ssa: (V(low.ssa), V(high.ssa)) for tile, low, high in known}).of(mask.ssa)
+    assert found is not None
+    return Value(found[1])
 
 
 def applied(

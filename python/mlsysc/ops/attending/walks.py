@@ -41,7 +41,7 @@ class QueryWalk:
         self._surveyed = None
         if form.masks_by_arrays and surveys:
             extents = (*survey.extents_of(form, given, *self.extents[:2]), self.extents[2])
-            self._surveyed = survey.survey(extents, given["keys"], step, self._evaluate)
+            self._surveyed = survey.survey(form, extents, given["keys"], step, self._look)
 
     def queries(self, b: Value, h: Value, tile: Value) -> Queries:
         at, first = self._sequences.find(b, tile, self.rows // self.packed)
@@ -50,14 +50,9 @@ class QueryWalk:
     def scores(self, queries: Queries, first: Value) -> ScoreTile:
         return ScoreTile(self.form, self.given, queries, first, self.step)
 
-    def _evaluate(self, b: Value, h: Value, tile: Value, first: Value) -> tuple[Value, Any]:
+    def _look(self, b: Value, h: Value, tile: Value, first: Value, count: int) -> tuple[Value, ScoreTile]:
         queries = self.queries(b, h, tile)
-
-        def mask() -> Value:
-            scores = self.scores(queries, first)
-            return scores.visible(query_end=queries.at.queries.length).broadcast_to(scores.shape)
-
-        return first < queries.keys_seen(self.form), mask
+        return first < queries.keys_seen(self.form), ScoreTile(self.form, self.given, queries, first, count)
 
     def blocks(self, place: Any, queries: Queries, part: Index = 0, parts: Index | None = None) -> AllBlocks:
         """Those of the tile at `place` in the grid, or a part of them."""
@@ -85,7 +80,7 @@ class KeyWalk:
         self.tiles, self._surveyed = self._sequences.tiles(rows, by_key=True), None
         if form.masks_by_arrays:
             extents = (*survey.extents_of(form, given, *q.shape[:2]), self.tiles)
-            self._surveyed = survey.survey(extents, q.shape[2], step, self._evaluate)
+            self._surveyed = survey.survey(form, extents, q.shape[2], step, self._look)
 
     def keys(self, b: Value, tile: Value) -> tuple[SequencePair, Value]:
         return self._sequences.find(b, tile, self.rows, by_key=True)
@@ -97,14 +92,11 @@ class KeyWalk:
     def _first_query(self, at: SequencePair, first_key: Value) -> Any:
         return lang.maximum(first_key - causal_shift(self.form, at), 0) if self.form.causal else 0
 
-    def _evaluate(self, b: Value, h: Value, tile: Value, first: Value) -> tuple[Value, Any]:
+    def _look(self, b: Value, h: Value, tile: Value, first: Value, count: int) -> tuple[Value, ScoreTile]:
         at, first_key = self.keys(b, tile)
-
-        def mask() -> Value:
-            scores = self.scores(at, first_key, h, first)
-            return scores.visible(query_end=at.queries.length).broadcast_to(scores.shape)
-
-        return (first < at.queries.length) & (first + self.step > self._first_query(at, first_key)), mask
+        queries = Queries(self.form, at, h, first, count)
+        is_open = (first < at.queries.length) & (first + count > self._first_query(at, first_key))
+        return is_open, ScoreTile(self.form, self.given, queries, first_key, self.rows, by_key=True)
 
     def blocks(self, place: Any, at: SequencePair, first_key: Value) -> AllBlocks:
         """`place` is a batch, a head of the queries and a tile."""
