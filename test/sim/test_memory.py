@@ -184,7 +184,8 @@ def test_a_tma_copy_must_start_on_16_bytes():
 
 def test_a_box_outside_its_tensor_still_touches_the_tensors_base():
     body = """mbarrier.init.shared.b64 [%s+128], 1;
-    cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%s], [%m, {0, 9}], [%s+128];"""
+    cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes
+        [%s], [%m, {0, 9}], [%s+128];"""
     args = [sim.TensorMap(np.zeros((8, 8), np.float16), (1, 8), offset=-8)]
     message = hazard("out-of-bounds", kernel(body, "map m"), block=1, shared_bytes=136, args=args)
     assert "a box outside its tensor" in message
