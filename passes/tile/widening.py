@@ -40,6 +40,8 @@ from mlsysc.passes.kit import (
 
 Use = tuple[Op, int]
 """An op, and the position of one of its operands."""
+_DEPTH = 5
+"""Of the arithmetic that is made again at twice the width."""
 
 
 class _Cannot(Exception):
@@ -191,7 +193,7 @@ def _doubled(value: ir.Value, axis: int) -> ir.RankedTensorType:
     return ir.RankedTensorType.get(shape, element_type(value.type))
 
 
-def _can_stretch(value: ir.Value, axis: int, is_position: bool = False) -> bool:
+def _can_stretch(value: ir.Value, axis: int, is_position: bool = False, depth: int = _DEPTH) -> bool:
     """Whether the tile is the same all along an axis, or is the iota of a position."""
     op = producer(value)
     if isinstance(op, tile.IotaOp):
@@ -199,7 +201,9 @@ def _can_stretch(value: ir.Value, axis: int, is_position: bool = False) -> bool:
     if isinstance(op, tile.BroadcastOp) and axis in op.axes:
         return True
     if isinstance(op, tile.REARRANGING):
-        return (inner := axis_of_input(op, axis)) is not None and _can_stretch(op.input, inner)
+        return (inner := axis_of_input(op, axis)) is not None and _can_stretch(op.input, inner, depth=depth)
+    if op is not None and is_elementwise(op) and len(op.results) == 1 and op.operands and depth:
+        return all(_can_stretch(tile, axis, depth=depth - 1) for tile in filter(is_tile, op.operands))
     return isinstance(op, tensor.SplatOp) or constant_value(value) is not None
 
 
@@ -211,5 +215,8 @@ def _stretch(value: ir.Value, axis: int) -> ir.Value:
         copy = clone(op, {})
     if isinstance(op, tile.REARRANGING) and (inner := axis_of_input(op, axis)) is not None:
         copy.operands[0] = _stretch(op.input, inner)
+    elif is_elementwise(op):
+        for position, operand in enumerate(op.operands):
+            copy.operands[position] = _stretch(operand, axis) if is_tile(operand) else operand
     copy.result.set_type(_doubled(value, axis))
     return V(copy.result)

@@ -287,6 +287,25 @@ def test_a_grid_is_fitted_to_the_card_at_launch(m, n, k, variant, launches, devi
     assert (plan.variant.name, len(plan.launches)) == (variant, launches)
 
 
+def test_gathers_by_flat_indices_are_widened_too(device):
+    @lang.kernel
+    def flat(a: array(f16, 128, 128), b: array(f16, 128, "N")):
+        n = b.shape[1]
+        out, elements = lang.empty((128, n), f32), b.reshape(128 * n)
+        for j in lang.grid(lang.cdiv(n, 128)):
+            places = lang.arange(64)[:, None] * n + (j * 128 + lang.arange(128)[None, :]) % n
+            total = lang.zeros((128, 128))
+            for at in range(0, 128, 64):
+                total += a.load((0, at), (128, 64)) @ elements.gather(places)
+                places += 64 * n
+            out.store((0, j * 128), total)
+        return out
+
+    a, b, program = whole(128, 128), whole(128, 134 * 128 - 8), mlsysc.compile(flat, target="sm_90a")
+    assert program.plan(a, b).variant.name == "wide"
+    np.testing.assert_array_equal(program(a, b, device=device), a.astype("f4") @ b.astype("f4"))
+
+
 # Plans and roles
 
 
