@@ -50,6 +50,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
             Step("split-k", optional=True),
             Step("stream-k", optional=True),
             Step("variants"),
+            Step("hoist-loads", optional=True),
             Step("unroll-loops", optional=True),
             Step("widen-gathers", optional=True),
         ],

@@ -44,6 +44,8 @@ MOST_SHARED_REGISTERS = 240
 TMA_REGISTERS = 40
 """Enough for a thread that only computes coordinates and descriptors."""
 LEAN_TMA_REGISTERS = 24
+BOUND_REGISTERS = 16
+"""What a bound on the rows of a TMA copy adds."""
 LEAN_PANELS = 2
 """A copy of more panels has too many coordinates for that."""
 COPY_REGISTERS = 72
@@ -112,10 +114,10 @@ def _copier_registers(root: Op) -> int:
     """The least that a warpgroup needs to start the copies inside `root`."""
     copies = walk(root, pipe.CopyAsyncOp)
     by_threads = [op for op in copies if engine_of(op) != pipe.Engine.TMA]
-    if not by_threads:
-        return TMA_REGISTERS if any(op.bounds for op in copies) else LEAN_TMA_REGISTERS
-    large = [op for op in by_threads if math.prod(op.buffer.type.shape) > FEW_ELEMENTS]
-    return GATHER_REGISTERS if any(op.indices for op in large) else COPY_REGISTERS if large else TMA_REGISTERS
+    if large := [op for op in by_threads if math.prod(op.buffer.type.shape) > FEW_ELEMENTS]:
+        return GATHER_REGISTERS if any(op.indices for op in large) else COPY_REGISTERS
+    has_bounds = any(op.bounds for op in copies if op not in by_threads)
+    return (TMA_REGISTERS if by_threads else LEAN_TMA_REGISTERS) + BOUND_REGISTERS * has_bounds
 
 
 def share_registers(kernel: Op) -> None:
