@@ -75,15 +75,15 @@ def kernel_example(path, name, s):
     return example(module(path)[name], s)
 
 
-def layer_norm_backward(s):
-    """Its other results are atomic sums of floats, whose order changes."""
-    launch = kernel_example("lang/layer_norm.py", "layer_norm_backward", s)
-    return lambda: launch()[0]
+def some_results(path, name, kept, s):
+    """The other results are atomic sums of floats, whose order changes."""
+    launch = kernel_example(path, name, s)
+    return lambda: launch()[kept]
 
 
-def idiom(name, arguments, s):
+def natural(file, name, arguments, s):
     """These kernels need arguments that fit together."""
-    return partial(mlsysc.compile(module("natural/idioms.py")[name], schedule=s.schedule), *arguments(s))
+    return partial(mlsysc.compile(module(f"natural/{file}")[name], schedule=s.schedule), *arguments(s))
 
 
 def _packed(s):
@@ -93,6 +93,11 @@ def _packed(s):
 
 def _grouped(s):
     return *s.normal(2, 2 * s.size, s.size, dtype=np.float16), s.indices([0, s.size - 37, 2 * s.size])
+
+
+def _chunks(s):
+    x, states = s.normal(16, s.size, 64), s.normal(16, -(-s.size // 256), 128, 64)
+    return *s.normal(2, 16, s.size, 128), x, states, s.normal(16, s.size, dtype=np.float32)
 
 
 def _examples():
@@ -204,9 +209,13 @@ def mixture_of_experts(s):
 
 WORKLOADS = {
     **_examples(),
-    "layer_norm.py:layer_norm_backward": layer_norm_backward,
-    "idioms.py:packed_attention": partial(idiom, "packed_attention", _packed),
-    "idioms.py:grouped_gradient": partial(idiom, "grouped_gradient", _grouped),
+    "layer_norm.py:layer_norm_backward": partial(
+        some_results, "lang/layer_norm.py", "layer_norm_backward", 0
+    ),
+    "layers.py:sigmoid_backward": partial(some_results, "natural/layers.py", "sigmoid_backward", slice(1, 3)),
+    "idioms.py:packed_attention": partial(natural, "idioms.py", "packed_attention", _packed),
+    "idioms.py:grouped_gradient": partial(natural, "idioms.py", "grouped_gradient", _grouped),
+    "layers.py:chunk_scan": partial(natural, "layers.py", "chunk_scan", _chunks),
     "block_scaled.py:mxfp8": partial(block_scaled, kernel="mxfp8", quantize="to_mxfp8"),
     "block_scaled.py:nvfp4": partial(block_scaled, kernel="nvfp4", quantize="to_nvfp4"),
     "moe.py": mixture_of_experts,
