@@ -41,8 +41,9 @@ from mlsysc.passes.kit import (
     target_of,
     walk,
 )
+from mlsysc.passes.kit.control import trips_between
 from mlsysc.passes.planner.loads import Loads, reads_again
-from mlsysc.passes.tile.partial_sums import Sum, steps_between
+from mlsysc.passes.tile.partial_sums import Sum
 from mlsysc.passes.tile.widening import Widening
 from mlsysc.passes.work.map_work import item_count
 
@@ -173,7 +174,7 @@ def _steps_of(loop: Op) -> V:
 
     for op in postorder(loop, makers)[:-1]:
         clone(op, mapping)
-    return steps_between(*(V(mapping.get(bound, bound)) for bound in bounds))
+    return trips_between(*(V(mapping.get(bound, bound)) for bound in bounds))
 
 
 def sum_to_spread(grid: Op) -> Sum | None:

@@ -99,7 +99,12 @@ def grid(extents: Sequence[ir.Value | int]) -> Iterator[tuple[Op, list[V]]]:
 
 def trip_count(loop: scf.ForOp) -> V:
     """Build the number of iterations of `loop`."""
-    return ceil_div(maximum(loop.upperBound, loop.lowerBound) - loop.lowerBound, loop.step)
+    return trips_between(V(loop.lowerBound), V(loop.upperBound), V(loop.step))
+
+
+def trips_between(start: V, stop: V, step: V) -> V:
+    """Internal: the same, for bounds that belong to no loop yet."""
+    return ceil_div(maximum(stop, start) - start, step)
 
 
 def carry_more(loop: scf.ForOp, initial: Sequence[ir.Value]) -> Op:

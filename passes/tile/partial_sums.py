@@ -18,13 +18,11 @@ from mlsysc.passes.kit import (
     ValueMap,
     as_value,
     body,
-    ceil_div,
     clone,
     constant,
     constant_value,
     element_bytes,
     index_type,
-    maximum,
     parent,
     select,
     shape_of,
@@ -32,6 +30,7 @@ from mlsysc.passes.kit import (
     users,
     walk,
 )
+from mlsysc.passes.kit.control import trips_between
 from mlsysc.passes.tile.subdivide import band_axes
 
 SUM_BYTES = 4
@@ -105,7 +104,7 @@ class Sum:
     def part(self, mapping: ValueMap, first: V, last: V) -> list[ir.Value]:
         """Build the sum, from zero, of the iterations numbered from `first` up to `last`."""
         start, stop, step = self.bounds(mapping)
-        trips = steps_between(start, stop, step)
+        trips = trips_between(start, stop, step)
         # An empty part ends at the start. Were it to start at the end, nothing would be known to divide that.
         end = select(last.below(trips), last * step + start, stop)
         operands = [select(first.below(trips), at, start) for at in (first * step + start, end)] + [step]
@@ -140,11 +139,6 @@ class Sum:
         (recorded_on(self.grid) | choices).attach(main)
         FINISHING.attach(finishing)
         main.attributes[DONE] = ir.UnitAttr.get()
-
-
-def steps_between(start: V, stop: V, step: V) -> V:
-    """Build the iterations of a loop with these bounds."""
-    return ceil_div(maximum(stop, start) - start, step)
 
 
 def _only_added_to(loop: Op, position: int) -> bool:

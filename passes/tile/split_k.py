@@ -37,7 +37,8 @@ from mlsysc.passes.kit import (
     target_of,
     walk,
 )
-from mlsysc.passes.tile.partial_sums import DONE, Sum, steps_between
+from mlsysc.passes.kit.control import trips_between
+from mlsysc.passes.tile.partial_sums import DONE, Sum
 from mlsysc.passes.tile.subdivide import subdivide
 from mlsysc.passes.work.map_work import item_count
 
@@ -115,7 +116,7 @@ def split(whole: Sum, parts: V | int, workspace: list[ir.Value]) -> None:
     with before(whole.grid):
         with grid([parts, *extents]) as (main, (part, *item)):
             mapping = whole.start(item)
-            each = ceil_div(steps_between(*whole.bounds(mapping)), parts)
+            each = ceil_div(trips_between(*whole.bounds(mapping)), parts)
             sums = whole.part(mapping, part * each, part * each + each)
 
             def finish() -> list[ir.Value]:

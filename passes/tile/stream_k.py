@@ -35,7 +35,8 @@ from mlsysc.passes.kit import (
     walk,
     when,
 )
-from mlsysc.passes.tile.partial_sums import Sum, steps_between
+from mlsysc.passes.kit.control import trips_between
+from mlsysc.passes.tile.partial_sums import Sum
 from mlsysc.passes.tile.split_k import sum_to_split
 from mlsysc.passes.tile.subdivide import subdivide
 from mlsysc.passes.work.lower_work import item_at
@@ -77,7 +78,7 @@ def _steps(whole: Sum) -> V:
     """Build the iterations of the loop on the host. An empty loop counts as one, which adds nothing."""
     bounds = list(whole.loop.operands)[:3]
     outside = [constant(constant_value(x)) if defined_in(x, whole.grid) else V(x) for x in bounds]
-    return maximum(steps_between(*outside), 1)
+    return maximum(trips_between(*outside), 1)
 
 
 def _item_at(number: V, extents: list[ir.Value], raster: int) -> list[V]:

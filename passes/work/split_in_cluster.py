@@ -35,7 +35,8 @@ from mlsysc.passes.kit import (
     shape_of,
     walk,
 )
-from mlsysc.passes.tile.partial_sums import Sum, steps_between
+from mlsysc.passes.kit.control import trips_between
+from mlsysc.passes.tile.partial_sums import Sum
 from mlsysc.passes.tile.subdivide import band_axes, cut_stores
 from mlsysc.passes.work.cluster import group_items
 
@@ -69,7 +70,7 @@ def _split(whole: Sum, parts: int, axis: int) -> None:
     store = next(iter(axes))
     with before(loop):
         rank = V(pipe.cluster_id(index_type(), axis))
-        each = ceil_div(steps_between(*whole.bounds({})), parts)
+        each = ceil_div(trips_between(*whole.bounds({})), parts)
         sums = whole.part({}, rank * each, rank * each + each)
         bands = [
             _added(stack, CHUNK_BYTES // element_bytes(store.value.type), axes[store], role_of(loop))
