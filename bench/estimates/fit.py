@@ -32,6 +32,7 @@ FITTED = (
     "crowding",
     "stalling",
     "turn",
+    "interference",
     "line_cycles",
     "lone_cycles",
     "mma_queue",

@@ -77,7 +77,8 @@ class Units:
 
     def compute(self, demand: Demand, scheduler: int, weight: int, time: float) -> float:
         alone, held = self.cost(demand.phase)
-        end, sharers = time + alone, [each for each in self.running[scheduler] if each > time]
+        sharers = [each for each in self.running[scheduler] if each > time]
+        end = time + alone * (1 + self.card.interference * bool(sharers))
         for unit, cycles in held:
             # Warps take turns, so a short phase does not wait for all of a long one.
             in_turns = time + cycles * (1 + self.card.turn * len(sharers))

@@ -1,6 +1,6 @@
 """Guards the estimate against drifting from times that were measured on a card.
 
-These few pairs are off by 10% in the median and 28% at most, and the bounds leave a little room above that.
+These few pairs are off by 10% in the median and 21% at most, and the bounds leave a little room above that.
 `bench/estimates/accuracy.py` gives the accuracy over all the pairs.
 """
 
