@@ -188,10 +188,10 @@ def test_lengths_may_change_between_replays_of_a_graph():
 
 @pytest.mark.parametrize("group", [1, 3, 7, 12])
 def test_a_few_programs_serve_all_sizes(group):
-    form, counts = plain_form("f16", 64, group=group), [1, 5, 16, 17, 64, 100, 511, 512, 5000, 10**6]
+    form, counts = plain_form("f16", 64, group=group), [1, 5, 16, 17, 64, 100, 511, 512, 1024, 5000, 10**6]
     sizes = itertools.product([1, 1000], counts, [100, 5000])
     chosen = {form.choose(Lengths(*each), "sm_90a", "") for each in sizes}
-    assert chosen == set(form.variants("sm_90a", "")) and len(chosen) == 4
+    assert chosen == set(form.variants("sm_90a", "")) and len(chosen) == (5 if group == 1 else 4)
 
 
 def test_memory_is_linear_in_the_length():

@@ -39,7 +39,7 @@ def hidden_exponentials(program, folder):
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize(
     ("width", "queries", "scores"),
-    [(64, 256, 64), (64, 8192, 64), (96, 256, 64), (128, 256, 64), (256, 256, 32)],
+    [(64, 8192, 64), (96, 256, 64), (128, 256, 64), (256, 256, 32)],
 )
 def test_softmax_runs_under_an_mma_without_spills(tmp_path, width, queries, scores, causal):
     program = program_for(plain_form("bf16", width, causal=causal), Lengths(queries=queries), "sm_90a")
@@ -48,6 +48,16 @@ def test_softmax_runs_under_an_mma_without_spills(tmp_path, width, queries, scor
     assert program.manifest["ptxas"]["messages"] == []
     # docs/attention.md states the one exception: a few values between work items, outside the loop.
     assert kernel["spill_bytes"] <= (64 if (width, causal) == (256, True) else 0)
+
+
+@pytest.mark.ptxas
+@pytest.mark.parametrize(("queries", "causal"), [(256, False), (256, True), (1024, False)])
+def test_short_narrow_heads_have_four_warpgroups_to_hide_each_other(queries, causal):
+    form, sizes = plain_form("bf16", 64, causal=causal), Lengths(queries=queries)
+    tiling = form.choose(sizes, "sm_90a", "")
+    assert tiling.rows // 64 * tiling.schedule.get("occupancy", 1) == 4
+    (kernel,) = program_for(form, sizes, "sm_90a").manifest["ptxas"]["kernels"].values()
+    assert kernel["spill_bytes"] == 0
 
 
 @pytest.mark.ptxas
