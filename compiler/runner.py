@@ -20,7 +20,7 @@ from mlsysc.compiler.pipeline import MODULE, Call
 from mlsysc.compiler.plugins import is_builtin
 from mlsysc.dialects import tile
 from mlsysc.errors import CompileError, Error
-from mlsysc.passes.kit import Op, blocks_of, closure
+from mlsysc.passes.kit import closure, walk
 from mlsysc.passes.registry import NEEDS, Needs, Pass
 from mlsysc.passes.remarks import remark
 
@@ -35,7 +35,7 @@ def run_pass(module: ir.Module, call: Call, load: Sequence[str] = ()) -> float:
     `load` names the plugin files that a reproducer needs.
     """
     runnable = call.resolve()
-    for grid in _grids(module) if _needs_kernels(call.name) else []:
+    for grid in walk(module, tile.GridOp) if _needs_kernels(call.name) else []:
         remark(grid, f"the pass {call.name} left this grid alone: it must run after map-work")
     is_users = not isinstance(runnable, PassManager) and not is_builtin(type(runnable))
     with _reproducible(module, call, load, may_abort=is_users):
@@ -47,12 +47,6 @@ def run_pass(module: ir.Module, call: Call, load: Sequence[str] = ()) -> float:
         return time.perf_counter() - start
 
 
-def _grids(module: ir.Module) -> list[Op]:
-    """Those directly in a function, which spares a walk through the kernels before each pass."""
-    blocks = (block for function in module.body.operations for block in blocks_of(function))
-    return [op for block in blocks for op in block.operations if isinstance(op, tile.GridOp)]
-
-
 def _needs_kernels(name: str) -> bool:
     """Whether a pass comes, by what it declares, after the one that turns grids into kernels."""
     return "map-work" in closure([name], lambda name: [NEEDS.get(name, Needs()).after])[1:]
@@ -60,12 +54,17 @@ def _needs_kernels(name: str) -> bool:
 
 @contextlib.contextmanager
 def _reproducible(module: ir.Module, call: Call, load: Sequence[str], may_abort: bool) -> Iterator[None]:
-    """Keep the IR that a pass is given: as a copy, or on disk if the pass might take the process down."""
+    """Keep the IR that a pass is given: as a copy, or on disk if the pass might take the process down.
+
+    The standard conversions at the end get no copy: they are upstream's, and the IR is at its largest there.
+    """
     label = call.label or call.name
     flags = shlex.join([*(f"--load={path}" for path in load), f"--pass-pipeline={call.text}"])
-    given = module.operation.clone(ip=False)
+    given = None if call.stage == "nvvm" and call.edit is None else module.operation.clone(ip=False)
 
     def write() -> str | None:
+        if given is None:
+            return None
         run_line = " ".join(f"// RUN: mlsysc-opt %s {flags}".splitlines())
         return _keep(f"before-{call.name}", f"{run_line}\n{to_text(given, locations=True)}")
 
@@ -81,7 +80,8 @@ def _reproducible(module: ir.Module, call: Call, load: Sequence[str], may_abort:
     except _Fault as fault:
         raise CompileError(f"{fault}\n{advice(write())}") from fault.__cause__
     finally:
-        given.erase()
+        if given is not None:
+            given.erase()
         if spare:
             with contextlib.suppress(OSError):
                 os.unlink(spare)

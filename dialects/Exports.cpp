@@ -18,6 +18,15 @@ EXPORT bool mlsyscIsMemoryEffectFree(MlirOperation op) { return isMemoryEffectFr
 
 EXPORT bool mlsyscIsTriviallyDead(MlirOperation op) { return isOpTriviallyDead(unwrap(op)); }
 
+/// Calls `found` with each op of `root`, itself included, whose name is one of the `count` in `names`.
+EXPORT void mlsyscFindOps(MlirOperation root, const char **names, int count, void (*found)(Operation *)) {
+  SmallVector<StringRef> wanted(names, names + count);
+  unwrap(root)->walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (llvm::is_contained(wanted, op->getName().getStringRef()))
+      found(op);
+  });
+}
+
 /// Points `data` at the storage of a dense or dense_resource attribute. Gives its size, or -1 if it has none.
 EXPORT int64_t mlsyscElementsData(MlirAttribute attribute, const char **data) {
   ArrayRef<char> bytes;

@@ -2,7 +2,9 @@
 
 import ctypes
 import importlib.util
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from mlir import _mlir_libs, ir
 
@@ -17,6 +19,12 @@ _library.mlsyscIsMemoryEffectFree.restype = ctypes.c_bool
 _library.mlsyscIsTriviallyDead.restype = ctypes.c_bool
 _library.mlsyscElementsData.restype = ctypes.c_int64
 _library.mlsyscRegisterDialects.restype = None
+_library.mlsyscFindOps.restype = None
+_OP_CAPSULE = b"mlir.ir.Operation._CAPIPtr"
+_Found = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
 _open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -33,7 +41,7 @@ _bindings.dialect_search_modules = ["mlsysc.dialects", *_bindings.dialect_search
 
 
 def _identity(op: ir.Operation) -> int:
-    return int(_open_capsule(op._CAPIPtr, b"mlir.ir.Operation._CAPIPtr")) >> 4
+    return int(_open_capsule(op._CAPIPtr, _OP_CAPSULE)) >> 4
 
 
 # The bindings compare ops by identity but hash their contents, so an edited op would vanish from a set.
@@ -55,6 +63,15 @@ def is_pure(op: ir.OpView) -> bool:
 def is_dead(op: ir.OpView) -> bool:
     """Whether `op` can be erased without changing the program."""
     return bool(_library.mlsyscIsTriviallyDead(_handle(op.operation, "Operation")))
+
+
+def ops_named(root: ir.Operation, names: Sequence[str]) -> list[ir.OpView]:
+    """The ops of `root`, itself included, that have one of these names. The others get no Python object."""
+    found: list[int] = []
+    wanted = (ctypes.c_char_p * len(names))(*map(str.encode, names))
+    _library.mlsyscFindOps(_handle(root, "Operation"), wanted, len(names), _Found(found.append))
+    wrap: Any = ir.Operation._CAPICreate
+    return [wrap(_new_capsule(op, _OP_CAPSULE, None)).opview for op in found]
 
 
 def elements_data(attribute: ir.Attribute) -> bytes | None:

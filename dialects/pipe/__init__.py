@@ -75,7 +75,8 @@ def token_type(tile: ir.Type) -> ir.Type:
 
 def is_token(type: ir.Type) -> bool:
     """Whether `type` is a `!pipe.token`."""
-    return not isinstance(type, ir.ShapedType) and str(type).startswith("!pipe.token<")
+    is_builtin = type.__class__ is not ir.Type  # This spares printing them, which is slow.
+    return not is_builtin and str(type).startswith("!pipe.token<")
 
 
 def retyped(type: ir.Type, tile: ir.RankedTensorType) -> ir.Type:

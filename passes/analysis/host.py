@@ -17,9 +17,11 @@ from mlsysc.passes.kit import (
     enclosing,
     error,
     is_elementwise,
+    parent,
     postorder,
     producer,
     terminator,
+    walk,
 )
 
 MAX_FORMULA_OPS = 4096
@@ -97,7 +99,9 @@ class Host:
 
     def asserted(self) -> set[Expr | None]:
         """The formulas that the function checks before each launch."""
-        return {self.formula(op.arg) for op in body(self.function).operations if isinstance(op, cf.AssertOp)}
+        return {
+            self.formula(op.arg) for op in walk(self.function, cf.AssertOp) if parent(op) == self.function
+        }
 
     def required(self, value: ir.Value) -> Expr:
         """Like `formula`, for a value that must be known before the launch."""

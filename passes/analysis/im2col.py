@@ -171,8 +171,9 @@ def _combined(*parts: tuple[Terms, int]) -> Terms:
 
 def _quotient_in_remainder(op: Op) -> Op:
     """The division in `x - x // y * y`, which is how `lang` takes a remainder that may have a sign."""
-    whole = producer(op.rhs, arith.MulIOp) if isinstance(op, arith.SubIOp) else None
-    quotient = whole and producer(whole.lhs, arith.FloorDivSIOp, arith.DivUIOp)
+    if not isinstance(op, arith.SubIOp) or not (whole := producer(op.rhs, arith.MulIOp)):
+        return None
+    quotient = producer(whole.lhs, arith.FloorDivSIOp, arith.DivUIOp)
     return quotient if quotient and list(quotient.operands) == [op.lhs, whole.rhs] else None
 
 

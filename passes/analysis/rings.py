@@ -119,7 +119,7 @@ def guest_of(ring: Op) -> Op | None:
 
 
 def roles_of(kernel: Op) -> list[Op]:
-    return [op for op in body(kernel).operations if isinstance(op, pipe.RoleOp)]
+    return walk(kernel, pipe.RoleOp)
 
 
 def role_of(op: Op) -> Op:

@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 from mlir import ir
 
+from mlsysc.dialects.library import ops_named
+
 Op = Any
 """An op of any class. The generated classes give their operands and attributes by name."""
 T = TypeVar("T")
@@ -12,17 +14,26 @@ T = TypeVar("T")
 
 def walk(root: ir.Module | ir.OpView | ir.Block, *kinds: type) -> list[Op]:
     """The ops inside `root` in source order, or those of the given classes. It is safe to edit meanwhile."""
+    starts = [op.operation for op in (root.operations if isinstance(root, ir.Block) else [root])]
+    names = [getattr(kind, "OPERATION_NAME", "") for kind in kinds]
+    found = [
+        op for start in starts for op in (ops_named(start, names) if names and all(names) else _all(start))
+    ]
+    if not isinstance(root, ir.Block) and found and found[0] == starts[0]:
+        del found[0]
+    return [op for op in found if isinstance(op, kinds)] if kinds else found
+
+
+def _all(root: ir.Operation) -> list[Op]:
+    """The native walk is three times as quick as Python's loops over regions."""
     found: list[Op] = []
 
     def visit(op: ir.Operation) -> ir.WalkResult:
         found.append(op.opview)
         return ir.WalkResult.ADVANCE
 
-    # The native walk is three times as quick as Python's loops over regions.
-    for start in root.operations if isinstance(root, ir.Block) else [root]:
-        start.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
-    inside = found if isinstance(root, ir.Block) else found[1:]
-    return [op for op in inside if isinstance(op, kinds)] if kinds else inside
+    root.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found
 
 
 def blocks_of(op: ir.OpView | ir.Operation) -> list[ir.Block]:

@@ -24,7 +24,9 @@ Kind = Literal["passed", "declined", "wrong", "hazard", "crashed", "hung", "refu
 GPU_SECONDS = 10
 GPU_REPEATS = 3
 """A race need not show in the first launch."""
-_INTERNAL = re.compile(r"note: to reproduce|left invalid IR|ptxas \S+ refused|has no lowering")
+_INTERNAL = re.compile(
+    r"to reproduce: |in the upstream pass|left invalid IR|ptxas \S+ refused|has no lowering"
+)
 
 
 @dataclass(frozen=True)

@@ -117,7 +117,7 @@ class _Bounded:
                 at * self.thread.parameters.integer(each) for at, each in zip(outer, chunks, strict=False)
             )
             outer = [reduce(operator.add, steps)]
-        return [_LONG - inside, first + inside, *outer, i32(_LONG)]
+        return [i32(_LONG) - inside, first + inside, *outer, i32(_LONG)]
 
     def single(self, row: V | int) -> list[V]:
         """Of one row, in the array's own map."""
