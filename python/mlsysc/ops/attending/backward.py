@@ -20,7 +20,7 @@ from mlsysc.ops.attending.backward_forms import BackwardForm, BackwardTiling
 from mlsysc.ops.attending.blocks import Visit
 from mlsysc.ops.attending.derivatives import derivative
 from mlsysc.ops.attending.forms import AttentionTiling
-from mlsysc.ops.attending.query_sums import QuerySums
+from mlsysc.ops.attending.query_sums import FragmentSums, QuerySums
 from mlsysc.ops.attending.scores import Queries, ScoreTile
 from mlsysc.ops.attending.sequences import SequencePair, Tokens, batched, by_head
 from mlsysc.ops.attending.tracing import Read
@@ -35,6 +35,7 @@ _ROW_STEP = 128
 """The arrays with a number for each query are padded to a multiple of this, so that their rows align."""
 _HUGE_SUM = 2.0**12
 """From here on, a log-sum-exp in f32 has lost too much of the logarithm beside its peak."""
+_MOST_F16, _MOST_BF16 = 65504.0, 2.0**100
 
 
 @dataclass(frozen=True)
@@ -123,8 +124,12 @@ class Backward:
         rows: dict[str, Value],
         block: Visit,
         learns: bool = False,
+        is_masked: bool = False,
     ) -> Gradients:
-        """From `Q K^T` and `dO V^T`, or their transposes. `rows` are the queries' statistics."""
+        """From `Q K^T` and `dO V^T`, or their transposes. `rows` are the queries' statistics.
+
+        `is_masked` says that the hidden scores are minus infinity already.
+        """
         scores, slopes, reads = self._changed(tile, scores, learns)
         weights, is_plain = self._weights(tile, scores, rows), not (self.form.is_prescaled or self.form.hides)
         if is_plain:  # All that is hidden is finite here, and queries past the end are zeros.
@@ -137,9 +142,8 @@ class Backward:
             times(d_weights, self.given.get("kept_scale", 1)) - tile.of_query(rows["delta"])
         )
         tiles = [kept_weights, of_biased, *(times(of_biased, slope) for slope in slopes)]
-        if not is_plain:
-            query_end = block.end if tile.by_key and block.end is not None else tile.at.queries.length
-            tiles = tile.hidden(tiles, 0.0, block.is_whole, None if tile.by_key else block.end, query_end)
+        if not (is_plain or is_masked):
+            tiles = _hidden(tile, block, tiles, 0.0)
         return Gradients(tiles[0], tiles[1], tiles[2], list(zip(reads, tiles[3:], strict=True)))
 
     def _changed(self, tile: ScoreTile, scores: Value, learns: bool) -> tuple[Value, list[Any], list[Read]]:
@@ -165,6 +169,8 @@ class Backward:
         self, walk: KeyWalk, dk: Array | None, dv: Array | None, learned: Any, dq: QuerySums | None = None
     ) -> None:
         rows, step, group, dtype = walk.rows, walk.step, self.form.group, self.q.dtype
+        # One pass has no registers for a mask after the products, so the scores' sums start from it.
+        masks_first = self.form.hides and dq is not None
 
         @lang.function
         def visit(
@@ -178,14 +184,20 @@ class Backward:
                 d_out = at.queries.load(self.d_out, head, block.first, (step, self.value_width), block.end)
                 statistics = self.statistics(at.queries, head, block.first, step, block.end)
                 tile = walk.scores(at, first, head, block.first)
-                found = self.gradients(tile, k @ q.T, v @ d_out.T, statistics, block, bool(learned))
+                if masks_first:
+                    scores = _hidden(tile, block, [lang.zeros(tile.shape)], -math.inf)[0] + k @ q.T
+                else:
+                    scores = k @ q.T
+                found = self.gradients(
+                    tile, scores, v @ d_out.T, statistics, block, bool(learned), masks_first
+                )
                 d_scores = found.of_scaled.to(dtype)
                 if dv is not None:
                     dv_tile += found.weights.to(dtype) @ d_out
                 if dk is not None:
                     dk_tile += d_scores @ q
                 if dq is not None:
-                    dq.add(place[0], head, block.first, d_scores.T @ wide)
+                    dq.add(*at.queries.corner(head, block.first, 3), d_scores.T @ wide)
                 for read, gradient in found.of_reads:
                     learned[f"score.{read.number}"].atomic(
                         "add", read.indices, _summed_to(gradient, read.value)
@@ -196,11 +208,11 @@ class Backward:
             at, first = walk.keys(b, j)
             k = at.keys.load(self.k, h, first, (rows, self.width))
             v = at.keys.load(self.v, h, first, (rows, self.value_width))
-            wide = (
-                k
-                if dq is None or dq.width == self.width
-                else at.keys.load(self.k, h, first, (rows, dq.width))
-            )
+            if dq is not None and (self.form.masks_by_arrays or self.form.ragged):
+                k, v = _limited(k), _limited(v)  # Else padding, or another sequence, would reach dQ.
+            wide = k
+            if dq is not None and dq.width != self.width:
+                wide = at.keys.load(self.k, h, first, (rows, dq.width))
             totals = dk and lang.zeros((rows, self.width)), dv and lang.zeros((rows, self.value_width))
             if group == 1:
                 totals = visit(totals, (b, h, j), at, first, k, v, wide)
@@ -284,6 +296,17 @@ class Backward:
         return result
 
 
+def _hidden(tile: ScoreTile, block: Visit, tiles: list[Value], fill: float) -> list[Value]:
+    query_end = block.end if tile.by_key and block.end is not None else tile.at.queries.length
+    return tile.hidden(tiles, fill, block.is_whole, None if tile.by_key else block.end, query_end)
+
+
+def _limited(tile: Value) -> Value:
+    """With no NaN, and nothing whose products overflow. Where visible, those act through the statistics."""
+    most = _MOST_F16 if tile.dtype == lang.f16 else _MOST_BF16
+    return lang.where(abs(tile) <= most, tile, lang.where(tile < 0, -most, most).to(tile.dtype))
+
+
 def _summed_to(gradient: Value, like: Value) -> Value:
     """Along the axes that `like` was broadcast on."""
     if not like.shape:
@@ -302,7 +325,8 @@ def attention_backward(*arguments: Any, form: BackwardForm, tiling: BackwardTili
     learned = {
         name: lang.empty(given[name].shape, lang.f32, clear=True) for name in form.wanted if "." in name
     }
-    sums = None if tiling.by_query else QuerySums(work.q, tiling.by_key.step)
+    kind = FragmentSums if tiling.in_fragments else QuerySums
+    sums = None if tiling.by_query else kind(work.q, tiling.by_key.step)
     work.prepare(sums)
     if forward.may_be_huge:
         rows, step, _ = tiling.rare.tile
