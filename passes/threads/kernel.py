@@ -12,8 +12,9 @@ from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.pipe.attributes import SHARED_BYTES, SHARED_MAP, TENSOR_COLUMNS
 from mlsysc.dialects.schedule import recorded_on
 from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS, targets_with
-from mlsysc.passes.analysis.expr import Expr, apply, substitute
+from mlsysc.passes.analysis.expr import Expr, apply, conjunction, substitute
 from mlsysc.passes.analysis.host import Host
+from mlsysc.passes.analysis.limits import MAX_EXTENT
 from mlsysc.passes.analysis.registers import is_crowded, kernel_warps, launch_registers, most_registers
 from mlsysc.passes.analysis.rings import cluster_shape, role_of, roles_of
 from mlsysc.passes.analysis.tensor_memory import fixed_layout
@@ -69,7 +70,15 @@ def lower_kernel(kernel: Op, host: Host, symbol: str) -> tuple[dict[str, Any], l
         "place": place_of(kernel),
         **_geometry(kernel, host),
     }
-    return launch, thread.parameters.assumptions
+    return launch, _if_launched(thread.parameters.assumptions, launch["grid"][0])
+
+
+def _if_launched(assumptions: list[Expr], ctas: Expr) -> list[Expr]:
+    """An array may be empty where the kernel has no CTAs, and then no other variant need exist."""
+    filled = [each for each in assumptions if isinstance(each, tuple) and each[:2] == ("lt", 0)]
+    is_idle = apply("eq", substitute(ctas, lambda leaf: MAX_EXTENT if leaf == ("resident",) else leaf), 0)
+    rest = [each for each in assumptions if each not in filled]
+    return [*rest, apply("or", conjunction(filled), is_idle)] if filled else rest
 
 
 def _overlap_launches(thread: Thread, roles: list[Op]) -> None:
