@@ -17,6 +17,10 @@ ROLE = _declare(
     "role", "The name of the role that `warp-specialize` moves this op, or this slot's copies, to."
 )
 
+WAS_WHILE = _declare(
+    "was_while",
+    "On a loop: it ends when its flag is false. Any op beside the flag's branch only serves that.",
+)
 RUN = _declare("run", "On a gather, scatter or copy: how many neighbours its indices let it move at once.")
 ASSUMES = _declare("assumes", "The condition on the host's sizes under which `pipe.run` holds.")
 BY_ELEMENT = _declare("by_element", "On a copy: it moves one element at a time, and so assumes no alignment.")

@@ -11,6 +11,7 @@ This is what `break` and `scf.while` become, so the passes need to know only one
 from mlir import ir
 from mlir.dialects import scf
 
+from mlsysc.dialects.pipe.attributes import WAS_WHILE
 from mlsysc.passes.analysis.dependence import branches
 from mlsysc.passes.kit import Op, constant_value, int_type, is_pure, producer, terminator, users
 
@@ -25,6 +26,8 @@ def exit_flag(loop: Op) -> int | None:
         guards = [op for op in loop.body.operations if isinstance(op, scf.IfOp) and op.condition == flag]
         if flag.type != int_type(1) or not guards:
             continue
+        if WAS_WHILE in loop.attributes and _when_idle(yielded[position], guards) == flag:
+            return position
         idle = [op for op in loop.body.operations if op not in guards]
         idle += [op for guard in guards for block in branches(guard)[1:] for op in block.operations]
         needed = [n for n, result in enumerate(loop.results) if n == position or users(result)]

@@ -17,6 +17,7 @@ from mlir import ir
 from mlir.dialects import arith, scf
 
 from mlsysc.dialects import tile
+from mlsysc.dialects.pipe.attributes import WAS_WHILE
 from mlsysc.passes.analysis.early_exits import ENDLESS
 from mlsysc.passes.kit import (
     Op,
@@ -29,6 +30,7 @@ from mlsysc.passes.kit import (
     for_loop,
     if_else,
     maximum,
+    producer,
     register_pass,
     replace,
     select,
@@ -72,6 +74,7 @@ def _carry_the_test(loop: Op) -> None:
 
     with before(loop):
         results = for_loop(0, ENDLESS, 1, _inline(test, list(loop.operands)), iteration)
+    producer(results[0]).attributes[WAS_WHILE] = ir.UnitAttr.get()
     replace(loop, results[1:])
 
 
