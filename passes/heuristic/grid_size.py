@@ -62,6 +62,8 @@ FEW_SUMS = 32 * WGMMA_ROWS
 THIN_BYTES = 64
 """If a thread loads less in an iteration, keeping a ring takes about as many instructions as the work."""
 FEW_STEPS = 4
+CACHED_ROW_BYTES = 28 * 1024
+"""If each CTA of two warpgroups reads a longer row, a full card's are twice what L2 keeps."""
 MOST_UNROLLED = 8
 THREADS_PER_SM, CTAS_PER_SM = 2048, 32
 QUEUEING = 2
@@ -136,10 +138,15 @@ def _plain_loads(grid: Op) -> Refit | None:
     copies, loaded = Loads(grid, pipe.Engine.ASYNC).copies, Counter[Op]()
     for copy in copies:
         loaded[parent(copy.load)] += buffer_bytes(copy.buffer)
-    target, least, fewer = target_of(grid), min(loaded.values(), default=0), fewer_warps(grid)
-    threads = fewer.get("warps", count_warps(grid)) * WARP_SIZE
-    is_thin = least < THIN_BYTES * threads
-    if not least or not (is_thin or (reads_again(copies) and all(map(_has_known_bounds, loaded)))):
+    target, least = target_of(grid), min(loaded.values(), default=0)
+    larger = _more_warps(grid, least) if reads_again(copies) else {}
+    keys = larger or fewer_warps(grid)
+    threads = keys.get("warps", count_warps(grid)) * WARP_SIZE
+    is_thin, has_rows = (
+        least < THIN_BYTES * threads,
+        reads_again(copies) and all(map(_has_known_bounds, loaded)),
+    )
+    if not least or not (is_thin or has_rows):
         return None
     in_flight = int(rates_of(target).dram_bytes * rates_of(target).load_latency * QUEUEING)
     unrolled = max(least, min(THIN_BYTES * threads, MOST_UNROLLED * least))
@@ -148,14 +155,20 @@ def _plain_loads(grid: Op) -> Refit | None:
 
     def build_gain() -> V:
         gains = item_count(list(grid.extents)) >= -(-in_flight * target.sms // unrolled)
-        for loop in [] if is_thin else loaded:
-            gains &= _steps_of(loop) <= FEW_STEPS
+        if has_rows and (larger or not is_thin):
+            # With rings, two CTAs are enough for an SM, so longer rows stay in L2. A thin loop gains less.
+            first = next(iter(loaded))
+            steps = CACHED_ROW_BYTES * (1 + is_thin) // loaded[first] if larger else FEW_STEPS
+            gains &= _steps_of(first) <= max(steps, 1)
         return gains
 
-    # Larger CTAs have fewer rows in flight, so that those which a loop reads again are still in L2.
-    is_doubled = is_thin and reads_again(copies) and threads == WARPGROUP_THREADS <= least // CHUNK_BYTES
-    keys = {"consumers": 2} if is_doubled and _is_left_open(grid, "consumers", "warps") else fewer
     return Refit(lambda: record(grid, prefetch=False, **keys), build_gain)
+
+
+def _more_warps(grid: Op, loaded: int) -> dict[str, int]:
+    """Larger CTAs have fewer rows in flight, so that those which a loop reads again are still in L2."""
+    can_share = count_warps(grid) * WARP_SIZE == WARPGROUP_THREADS <= loaded // CHUNK_BYTES
+    return {"consumers": 2} if can_share and _is_left_open(grid, "consumers", "warps") else {}
 
 
 def _has_known_bounds(loop: Op) -> bool:

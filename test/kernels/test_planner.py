@@ -509,6 +509,7 @@ def test_a_large_grid_of_thin_loops_loads_without_rings(device):
     program = testing.check(centred, inputs=[whole(3, 2056)], device=device, target="sm_90a")
     few, many = (program.plan(np.empty((rows, 2056), np.float16)).variant for rows in (100, 4096))
     assert (few.name, many.name) == ("aligned", "wide")
+    assert program.plan(np.empty((4096, 32768), np.float16)).variant.name == "aligned", "these would leave L2"
     assert few.launches[0].shared_bytes > 8192 > many.launches[0].shared_bytes
     assert len(mlsysc.compile(centred, target="sm_90a", schedule="prefetch=1").manifest["variants"]) == 2
 
