@@ -83,6 +83,7 @@ LOOPS = (
 PRODUCTS = [(4096, 4096, 4096), (2048, 2048, 2048), (1024, 8192, 1024), (512, 4096, 8192), (8192, 3072, 512)]
 ROWS = [(16384, 8192), (4096, 8192), (1024, 4096), (32768, 2048)]
 NATURAL, MORE = "examples/natural/kernels.py", "examples/natural/more_kernels.py"
+LAYERS = "examples/natural/layers.py"
 
 CASES = {
     "matmul": Case(
@@ -265,6 +266,47 @@ CASES = {
         lambda rows, columns: [(rows, columns)] * 2,
         [(8192, 8192), (1024, 32768), (16384, 2048)],
         [*each(step=(512, 2048, 8192)), *schedules("stages=1")],
+    ),
+    "integer_gemm": Case(
+        f"{LAYERS}:integer_gemm",
+        lambda m, n, k: [(m, k), (k, n), (m,), (n,)],
+        [(4096, 4096, 4096), (512, 8192, 2048)],
+        schedules("", "stages=2", "widen=0", SEQUENTIAL),
+        is_fresh=True,
+    ),
+    "small_mlp": Case(
+        f"{LAYERS}:small_mlp",
+        lambda m, hidden: [(m, 128), (128, hidden), (hidden, 128)],
+        [(262144, 512), (16384, 2048)],
+        [*each(step=(64, 128)), *schedules("overlap=0", SEQUENTIAL)],
+        is_fresh=True,
+    ),
+    "linear_logsumexp": Case(
+        f"{LAYERS}:linear_logsumexp",
+        lambda m, n, k: [(m, k), (n, k)],
+        [(16384, 8000, 1024), (32768, 1024, 512)],
+        [*each(side=(128, 64)), *schedules("stages=2", SEQUENTIAL)],
+        is_fresh=True,
+    ),
+    "nearest": Case(
+        f"{LAYERS}:nearest",
+        lambda m, n: [(m, 64), (n, 64)],
+        [(262144, 1024), (32768, 4096)],
+        [*each(rows=(128, 128, 64), step=(64, 128, 64)), *schedules("occupancy=1", SEQUENTIAL)],
+        is_fresh=True,
+    ),
+    "short_convolution": Case(
+        f"{LAYERS}:short_convolution",
+        lambda batch, length, width: [(batch, length, width), (4, width)],
+        [(8, 2048, 4096), (2, 4096, 1024)],
+        each(tile=((32, 128), (8, 128), (64, 256))),
+        is_fresh=True,
+    ),
+    "vector_decode": Case(
+        f"{LAYERS}:vector_decode",
+        lambda heads, length: [(heads, 128), *[(heads, length, 128)] * 2, None],
+        [(1024, 1024), (256, 2048)],
+        [*each(step=(32, 64, 128)), *schedules("stages=1")],
         is_fresh=True,
     ),
 }

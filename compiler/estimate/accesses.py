@@ -59,6 +59,9 @@ def counted(access: Instruction, phase: Phase, d: Decoder) -> Tally:
         lines = len(memory.units_touched(places, memory.LINE_BYTES))
         warp.counts[Use(phase, "wavefronts")] += lines
         warp.counts[Use(phase, "lines")] += lines * (what == "store")
-        warp.counts[Use(phase, what, memory.array_at(places.item(0)))] += len(sectors) * memory.SECTOR_BYTES
+        use = Use(phase, what, memory.array_at(places.item(0)))
+        if sectors and what != "store" and use not in warp.counts:
+            warp.begin_reading(use.array, min(sectors))
+        warp.counts[use] += len(sectors) * memory.SECTOR_BYTES
 
     return tally

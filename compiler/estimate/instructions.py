@@ -70,6 +70,7 @@ _COSTS = (
         r"mov|cvta|ld\.param|cvt\.[su](16|32)\.[su](32|64)$|cvt\.[su]64\.[su]32|\w+\.pred|bar\.warp|createpolicy",
         Cost(0),
     ),
+    (r"cvt\.u32\.u16", Cost(0)),
     (r"(abs|neg)\.f32", Cost(0)),
     (r"(ex2|lg2|rcp|rsqrt|sqrt|tanh|sin|cos)\.approx.*x2", Cost(2, 0, 2)),
     (r"(ex2|lg2|rcp|rsqrt|sqrt)\.approx\.f32", Cost(4, 1, 1)),

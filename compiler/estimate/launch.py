@@ -28,6 +28,8 @@ REPLAYED_WAVES = 6
 MOST_SCHEDULED = 20_000
 IDLE = 0.2
 """A warp with less than this share of the busiest one's events is not shown."""
+L2_PARTITIONS = 2
+"""Each keeps its own copy of what its SMs read."""
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -117,19 +119,35 @@ class LaunchModel:
                     total[use.array, use.what == "store"] += round(size * member.weight * scale)
         return +total
 
-    def misses(self, cached: Collection[int]) -> dict[tuple[int, bool], float]:
-        """DRAM serves each byte of an array once, unless the array is in L2."""
+    def _times_read(self, array: int, card: Card) -> float:
+        """From DRAM. Between two passes of one CTA, all the running CTAs fill L2 with rows of their own."""
+        survey = max(self.surveys, key=lambda each: len(each.passes.get(array, ())))
+        moved = sum(
+            each.moved * member.weight for each, member in zip(self.surveys, self.members, strict=True)
+        )
+        scale = moved / max(survey.moved, 1) * min(self.ctas, card.sms * self.resident)
+        gaps = (later - earlier for earlier, later in itertools.pairwise(survey.passes.get(array, ())))
+        room = card.l2_capacity / L2_PARTITIONS
+        return 1 + sum(1 - room / max(gap * scale, room) for gap in gaps)
+
+    def misses(self, card: Card, cached: Collection[int]) -> dict[tuple[int, bool], float]:
+        """DRAM serves each byte of an array once, unless the array is in L2 or leaves it between passes."""
         requested, values = self.requested, self.call.manifest.values
         seen = {array for array, _ in requested}
         sizes = {value.index: self.call.size(value.index) for value in values if value.index not in cached}
         sizes[UNSEEN] = sum(
             size for index, size in sizes.items() if index not in seen and values[index].is_argument
         )
-        return {key: min(sizes.get(key[0], 0) / size, 1.0) for key, size in requested.items()}
+        return {
+            (array, is_store): min(
+                sizes.get(array, 0) * (is_store or self._times_read(array, card)) / size, 1.0
+            )
+            for (array, is_store), size in requested.items()
+        }
 
     def estimate(self, card: Card, cached: Collection[int], budget: int) -> KernelEstimate:
         """The load on the card sets its clock and its latencies, so a first replay finds the load."""
-        misses = self.misses(cached)
+        misses = self.misses(card, cached)
         loads = self._replay(card, card.megahertz, misses, 0.0, budget // 3)[1]
         power = card.tensor_power * loads[u.TENSOR] + card.issue_power * loads[u.ISSUE]
         power *= min(self.ctas / card.sms, 1)

@@ -87,6 +87,9 @@ class Survey(Follower):
         self.counts: Counter[int | Use] = Counter()
         """The runs of each block or event, by position, and what they use."""
         self.cached: set[int] = set()
+        self.passes: dict[int, list[int]] = {}
+        """For each array, the bytes that the warp had moved each time that it read its first sector."""
+        self._first_sectors: dict[int, int] = {}
         self.innermost = innermost
         self._rounds: dict[int, list[_Round]] = {}
         while self.live and self.counters.instructions < MOST_SURVEY_STEPS:
@@ -100,6 +103,15 @@ class Survey(Follower):
                 self.counts[Use(position, "copy" if action is Action.FETCH else "store", details[0])] += (
                     details[1]
                 )
+
+    @property
+    def moved(self) -> int:
+        return sum(size for use, size in self.counts.items() if isinstance(use, Use) and use.what in TRAFFIC)
+
+    def begin_reading(self, array: int, sector: int) -> None:
+        """Called when a load first runs. One that starts where an earlier one did begins another pass."""
+        if self._first_sectors.setdefault(array, sector) == sector:
+            self.passes.setdefault(array, []).append(self.moved)
 
     def go_round(self, branch: int, compared: list[tuple[Any, ...]], staying: int) -> None:
         if not staying:
