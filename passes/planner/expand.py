@@ -163,8 +163,10 @@ class _Skew:
         for number in range(self.depth):
             state = self._step(state, step * number + loop.lowerBound, range(number + 1))
 
-        # A carried value and the one yielded for it are the same, once the first iteration is behind.
-        twins = {key: (self.yielded.get(key[0], key[0]), key[1]) for key in self.carried}
+        # A carried value and the result yielded for it are the same, once the first iteration is behind.
+        # One that is given another carried value stays an iteration behind it, however they began.
+        made = {value: source for value, source in self.yielded.items() if self._maker(value) is not None}
+        twins = {key: (made.get(key[0], key[0]), key[1]) for key in self.carried}
         homes = {
             key: twin if twin in twins and state[twin] == state[key] else key for key, twin in twins.items()
         }

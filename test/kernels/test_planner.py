@@ -582,3 +582,24 @@ def test_a_pair_of_ctas_halves_only_the_right_operands_that_a_loop_copies():
 
     chosen = testing.run_passes(projected, "choose-schedule", target="sm_100a")
     assert "stages=8" in chosen
+
+
+def test_earlier_sums_that_began_equal_stay_apart_in_a_pipeline(device):
+    """The last dot runs an iteration late, so the first iteration is peeled while both are still zero."""
+
+    @lang.kernel
+    def history(a: array(f16, 128, 256), b: array(f16, 64, 16)):
+        out, side = lang.empty((3, 128, 64), f32), lang.empty((4, 128, 16), f32)
+        for _ in lang.grid(1):
+            oldest = older = total = lang.zeros((128, 64))
+            for at in range(0, 256, 64):
+                oldest, older, right = older, total, b.load((0, 0), (64, 16))
+                total += (a.load((0, at), (128, 64)) @ right).to(f16) @ right.T
+                side.store((at // 64, 0, 0), (total.to(lang.i32) % 5 - 2).to(f16) @ right)
+            out.store((0, 0, 0), lang.stack([oldest, older, total]))
+        return out, side
+
+    a, b = whole(128, 256), whole(64, 16)
+    sums = np.cumsum([part.astype(float) @ b @ b.T.astype(float) for part in np.split(a, 4, 1)], 0)
+    got, _ = mlsysc.compile(history, target="sm_90a")(a, b, device=device)
+    np.testing.assert_array_equal(got, sums[1:])
