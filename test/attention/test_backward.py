@@ -35,11 +35,9 @@ def test_grouped_heads_and_rows_that_see_no_key(device, deterministic):
     assert not gradients[0][:, :, :60].any()
 
 
-@pytest.mark.parametrize(("width", "deterministic"), [(32, True), (64, False)])
-def test_sequences_keep_nan_to_themselves(device, width, deterministic):
-    """The last tile of each sequence reaches into the next, where one pass adds zeros to dq."""
+def test_sequences_keep_nan_to_themselves(device):
     query_starts, key_starts = np.int32([0, 70, 75, 80]), np.int64([0, 140, 150, 150])
-    q, k, v, d_out = draw((90, 1, width)), *draw((2, 160, 1, width)), draw((90, 1, width), seed=1)
+    q, k, v, d_out = draw((90, 1, 32)), *draw((2, 160, 1, 32)), draw((90, 1, 32), seed=1)
     own = [x.swapaxes(0, 1)[None] for x in (d_out[:70], q[:70], k[:140], v[:140])]
     out, lse = np.full(q.shape, np.nan), np.full((90, 1), np.nan)
     out[:70], lse[:70] = (x[0].swapaxes(0, 1) for x in reference(*own[1:], mask=lambda i, j: j > i - 9))
@@ -50,7 +48,7 @@ def test_sequences_keep_nan_to_themselves(device, width, deterministic):
         mask=lambda b, h, i, j: j > i - 9,
         query_starts=query_starts,
         key_starts=key_starts,
-        deterministic=deterministic,
+        deterministic=True,
         device=device,
     )
     expected = reference_gradients(*own, mask=lambda i, j: j > i - 9)
@@ -163,7 +161,7 @@ def test_documents_start_anywhere_and_keep_padding_out(device, width):
     assert not any(each[:, :, documents < 0].any() for each in gradients)
 
 
-@pytest.mark.parametrize(("width", "dtype"), [(64, np.float16), (80, bfloat16)])
+@pytest.mark.parametrize(("width", "dtype"), [(128, np.float16), (104, bfloat16)])
 def test_one_pass_keeps_padded_keys_out_of_dq(device, width, dtype):
     """Keys are padded on both sides, inside the tile that also holds the visible ones."""
     (q, k, v), d_out = operands(1, 2, 1, 110, 150, width, dtype), draw((1, 2, 110, width), dtype)
@@ -171,7 +169,9 @@ def test_one_pass_keeps_padded_keys_out_of_dq(device, width, dtype):
     forward, expected = reference(q, k[real], v[real]), reference_gradients(d_out, q, k[real], v[real])
     k[:, :, :7], v[:, :, :7] = np.nan, np.inf
     k[:, :, 140:] = v[:, :, 140:] = finfo(dtype).max
-    call = functools.partial(backward, d_out, q, k, v, forward, bias=is_real, device=device)
+    call = functools.partial(
+        backward, d_out, q, k, v, forward, mask=lambda b, h, i, j: is_real[j], device=device
+    )
     dq, dk, dv = call()
     assert first_launch(call).variant.choice.by_query is None
     assert_all_close((dq, dk[real], dv[real]), expected)
@@ -179,7 +179,18 @@ def test_one_pass_keeps_padded_keys_out_of_dq(device, width, dtype):
 
 
 def test_a_visible_nan_key_still_shows_in_one_pass(device):
-    (q, k, v), d_out = operands(1, 1, 1, 20, 20, 64), draw((1, 1, 20, 64))
-    k[0, 0, 3, 5] = np.nan
-    gradients = backward(d_out, q, k, v, reference(q, k, v), bias=np.ones(20, bool), device=device)
+    (q, k, v), d_out = operands(1, 1, 1, 20, 20, 128), draw((1, 1, 20, 128))
+    k[0, 0, 3, 5], is_real = np.nan, np.ones(20, bool)
+    gradients = backward(
+        d_out, q, k, v, reference(q, k, v), mask=lambda b, h, i, j: is_real[j], device=device
+    )
     assert all(np.isnan(each).all() for each in gradients)
+
+
+@pytest.mark.parametrize("width", [32, 128])
+def test_one_pass_under_a_mask_of_positions(device, width):
+    (q, k, v), d_out = operands(1, 1, 1, 270, 270, width), draw((1, 1, 270, width))
+    near = {"causal": True, "mask": lambda *places: places[-1] > places[-2] - 70}
+    call = functools.partial(backward, d_out, q, k, v, reference(q, k, v, **near), **near, device=device)
+    assert first_launch(call).variant.choice.by_query is None
+    assert_all_close(call(), reference_gradients(d_out, q, k, v, **near))

@@ -197,7 +197,7 @@ class Backward:
                 if dk is not None:
                     dk_tile += d_scores @ q
                 if dq is not None:
-                    dq.add(*at.queries.corner(head, block.first, 3), d_scores.T @ wide)
+                    dq.add(place[0], head, block.first, d_scores.T @ wide)
                 for read, gradient in found.of_reads:
                     learned[f"score.{read.number}"].atomic(
                         "add", read.indices, _summed_to(gradient, read.value)
@@ -208,8 +208,8 @@ class Backward:
             at, first = walk.keys(b, j)
             k = at.keys.load(self.k, h, first, (rows, self.width))
             v = at.keys.load(self.v, h, first, (rows, self.value_width))
-            if dq is not None and (self.form.masks_by_arrays or self.form.ragged):
-                k, v = _limited(k), _limited(v)  # Else padding, or another sequence, would reach dQ.
+            if dq is not None and self.form.masks_by_arrays:
+                k, v = _limited(k), _limited(v)  # Else padding would reach dQ.
             wide = k
             if dq is not None and dq.width != self.width:
                 wide = at.keys.load(self.k, h, first, (rows, dq.width))
@@ -325,7 +325,7 @@ def attention_backward(*arguments: Any, form: BackwardForm, tiling: BackwardTili
     learned = {
         name: lang.empty(given[name].shape, lang.f32, clear=True) for name in form.wanted if "." in name
     }
-    kind = FragmentSums if tiling.in_fragments else QuerySums
+    kind = QuerySums if forward.masks_by_arrays else FragmentSums
     sums = None if tiling.by_query else kind(work.q, tiling.by_key.step)
     work.prepare(sums)
     if forward.may_be_huge:

@@ -10,8 +10,6 @@ from mlsysc.ops.variants import Argument, types_of
 if TYPE_CHECKING:
     from mlsysc.dialects.schedule import Schedule
 
-WGMMA_ROWS = 64
-
 
 @dataclass(frozen=True)
 class BackwardTiling:
@@ -23,13 +21,6 @@ class BackwardTiling:
     """Of the grids that few calls need."""
     dv_apart: bool
     """Whether dK and dV are too wide to be held together."""
-    in_fragments: bool
-    """Whether shares of dQ are whole, aligned blocks, which can be kept in the order of the registers."""
-
-
-def _fragment_step(width: int) -> int:
-    """The most queries that one pass can take at a time. They fill every register."""
-    return 128 if width <= 64 else 64
 
 
 @dataclass(frozen=True)
@@ -71,13 +62,10 @@ class BackwardForm:
         else:
             rows = 32 if width > 128 and card.shared_bytes < SMALL_CARD_BYTES else 64
             by_query = rows, step = rows, 64 if is_narrow else 32 if width <= 128 else 16
-        one_pass = self._one_pass_step(width) if card.wgmma and asked.get("consumers", 2) == 2 else None
+        one_pass = self._one_pass_tile() if card.wgmma and asked.get("consumers", 2) == 2 else None
         rows, step = (
-            requested_tile(asked, form.width, "keys x queries") if asked.tile else (rows, one_pass or step)
+            requested_tile(asked, form.width, "keys x queries") if asked.tile else one_pass or (rows, step)
         )
-        in_fragments = step == _fragment_step(width) and not (form.ragged or form.masks_by_arrays)
-        is_one_pass = one_pass and rows == 128 and step <= _fragment_step(width)
-        is_one_pass = is_one_pass and (in_fragments or padded(form.width) >= WGMMA_ROWS)
 
         def schedule(rows: int, step: int, **keys: Any) -> Schedule:
             keys |= {} if card.wgmma else {"mma": "sync"}
@@ -89,23 +77,24 @@ class BackwardForm:
 
         return BackwardTiling(
             AttentionTiling(rows, step, schedule(rows, step)),
-            None if is_one_pass else AttentionTiling(*by_query, schedule(*by_query)),
+            None if (rows, step) == one_pass else AttentionTiling(*by_query, schedule(*by_query)),
             rare=schedule(64 if width <= 128 else 32, 32, stages=1, warp_specialize=False, epilogue="direct"),
             dv_apart=width > 128,
-            in_fragments=in_fragments,
         )
 
-    def _one_pass_step(self, width: int) -> int | None:
-        """Queries at a time, if the pass that holds the keys has the registers to compute dQ too."""
+    def _one_pass_tile(self) -> tuple[int, int] | None:
+        """Keys x queries, if the pass that holds the keys should also compute dQ. That takes every register.
+
+        With a bias, variable lengths or dropout it was measured to be no quicker than two passes. With a mask
+        that reads arrays it pays only for wide heads, where two passes take just 32 queries at a time.
+        """
         form = self.forward
-        is_cut = form.hides or form.ragged
-        if self.deterministic or form.is_prescaled or width > 128 or (is_cut and form.drops):
+        width = max(form.width, form.value_width)
+        if self.deterministic or form.is_prescaled or width > 128:
             return None
-        if not (is_cut or form.drops):
-            return _fragment_step(width)
-        if padded(form.width) < WGMMA_ROWS:  # Neither side of a share of dQ would fill an MMA.
+        if form.has_bias or form.ragged or form.drops or (form.masks_by_arrays and padded(form.width) < 128):
             return None
-        return (64 if width <= 96 else 48) if form.drops else 96 if width <= 64 else 64
+        return 128, 128 if width <= 64 else 64
 
     def kernel(self, tiling: BackwardTiling, target: str, request: str) -> Any:
         from mlsysc.ops.attending.backward import attention_backward

@@ -81,6 +81,10 @@ class AttentionForm:
         return "query_starts" in self._types
 
     @property
+    def has_bias(self) -> bool:
+        return "bias" in self._types
+
+    @property
     def adds_bias(self) -> bool:
         return self._types.get("bias", "i1") != "i1"
 
@@ -91,11 +95,11 @@ class AttentionForm:
 
     @property
     def hides(self) -> bool:
-        return self.mask is not None or "bias" in self._types
+        return self.mask is not None or self.has_bias
 
     @property
     def masks_by_arrays(self) -> bool:
-        return "bias" in self._types or bool(self.mask and self.mask.arrays)
+        return self.has_bias or bool(self.mask and self.mask.arrays)
 
     @property
     def is_prescaled(self) -> bool:
@@ -167,8 +171,10 @@ class AttentionForm:
             # Four warpgroups, in one CTA or two, also hide each other's first and last steps.
             fills = not (self.causal or self.hides or self.ragged) and -queries % 256 <= queries // 32
             return 256 if fills and queries >= _FOUR_TILES else 128, 64
-        if self.dtype in FP8:  # So is fp8, at any width.
-            return 192 if is_long and not (self.is_busy or self.ragged or self.causal) else 128, 128
+        if self.dtype in FP8:  # So is fp8, at any width. With a causal mask three would spill.
+            if not is_long or self.is_busy or self.ragged:
+                return 128, 128
+            return (128, 192 if width == 128 else 128) if self.causal else (192, 128)
         if width > 96 or self.is_busy or not is_long:
             return 128, 128
         return 192, 128 if width <= 64 else 96
