@@ -3,13 +3,15 @@
 import math
 
 from mlir import ir
+from mlir.dialects import scf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import BANK_ROW_BYTES, REG, Digit, Layout, coalesced
 from mlsysc.dialects.pipe.attributes import WHOLE_ROWS
-from mlsysc.dialects.target import WARP_SIZE
-from mlsysc.passes.analysis.layouts import tile_of
+from mlsysc.dialects.target import MAX_REGISTERS_PER_THREAD, WARP_SIZE
+from mlsysc.passes.analysis.layouts import is_tile, tile_of
 from mlsysc.passes.analysis.mma import (
+    WARP_ROWS,
     Fragments,
     mma_sync_fragments,
     on_tensor_cores,
@@ -17,8 +19,9 @@ from mlsysc.passes.analysis.mma import (
     wgmma_fragments,
 )
 from mlsysc.passes.analysis.operands import origin
+from mlsysc.passes.analysis.registers import SPARE_REGISTERS
 from mlsysc.passes.analysis.rings import role_of
-from mlsysc.passes.kit import Op, element_bytes, error, producer, schedule_of, target_of, walk
+from mlsysc.passes.kit import Op, element_bytes, enclosing, error, producer, schedule_of, target_of, walk
 
 
 def gathering_layout(buffer: ir.MemRefType, run: int, warps: int) -> Layout:
@@ -56,7 +59,16 @@ def fragments_of(op: Op) -> Fragments:
         chained = any(
             not producer(origin(dot.a)[0], pipe.ReadOp, tile.LoadOp) for dot in walk(role, tile.DotOp)
         )
-        fragments = mma_sync_fragments(m, n, k, element, warps, chained or bool(walk(role, tile.ReduceOp)))
+        whole_rows = (chained or bool(walk(role, tile.ReduceOp))) and _may_repeat_rows(op, warps)
+        fragments = mma_sync_fragments(m, n, k, element, warps, whole_rows)
         if fragments is not None:
             return fragments
     return scalar_fragments(m, n, k, warps, (origin(op.a)[1], origin(op.b)[1]))
+
+
+def _may_repeat_rows(dot: Op, warps: int) -> bool:
+    """Warps that get no rows of their own repeat another's, and so each needs room for more of the sums."""
+    loop, down = enclosing(dot, scf.ForOp), math.gcd(dot.result.type.shape[0] // WARP_ROWS, warps)
+    held = [value for value in loop.results if is_tile(value)] if loop else []
+    elements = max(sum(math.prod(tile_of(value).shape) for value in held), math.prod(dot.result.type.shape))
+    return down == warps or elements // (down * WARP_SIZE) + SPARE_REGISTERS <= MAX_REGISTERS_PER_THREAD
