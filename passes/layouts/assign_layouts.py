@@ -21,6 +21,7 @@ from mlir.dialects import arith, scf, tensor
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES, Layout
+from mlsysc.dialects.target import WARP_SIZE
 from mlsysc.passes.analysis.accesses import memory_of
 from mlsysc.passes.analysis.alignment import widest_run
 from mlsysc.passes.analysis.axes import default_layout
@@ -35,6 +36,7 @@ from mlsysc.passes.kit import (
     after,
     body,
     clone,
+    closure,
     element_bytes,
     erase_dead_ops,
     error,
@@ -57,6 +59,8 @@ MAX_MULTIPLY_ADDS = 4096
 MAX_REMADE_OPS = 64
 _ACCESSES = (tile.LoadOp, tile.GatherOp, pipe.ReadOp, tile.StoreOp, tile.AccumulateOp, tile.ScatterOp)
 _MADE_FROM_NOTHING = (arith.ConstantOp, tensor.SplatOp, tile.IotaOp, pipe.ReadOp)
+MOST_REPEATED = 64
+"""The elements that a thread may carry of a tile that others hold too."""
 _REARRANGING = (*tile.REARRANGING, tile.PermuteOp)
 
 
@@ -154,8 +158,17 @@ class _Assignment:
         seeds += [(op.result, layout) for op, layout in self.fixed.items() if isinstance(op, pipe.ReadOp)]
         seeds += [(value, layout) for value in self.tiles if (layout := self._written_layout(value))]
         operands = [(op, op.operands[position], layout) for op, position, layout in self._mma_operands()]
+        operands = [each for each in operands if not self._would_crowd_a_loop(*each[1:])]
         self._spread(seeds, [(value, layout) for op, value, layout in operands if op in self.mmas])
         self._spread([(value, layout) for _, value, layout in operands])
+
+    def _would_crowd_a_loop(self, operand: ir.Value, layout: Layout) -> bool:
+        """Many threads may each need the same part of an operand. A loop had better carry it spread out."""
+        share, threads = math.prod(layout.local_shape), self.role.warps.value * WARP_SIZE
+        if share <= max(MOST_REPEATED, 2 * math.prod(layout.shape) // threads):
+            return False
+        alike = closure([operand], lambda value: (v for v, derive in self.links[value] if derive is same))
+        return any(isinstance(owner(value), scf.ForOp) for value in alike)
 
     def _written_layout(self, value: ir.Value) -> Layout | None:
         layout = Layout.of(tile_of(value))
