@@ -15,6 +15,7 @@ CHOSEN = {
     ("ladder", (2048, 2048, 2048)): ["rung=3", "rung=4", "rung=9"],
     ("sigmoid_attention", (8192, 4096)): ["default", "warp_specialize=0,cluster=1x1,stages=1"],
     ("rms_norm_fp8", (4096, 8192)): ["default"],
+    ("softmax_backward", (8192, 8192)): ["step=2048", "step=8192"],
 }
 
 
