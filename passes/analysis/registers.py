@@ -23,6 +23,7 @@ from mlsysc.passes.kit import (
     producer,
     schedule_of,
     target_of,
+    users,
     walk,
 )
 from mlsysc.passes.planner.fallback import REGISTERS, no_room
@@ -210,7 +211,7 @@ def check_accumulators_fit(role: Op) -> None:
     at_launch = launch_registers(parent(role)) or _most_at_launch(parent(role))
     for op in walk(role, tile.DotOp, pipe.MmaOp):
         loop = enclosing(op, scf.ForOp)
-        held = (list(filter(is_tile, loop.results)) if loop else []) or [op.result]
+        held = [x for x in (loop.inner_iter_args if loop else ()) if _takes_registers(x)] or [op.result]
         needed = max(sum(map(registers_of, held)), registers_of(op.result)) + SPARE_REGISTERS
         if needed > available:
             raise no_room(
@@ -222,6 +223,12 @@ def check_accumulators_fit(role: Op) -> None:
             )
         if isinstance(op, pipe.MmaOp):
             _check_instruction_fits(op, at_launch)
+
+
+def _takes_registers(carried: ir.Value) -> bool:
+    """A token that only a release waits for stands for no sums: a later MMA has taken them over."""
+    uses = users(carried)
+    return is_tile(carried) and not (uses and all(isinstance(op, pipe.ReleaseOp) for op in uses))
 
 
 def _check_instruction_fits(mma: Op, at_launch: int) -> None:

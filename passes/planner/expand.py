@@ -42,8 +42,15 @@ from mlsysc.passes.kit import (
 from mlsysc.passes.planner.plan import Plan, loop_ops
 
 
+def never_runs(loop: Op) -> bool:
+    start, stop = constant_value(loop.lowerBound), constant_value(loop.upperBound)
+    return start is not None and stop is not None and stop <= start
+
+
 def expand(loop: Op, plan: Plan) -> None:
     """Apply a plan to its loop."""
+    if never_runs(loop):  # It would vanish from this role alone, and leave its rings with one end.
+        return
     for stage in sorted({stage for stage in plan.stages.values() if stage < 0}):
         _run_ahead(loop, plan, [op for op in plan.order if plan.stage(op) == stage], -stage)
     _Skew(loop, plan).apply()

@@ -20,6 +20,7 @@ from mlsysc.passes.kit import (
     Op,
     ancestor_in,
     closure,
+    comes_before,
     defined_in,
     enclosing,
     error,
@@ -174,6 +175,15 @@ class Graph:
                     ends = [op for op in steps[steps.index(step) :] if isinstance(op, pipe.ReleaseOp)][-1:]
                 for user, end in itertools.product(_finishing(step), ends):
                     yield from self._edge(user, end, 0, RING)
+            if not is_plain:
+                yield from self._before_releases(steps)
+
+    def _before_releases(self, steps: list[Op]) -> Iterator[Edge]:
+        """Where an iteration takes several slots, any release after the use of one may be that slot's."""
+        releases = [op for op in steps if isinstance(op, pipe.ReleaseOp)]
+        for user in (user for op in steps if isinstance(op, pipe.WaitOp) for user in _finishing(op)):
+            for release in [op for op in releases if comes_before(user, op)][:1]:
+                yield from self._edge(user, release, 0, RING)
 
     def _through_memory(self) -> Iterator[Edge]:
         """The accesses to a buffer that changes keep their order. So does any op with other effects."""

@@ -22,7 +22,6 @@ from mlsysc.passes.analysis.shared_map import place_rings
 from mlsysc.passes.heuristic.choose_schedule import RESERVED_BYTES, STAGING_BYTES, added_bytes
 from mlsysc.passes.kit import (
     Op,
-    constant_value,
     erase_dead_ops,
     parent,
     register_pass,
@@ -32,7 +31,7 @@ from mlsysc.passes.kit import (
     walk,
 )
 from mlsysc.passes.planner.costs import Costs
-from mlsysc.passes.planner.expand import expand
+from mlsysc.passes.planner.expand import expand, never_runs
 from mlsysc.passes.planner.graph import Graph
 from mlsysc.passes.planner.plan import Plan, has_plan
 from mlsysc.passes.planner.search import plan_loop
@@ -56,7 +55,7 @@ class Pipeline:
             depth = self.stages or schedule.get("stages", 3)
             in_turns = rings_in_turns(kernel) if self.expand else []
             for loop in reversed(walk(kernel, scf.ForOp)):  # Inner loops first: expanding a loop clones them.
-                fills = _single_slot_fills(loop) if depth > 1 and not _never_runs(loop) else []
+                fills = _single_slot_fills(loop) if depth > 1 and not never_runs(loop) else []
                 for fill in fills:
                     record(kernel, stages=depth)
                     set_depth(fill.acquire.ring, depth)
@@ -75,11 +74,6 @@ class Pipeline:
     def plan(self, graph: Graph, costs: Costs) -> Plan | None:
         """A plugin's subclass gives its own plan for a loop here. None leaves that to the search."""
         return None
-
-
-def _never_runs(loop: Op) -> bool:
-    start, stop = constant_value(loop.lowerBound), constant_value(loop.upperBound)
-    return start is not None and stop is not None and stop <= start
 
 
 def _single_slot_fills(loop: Op) -> list[Fill]:
