@@ -5,13 +5,14 @@ An op with a region counts as one, with all that is inside it.
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from mlir import ir
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.passes.analysis.accesses import READS, WRITES, buffer_of, changing_buffers, storage_of
+from mlsysc.passes.analysis.dependence import merged_into
 from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.analysis.operands import origin
 from mlsysc.passes.analysis.overlap import may_meet_later
@@ -175,13 +176,13 @@ class Graph:
                     ends = [op for op in steps[steps.index(step) :] if isinstance(op, pipe.ReleaseOp)][-1:]
                 for user, end in itertools.product(_finishing(step), ends):
                     yield from self._edge(user, end, 0, RING)
-            if not is_plain:
-                yield from self._before_releases(steps)
+            yield from self._before_releases(steps)
 
     def _before_releases(self, steps: list[Op]) -> Iterator[Edge]:
-        """Where an iteration takes several slots, any release after the use of one may be that slot's."""
+        """Any release after the use of a slot may be that slot's. An inner loop may hand on a running MMA."""
         releases = [op for op in steps if isinstance(op, pipe.ReleaseOp)]
-        for user in (user for op in steps if isinstance(op, pipe.WaitOp) for user in _finishing(op)):
+        uses = (user for op in steps if isinstance(op, pipe.WaitOp) for user in slot_users(op))
+        for user in closure(uses, lambda op: _continuing(op, merged_into)):
             for release in [op for op in releases if comes_before(user, op)][:1]:
                 yield from self._edge(user, release, 0, RING)
 
@@ -218,7 +219,9 @@ def _finishing(slot: Op) -> list[Op]:
     return closure(slot_users(slot), _continuing)
 
 
-def _continuing(op: Op) -> list[Op]:
-    """What takes a running MMA's token: the next of its chain, or its wait."""
-    is_running = isinstance(op, pipe.MmaOp)
-    return [u for u in users(op.result) if isinstance(u, pipe.MmaOp | pipe.MmaWaitOp)] if is_running else []
+def _continuing(op: Op, becomes: Callable[[ir.Value], Iterable[ir.Value]] = lambda token: ()) -> list[Op]:
+    """What takes a running MMA's token, or what that `becomes`: the next of its chain, or its wait."""
+    tokens = closure([op.result], becomes) if isinstance(op, pipe.MmaOp) else []
+    return [
+        user for token in tokens for user in users(token) if isinstance(user, pipe.MmaOp | pipe.MmaWaitOp)
+    ]
