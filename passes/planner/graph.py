@@ -26,6 +26,7 @@ from mlsysc.passes.kit import (
     enclosing,
     error,
     inputs,
+    is_elementwise,
     is_pure,
     parent,
     producer,
@@ -156,7 +157,16 @@ class Graph:
             maker = producer(origin(mma.a)[0])
             for end in closure([mma], _continuing) if maker is not None else ():
                 if isinstance(end, pipe.MmaWaitOp):
-                    yield from self._edge(end, maker, 1, REGISTERS)
+                    for twin in self._twins(maker):
+                        yield from self._edge(end, twin, 1, REGISTERS)
+
+    def _twins(self, op: Op) -> list[Op]:
+        """It, and the same op on a transpose of its operands. LLVM may keep only the first of them."""
+
+        def key(each: Op) -> tuple[object, ...]:
+            return each.operation.name, *(origin(value)[0] for value in each.operands)
+
+        return [op, *(each for each in self.ops if is_elementwise(each) and key(each) == key(op))]
 
     def _through_rings(self) -> Iterator[Edge]:
         by_ring: dict[ir.Value, list[Op]] = defaultdict(list)
