@@ -5,7 +5,7 @@ An op with a region counts as one, with all that is inside it.
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from mlir import ir
@@ -26,7 +26,6 @@ from mlsysc.passes.kit import (
     enclosing,
     error,
     inputs,
-    is_elementwise,
     is_pure,
     parent,
     producer,
@@ -157,16 +156,7 @@ class Graph:
             maker = producer(origin(mma.a)[0])
             for end in closure([mma], _continuing) if maker is not None else ():
                 if isinstance(end, pipe.MmaWaitOp):
-                    for twin in self._twins(maker):
-                        yield from self._edge(end, twin, 1, REGISTERS)
-
-    def _twins(self, op: Op) -> list[Op]:
-        """It, and the same op on a transpose of its operands. LLVM may keep only the first of them."""
-
-        def key(each: Op) -> tuple[object, ...]:
-            return each.operation.name, *(origin(value)[0] for value in each.operands)
-
-        return [op, *(each for each in self.ops if is_elementwise(each) and key(each) == key(op))]
+                    yield from self._edge(end, maker, 1, REGISTERS)
 
     def _through_rings(self) -> Iterator[Edge]:
         by_ring: dict[ir.Value, list[Op]] = defaultdict(list)
@@ -176,25 +166,20 @@ class Graph:
             # Iterations can overlap only where each takes exactly one slot round the ring.
             is_plain = tuple(map(type, steps)) == _RING_STEPS and all(parent(op) == self.loop for op in steps)
             yield from self._edge(steps[-1], steps[0], pipe.RingType.of(ring).depth if is_plain else 1, RING)
-            for step, following in itertools.pairwise([*steps, None]):
-                ends = [] if following is None else [following]
-                for end in ends:
-                    yield from self._edge(step, end, 0, RING)
-                if isinstance(step, pipe.AcquireOp):
-                    ends = [Fill.of(step).commit]
-                elif isinstance(step, pipe.WaitOp):
-                    ends = [op for op in steps[steps.index(step) :] if isinstance(op, pipe.ReleaseOp)][-1:]
-                for user, end in itertools.product(_finishing(step), ends):
-                    yield from self._edge(user, end, 0, RING)
-            yield from self._before_releases(steps)
+            for step, following in itertools.pairwise(steps):
+                yield from self._edge(step, following, 0, RING)
+            for step in steps:
+                for user in closure(slot_users(step), _continuing):
+                    yield from self._until_handed_on(step, user, steps)
 
-    def _before_releases(self, steps: list[Op]) -> Iterator[Edge]:
-        """Any release after the use of a slot may be that slot's. An inner loop may hand on a running MMA."""
-        releases = [op for op in steps if isinstance(op, pipe.ReleaseOp)]
-        uses = (user for op in steps if isinstance(op, pipe.WaitOp) for user in slot_users(op))
-        for user in closure(uses, lambda op: _continuing(op, merged_into)):
-            for release in [op for op in releases if comes_before(user, op)][:1]:
-                yield from self._edge(user, release, 0, RING)
+    def _until_handed_on(self, step: Op, user: Op, steps: list[Op]) -> Iterator[Edge]:
+        """Where an iteration takes several slots, any release after the use of one may be that slot's."""
+        if isinstance(step, pipe.AcquireOp):
+            ends = [Fill.of(step).commit]
+        else:
+            ends = [op for op in steps if isinstance(op, pipe.ReleaseOp) and comes_before(user, op)]
+        for end in ends[:1]:
+            yield from self._edge(user, end, 0, RING)
 
     def _through_memory(self) -> Iterator[Edge]:
         """The accesses to a buffer that changes keep their order. So does any op with other effects."""
@@ -224,14 +209,9 @@ class Graph:
             yield from self._edge(wait, write, int(is_written_first), MEMORY)
 
 
-def _finishing(slot: Op) -> list[Op]:
-    """The ops that must have run before the buffers of a slot are handed on: an MMA ends with its wait."""
-    return closure(slot_users(slot), _continuing)
-
-
-def _continuing(op: Op, becomes: Callable[[ir.Value], Iterable[ir.Value]] = lambda token: ()) -> list[Op]:
-    """What takes a running MMA's token, or what that `becomes`: the next of its chain, or its wait."""
-    tokens = closure([op.result], becomes) if isinstance(op, pipe.MmaOp) else []
+def _continuing(op: Op) -> list[Op]:
+    """What takes a running MMA's token, also from an inner loop: the next of its chain, or its wait."""
+    tokens = closure([op.result], merged_into) if isinstance(op, pipe.MmaOp) else []
     return [
         user for token in tokens for user in users(token) if isinstance(user, pipe.MmaOp | pipe.MmaWaitOp)
     ]

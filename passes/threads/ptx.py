@@ -56,6 +56,11 @@ def pin(value: ir.Value) -> V:
     return _asm("", [value.type], [value], tied=1)[0]
 
 
+def copy_of(word: ir.Value) -> V:
+    """As `pin`, but in a register that nothing else writes. ptxas leaves the move out where it can."""
+    return _asm("mov.b32 $0, $1;", [word.type], [word])[0]
+
+
 def compute(instruction: str, result: ir.Type, *operands: ir.Value, table: int | None = None) -> V:
     """An arithmetic instruction such as `ex2.approx.ftz.f32`. `lop3` takes a truth table too."""
     places = ", ".join(f"${n}" for n in range(len(operands) + 1)) + ("" if table is None else f", {table}")

@@ -105,9 +105,9 @@ def _mma(thread: Thread, op: Op) -> list[Fragment]:
     b = _descriptors(thread, op, op.b, bool(op.transpose_b), first_column)
     if pipe.is_buffer(op.a.type):
         a = _descriptors(thread, op, op.a, not op.transpose_a, first_row)
-    else:
+    else:  # LLVM may compute the next iteration's operand in place, while this one is still being read.
         words = {
-            (s, k): [*map(ptx.pin, a_words(thread[op.a], s, k, element))]
+            (s, k): [*map(ptx.copy_of, a_words(thread[op.a], s, k, element))]
             for s in range(len(slabs))
             for k in range(steps)
         }
