@@ -83,6 +83,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
         layouts=[
             Step("order-memory"),
             Step("assign-layouts"),
+            Step("defer-reductions", optional=True),
             Step("coalesce-stores", optional=True),
             Step("lower-conversions"),
         ],

@@ -14,6 +14,7 @@ from mlsysc.dialects.pipe.attributes import IM2COL
 from mlsysc.passes.analysis.accesses import WRITES, buffer_of, memory_of, storage_of
 from mlsysc.passes.analysis.dependence import merged_from
 from mlsysc.passes.analysis.host import VIEWS
+from mlsysc.passes.analysis.limits import limits_of
 from mlsysc.passes.kit import (
     Op,
     ancestor_in,
@@ -120,10 +121,24 @@ def _is_fixed(span: Span, loops: Sequence[Op]) -> bool:
 def _moves_on(a: Span, b: Span, loop: Op) -> bool:
     """Whether each iteration of a loop takes both spans past all that the one before covered."""
     moving = [term for term in a.terms if defined_in(term[0], loop)]
-    if a.terms != b.terms or [value for value, _ in moving] != [loop.induction_variable]:
+    if a.terms != b.terms or len(moving) != 1:
         return False
-    stride = abs(moving[0][1] * (constant_value(loop.step) or 0))
+    stride = abs(moving[0][1] * _advance(moving[0][0], loop))
     return max(a.shift + a.size, b.shift + b.size) - min(a.shift, b.shift) <= stride <= _LONGEST_STRIDE
+
+
+def _advance(value: ir.Value, loop: Op) -> int:
+    """The least that each iteration adds to the counter, or to a quotient of it. 0 for any other value."""
+    divisor = 1
+    if quotient := producer(value, arith.DivUIOp, arith.FloorDivSIOp):
+        value, divisor = quotient.lhs, constant_value(quotient.rhs) or 0
+        is_natural = isinstance(quotient, arith.FloorDivSIOp) or limits_of(value).low >= 0
+        divisor = divisor if is_natural else 0
+    return (
+        int(constant_value(loop.step) or 0) // divisor
+        if value == loop.induction_variable and divisor > 0
+        else 0
+    )
 
 
 def shared_loops(one: Op, other: Op) -> list[Op]:

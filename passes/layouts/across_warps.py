@@ -143,17 +143,23 @@ def _in_pieces(layout: Layout, axis: int) -> Layout:
     return with_axis(layout, axis, digits[:cut], digits[cut:])
 
 
-def split_reduction(op: Op) -> list[ir.Value]:
-    """Each warp folds its share, and then each thread folds the results of all warps."""
+def folded(op: Op, kinds: Sequence[str]) -> list[ir.Value]:
+    """Build a reduction over just these kinds of digit along its axis. Each other is left as an axis."""
     axis, layout = op.axis.value, layout_of(op.inputs[0])
-    digits = layout.dims[axis]
+    left = list(layout.dims[axis])
     spare: list[list[Digit]] = [] if crosses_warps(layout, axis) else [[]]  # So that a tile is left.
-    values = reshaped(op.inputs, with_axis(layout, axis, *([digit] for digit in digits), *spare))
-    left = list(digits)
-    for kind in (REG, LANE):  # In this order, so that few values are shuffled.
+    values = reshaped(op.inputs, with_axis(layout, axis, *([digit] for digit in left), *spare))
+    for kind in kinds:
         for position in reversed([n for n, digit in enumerate(left) if digit.axis == kind]):
             values = repeated(op, values, axis + position)
             del left[position]
+    return values
+
+
+def split_reduction(op: Op) -> list[ir.Value]:
+    """Each warp folds its share, and then each thread folds the results of all warps."""
+    axis, layout = op.axis.value, layout_of(op.inputs[0])
+    digits, values = layout.dims[axis], folded(op, (REG, LANE))  # In this order, so that few are shuffled.
     rest = layout.without([axis])
     partials = [Digit(REG, math.prod(digit.extent for digit in digits if digit.axis == WARP))]
     gathered = Layout.build([*rest.dims[:axis], partials, *rest.dims[axis:]], rest.replica)

@@ -30,6 +30,7 @@ from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import Derive, is_tile, layout_of, same, ties, tile_of, turns_rows
 from mlsysc.passes.analysis.mma import is_fragment
 from mlsysc.passes.analysis.registers import check_accumulators_fit
+from mlsysc.passes.analysis.routes import trades_between
 from mlsysc.passes.analysis.tensor_memory import fixed_layout
 from mlsysc.passes.kit import (
     Op,
@@ -271,7 +272,7 @@ class _Assignment:
                 with start, user.location:
                     made = tile.convert_layout(layout.tensor(tile_of(value).element_type), value)
                 self.layouts[made] = layout
-                if not self.layouts[value].places_like(layout, self.role.warps.value):
+                if trades_between(self.layouts[value], layout, self.role.warps.value) is None:
                     shape = "x".join(map(str, layout.shape))
                     remark(
                         user,

@@ -23,7 +23,7 @@ from mlsysc.passes.analysis.accesses import ATOMICS
 from mlsysc.passes.analysis.axes import crosses_warps
 from mlsysc.passes.analysis.layouts import layout_of
 from mlsysc.passes.analysis.mma import is_fragment
-from mlsysc.passes.analysis.routes import routes_of, takes_in_warp
+from mlsysc.passes.analysis.routes import routes_of, takes_in_warp, trades_between
 from mlsysc.passes.kit import (
     Op,
     V,
@@ -68,8 +68,7 @@ class LowerConversions:
                 if not takes_in_warp(op, warps):
                     _rebuild(op, _picked)
             for op in walk(role, tile.ConvertLayoutOp, tile.ReshapeOp):
-                held = layout_of(op.input).reshaped(op.result.type.shape)
-                if held is None or not held.places_like(layout_of(op.result), warps):
+                if trades_between(layout_of(op.input), layout_of(op.result), warps) is None:
                     _rebuild(op, lambda op: [_exchange(op, op.input, op.result.type)])
             for op in walk(role, *ATOMICS):
                 _share_old_values(op)

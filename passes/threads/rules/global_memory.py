@@ -17,6 +17,7 @@ from mlsysc.passes.analysis.alignment import undecided, vector_conditions, wides
 from mlsysc.passes.analysis.expr import apply
 from mlsysc.passes.analysis.layouts import is_tile, layout_of
 from mlsysc.passes.analysis.rings import role_of
+from mlsysc.passes.analysis.routes import QUAD, trades_between, with_longer_runs
 from mlsysc.passes.analysis.side_vectors import costs_the_fast_variant
 from mlsysc.passes.kit import (
     Op,
@@ -29,13 +30,17 @@ from mlsysc.passes.kit import (
     maximum,
     minimum,
     producer,
+    select,
     when,
 )
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.arithmetic import scalar_constant
 from mlsysc.passes.threads.thread import Fragment, Thread, fragment, lowers, offset_by
+from mlsysc.passes.threads.trades import traded
 from mlsysc.passes.threads.words import pack, unpack
 from mlsysc.passes.tile.widen_gathers import assumed_by, run_of
+
+_SECTOR_BYTES = 32
 
 
 class Memory:
@@ -161,6 +166,18 @@ def _load(thread: Thread, op: Op) -> list[Any]:
     return [fragment(scalars, layout.local_shape)]
 
 
+def _in_longer_runs(thread: Thread, store: Op, most: int) -> tuple[Layout, Fragment]:
+    """The stored tile, with runs of up to `most` if a quad of its lanes would not fill a sector otherwise."""
+    layout, held = layout_of(store.value), thread[store.value]
+    is_narrow = layout.run_length * QUAD * element_bytes(store.value.type) < _SECTOR_BYTES
+    for run in (most, most // 2) if is_narrow else ():
+        if (wide := with_longer_runs(layout, run)) and (
+            trades := trades_between(layout, wide, thread.team.warps)
+        ):
+            return wide, traded(held, thread.team.lane, (layout, wide), trades)
+    return layout, held
+
+
 @lowers(tile.StoreOp)
 def _store(thread: Thread, op: Op) -> None:
     memory, offsets = Memory(thread, op), thread.all(op.offsets)
@@ -173,23 +190,42 @@ def _store(thread: Thread, op: Op) -> None:
             [thread[op.value]],
         )
         return
-    layout = layout_of(op.value)
+    most = widest_run(thread.host, op.dest, op.offsets, op.bounds, CHUNK_BYTES)
+    layout, held = _in_longer_runs(thread, op, most)
     run, mine = memory.choose_run(layout.run_length), only_first_copy(thread, layout)
     for (inside, pointer), values in zip(
-        memory.runs(layout, offsets, run), thread[op.value].reshape(-1, run), strict=True
+        memory.runs(layout, offsets, run), held.reshape(-1, run), strict=True
     ):
         _store_run(inside & mine, pointer, list(values), EVICT_FIRST in op.attributes)
 
 
 def element_places(thread: Thread, op: Op, layout: Layout, run: int = 1) -> list[tuple[V, V]]:
-    """Where each run of this thread's elements of a gather, a scatter or an atomic starts."""
+    """Where each run of this thread's elements of a gather, a scatter or an atomic starts.
+
+    With runs longer than the layout's, the lanes of a quad take them in turn.
+    """
     memory, count = Memory(thread, op), math.prod(layout.local_shape)
     columns = [
         list(thread[index].flat) if is_tile(index) else [thread[index]] * count for index in op.indices
     ]
     if run > 1:
         thread.parameters.assume(assumed_by(op))
-    return [memory.element([column[n] for column in columns], signed=False) for n in range(0, count, run)]
+    starts = [[column[n] for column in columns] for n in range(0, count, run)]
+    if run > layout.run_length:
+        turn = thread.team.lane % QUAD
+        starts = [
+            [_one_of(column[n : n + run : run // QUAD], turn) for column in columns]
+            for n in range(0, count, run)
+        ]
+        starts = [[*start[:-1], start[-1] & -run] for start in starts]
+    return [memory.element(start, signed=False) for start in starts]
+
+
+def _one_of(options: Sequence[V], number: V) -> V:
+    chosen, *others = options
+    for position, option in enumerate(others, 1):
+        chosen = chosen if option is chosen else select(number.equals(position), option, chosen)
+    return chosen
 
 
 @lowers(tile.GatherOp)
@@ -204,9 +240,9 @@ def _gather(thread: Thread, op: Op) -> list[Fragment]:
 
 @lowers(tile.ScatterOp)
 def _scatter(thread: Thread, op: Op) -> None:
-    layout = layout_of(op.value)
+    layout, held = _in_longer_runs(thread, op, run_of(op))
     run, mine = math.gcd(run_of(op), layout.run_length), only_first_copy(thread, layout)
-    places, runs = element_places(thread, op, layout, run), thread[op.value].reshape(-1, run)
+    places, runs = element_places(thread, op, layout_of(op.value), run), held.reshape(-1, run)
     for (inside, pointer), values in zip(places, runs, strict=True):
         # Two plain stores to one place would be a race, where either of two relaxed ones wins.
         ptx.store_if(

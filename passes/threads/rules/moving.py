@@ -1,4 +1,4 @@
-"""Slices, joins and takes: in registers, by shuffles, or from a buffer."""
+"""Changes of shape and layout, slices, joins and takes: in registers, by shuffles, or from a buffer."""
 
 import numpy as np
 from mlir import ir
@@ -9,17 +9,26 @@ from mlsysc.dialects.layout import LANE, REG
 from mlsysc.dialects.target import WARP_SIZE
 from mlsysc.passes.analysis.layouts import layout_of
 from mlsysc.passes.analysis.rings import buffer_layout
-from mlsysc.passes.analysis.routes import Route, routes_of, takes_in_warp
+from mlsysc.passes.analysis.routes import Route, routes_of, takes_in_warp, trades_between
 from mlsysc.passes.kit import Op, V, constant, element_bytes, error, int_type, select
 from mlsysc.passes.threads.shuffles import from_lane, from_partner
 from mlsysc.passes.threads.team import i32
 from mlsysc.passes.threads.thread import Fragment, Thread, fragment, lowers
+from mlsysc.passes.threads.trades import traded
 from mlsysc.passes.threads.words import scalar_type, unpack
 
 
 @lowers(tile.PermuteOp)
 def _permute(thread: Thread, op: Op) -> list[Fragment]:
     return [thread[op.input].transpose(list(op.order))]
+
+
+@lowers(tile.ReshapeOp, tile.ConvertLayoutOp)
+def _convert(thread: Thread, op: Op) -> list[Fragment]:
+    layouts = layout_of(op.input), layout_of(op.result)
+    if (trades := trades_between(*layouts, thread.team.warps)) is None:
+        raise error(op, "this tile must move between threads", "run lower-conversions first")
+    return [traded(thread[op.input], thread.team.lane, layouts, trades)]
 
 
 @lowers(tile.SliceOp, tile.ConcatenateOp)

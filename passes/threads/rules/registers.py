@@ -77,14 +77,6 @@ def _transpose(thread: Thread, op: Op) -> list[Fragment]:
     return [thread[op.input].T]
 
 
-@lowers(tile.ReshapeOp, tile.ConvertLayoutOp)
-def _reshape(thread: Thread, op: Op) -> list[Fragment]:
-    held = layout_of(op.input).reshaped(op.result.type.shape)
-    if held is None or not held.places_like(layout_of(op.result), thread.team.warps):
-        raise error(op, "this tile must move between threads", "run lower-conversions first")
-    return [thread[op.input].reshape(held.local_shape)]
-
-
 @lowers(pipe.SliceOp)
 def _slice(thread: Thread, op: Op) -> list[Fragment]:
     whole, part = layout_of(op.input), layout_of(op.result)
