@@ -97,7 +97,12 @@ for _key in (
     ),
     ("pair", switch, False, "The two CTAs of a 2x1 cluster run each tcgen05 MMA together."),
     ("accumulators", integer(1, 16), 1, "Slots for each accumulator in tensor memory."),
-    ("scheduler", choice("static", "launch_control"), "static", "Deal work items in turn, or as CTAs ask."),
+    (
+        "scheduler",
+        choice("static", "launch_control", "counter"),
+        "static",
+        "Deal work items in turn, or as CTAs ask: through the hardware, or a counter in memory.",
+    ),
     ("epilogue", choice("direct", "tma"), "direct", "Store from registers, or through shared memory by TMA."),
     (
         "ping_pong",
@@ -148,6 +153,12 @@ for _key in (
         switch,
         True,
         "In `ops.attention`, rescale only when a row's maximum has grown by 2^8.",
+    ),
+    (
+        "anchor",
+        switch,
+        True,
+        "In `ops.attention` on bf16 or fp8, keep each row's first maximum, and redo the tiles that overflow.",
     ),
     (
         "polynomial_exp2",

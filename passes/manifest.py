@@ -14,12 +14,27 @@ GUARD = "mlsysc.guard"
 FORMAT = "mlsysc-manifest"
 NEEDED = "mlsysc.needed"
 """On a workspace: the condition without which no kernel touches it."""
+CLEAR = "mlsysc.clear"
+"""On a result or a workspace: it is zeroed before each call."""
 VERSION = 1
 
 
 def attach_manifest(module: ir.Module, manifest: dict[str, Any]) -> None:
     """Store JSON data on the module."""
     module.operation.attributes[ATTRIBUTE] = to_attribute(manifest)
+
+
+def notes_of(kernel: ir.OpView) -> Any:
+    """What a grid or a kernel adds to its launch."""
+    return (
+        to_json(kernel.attributes[LAUNCH_NOTES], kernel.operation)
+        if LAUNCH_NOTES in kernel.attributes
+        else {}
+    )
+
+
+def add_notes(kernel: ir.OpView, **notes: Any) -> None:
+    kernel.attributes[LAUNCH_NOTES] = to_attribute(notes_of(kernel) | notes)
 
 
 def manifest_of(module: ir.Module) -> dict[str, Any]:

@@ -6,7 +6,7 @@ They are kept on the kernel, from where they reach the manifest, `--remarks` and
 from mlsysc.dialects import pipe, tile
 from mlsysc.passes.kit import Op, ancestors
 from mlsysc.passes.kit.errors import place
-from mlsysc.passes.manifest import LAUNCH_NOTES, to_attribute, to_json
+from mlsysc.passes.manifest import add_notes, notes_of
 
 
 def place_of(op: Op) -> str:
@@ -17,8 +17,6 @@ def place_of(op: Op) -> str:
 def remark(op: Op, message: str) -> None:
     """Say something of `op`, which is a kernel or is inside one."""
     kernel = next(at for at in (op, *ancestors(op)) if isinstance(at, tile.GridOp | pipe.KernelOp))
-    notes = to_json(kernel.attributes[LAUNCH_NOTES], kernel) if LAUNCH_NOTES in kernel.attributes else {}
-    said = {"place": place_of(op), "message": message}
-    if said not in notes.setdefault("remarks", []):
-        notes["remarks"].append(said)
-        kernel.attributes[LAUNCH_NOTES] = to_attribute(notes)
+    earlier, said = notes_of(kernel).get("remarks", []), {"place": place_of(op), "message": message}
+    if said not in earlier:
+        add_notes(kernel, remarks=[*earlier, said])

@@ -107,6 +107,8 @@ class Launch:
     schedule: str
     roles: tuple[dict[str, Any], ...]
     shared: tuple[dict[str, Any], ...]
+    items: Expr | None = None
+    """How many work items to expect, where the CTAs find that out only as they run."""
 
 
 @dataclass(frozen=True)

@@ -244,6 +244,7 @@ class _Reader:
             schedule=node.get("schedule", "").text(),
             roles=tuple(_label(item, "first_warp", "warps") for item in node.get("roles", []).items()),
             shared=tuple(_label(item, "offset", "bytes") for item in node.get("shared", []).items()),
+            items=None if node.get("items", None).data is None else self.expr(node.get("items"), _OF_CALL),
         )
 
     def param(self, node: Node) -> m.Param:

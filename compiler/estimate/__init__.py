@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -16,7 +17,7 @@ from mlsysc.compiler.messages import counted, nearest, quoted, refusal
 from mlsysc.dialects.target import KIB, REGISTERS_PER_SM, TARGETS, WARP_SIZE
 from mlsysc.runtime import Program, plan, sim
 from mlsysc.runtime.arguments import check_extents, type_text
-from mlsysc.runtime.manifest import Launch, Value
+from mlsysc.runtime.manifest import Launch, Value, Variant
 from mlsysc.runtime.sim.config import MAX_SM_CTAS, MAX_SM_THREADS
 
 __all__ = ["CARDS", "TARGET", "Estimate", "Model", "estimate"]
@@ -83,7 +84,7 @@ class Model:
                     self._resident(x.spec),
                     card,
                 )
-                for x in plan.make_plan(self.variant, known, resident).launches
+                for x in plan.make_plan(_with_a_cta_for_each_item(self.variant), known, resident).launches
             ]
 
     def _report(self, launch: Launch) -> dict[str, int]:
@@ -134,6 +135,12 @@ class Model:
                 yield f"{name} spills registers, which the PTX does not show, so it takes longer than this"
             if not report:
                 yield f"without ptxas, the registers of {name} and so the CTAs on an SM are a guess"
+
+
+def _with_a_cta_for_each_item(variant: Variant) -> Variant:
+    """The survey cannot follow CTAs that ask for their items, but the hardware would deal those alike."""
+    launches = (x if x.items is None else replace(x, grid=(x.items, 1, 1)) for x in variant.launches)
+    return replace(variant, launches=tuple(launches))
 
 
 def _paired(program: Program, arguments: Sequence[Any]) -> Iterable[tuple[Value, Any]]:

@@ -182,24 +182,28 @@ def Pipe_ItemNumberOp : Pipe_Op<"item_number", [NoMemoryEffect, HasParent<"WorkO
   let assemblyFormat = "attr-dict";
 }
 
-def Pipe_StealOp : Pipe_Op<"steal"> {
+def Pipe_StealOp : Pipe_Op<"steal", [AttrSizedOperandSegments]> {
   let summary = "Starts to take over a worker that has not been launched yet";
   let description = [{
     The answer fills an acquired buffer of 16 bytes, in every CTA of the cluster. After an answer that
     nothing is left, there must be no further request. `lower-rings` adds `barrier`, as for a copy.
+    With a `counter`, which starts at zero, it takes the next item beyond those that the workers began with.
 
     ```mlir
     %answer = pipe.buffer at %i : memref<4xi32, #pipe.shared<0>>
     pipe.steal to %answer : memref<4xi32, #pipe.shared<0>>
     ```
   }];
-  let arguments = (ins Arg<Pipe_Buffer, "", [MemWrite]>:$buffer, Optional<Index>:$barrier);
-  let assemblyFormat = "`to` $buffer (`barrier` $barrier^)? attr-dict `:` type($buffer)";
+  let arguments = (ins Arg<Pipe_Buffer, "", [MemWrite]>:$buffer, Optional<Index>:$barrier,
+                       Arg<Optional<MemRefRankOf<[I32], [0]>>, "", [MemRead, MemWrite]>:$counter);
+  let assemblyFormat = [{
+    `to` $buffer (`barrier` $barrier^)? (`by` `(` $counter^ `:` type($counter) `)`)? attr-dict `:` type($buffer)
+  }];
   let hasVerifier = 1;
 }
 
 def Pipe_StolenOp : Pipe_Op<"stolen"> {
-  let summary = "The number of the worker that `pipe.steal` took over, or -1";
+  let summary = "The number of the item that `pipe.steal` took over, or one that is no item's";
   let description = [{
     ```mlir
     %answer = pipe.buffer at %i : memref<4xi32, #pipe.shared<0>>

@@ -235,7 +235,8 @@ class _Reader:
             return None
         if not isinstance(loop := owner(op.lhs), scf.ForOp) or op.lhs != loop.induction_variable:
             return None
-        stop, divisor = self.host.formula(loop.upperBound), self.host.formula(op.rhs)
+        part = producer(loop.upperBound, arith.MinSIOp)
+        stop, divisor = self.host.formula(part.rhs if part else loop.upperBound), self.host.formula(op.rhs)
         if stop is None or divisor is None or limits_of(loop.lowerBound).low < 0:
             return None
         (count, above), (each, below) = _factors(stop), _factors(self._positive(divisor))

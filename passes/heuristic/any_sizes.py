@@ -12,7 +12,17 @@ from mlsysc.passes.analysis.accesses import memory_of, moved_by
 from mlsysc.passes.analysis.alignment import undecided, vector_conditions
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.operands import dots_fed_by
-from mlsysc.passes.kit import Op, Schedule, element_bytes, enclosing, request_of, shape_of, target_of, walk
+from mlsysc.passes.kit import (
+    Op,
+    Schedule,
+    element_bytes,
+    enclosing,
+    request_of,
+    schedule_of,
+    shape_of,
+    target_of,
+    walk,
+)
 from mlsysc.passes.planner.loads import Loads
 
 _PLAIN = Schedule.parse("stages=1,copy=sync,warp_specialize=0,cluster=1x1,epilogue=direct")
@@ -22,7 +32,8 @@ def keys_for_any_sizes(grid: Op) -> Schedule:
     """They overrule the user's, which are meant for the fast variant."""
     is_left_open = target_of(grid).wgmma and not request_of(grid).keys() & _PLAIN.keys()
     is_pipelined = is_left_open and _has_aligned_operands(grid) and _may_have_odd_rows(grid)
-    return Schedule(cluster=_PLAIN.cluster) if is_pipelined else _PLAIN
+    plain = Schedule(cluster=_PLAIN.cluster) if is_pipelined else _PLAIN
+    return plain | {"scheduler": "static"} if schedule_of(grid).scheduler == "counter" else plain
 
 
 def _has_aligned_operands(grid: Op) -> bool:

@@ -19,12 +19,13 @@ from mlir.dialects import scf
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.schedule import KEYS, recorded_on
 from mlsysc.dialects.target import KIB, WARPGROUP_WARPS, targets_with
+from mlsysc.passes.analysis.accesses import READS
 from mlsysc.passes.analysis.alignment import is_general
-from mlsysc.passes.analysis.dependence import sources
+from mlsysc.passes.analysis.dependence import direct_sources, sources
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.analysis.operands import origin
-from mlsysc.passes.analysis.registers import consumer_registers
+from mlsysc.passes.analysis.registers import INSTRUCTION_REGISTERS, consumer_registers, most_registers
 from mlsysc.passes.analysis.rings import buffer_bytes
 from mlsysc.passes.analysis.tensor_memory import buffer_columns, can_overwrite
 from mlsysc.passes.heuristic.any_sizes import keys_for_any_sizes
@@ -32,14 +33,17 @@ from mlsysc.passes.heuristic.consumers import (
     WARPGROUP_THREADS,
     count_consumers,
     fewer_warps,
+    has_loaded_lengths,
     instruction_for,
     is_chained,
+    only_accumulates,
 )
 from mlsysc.passes.heuristic.reasons import add_reasons
 from mlsysc.passes.kit import (
     Op,
     Schedule,
     body,
+    closure,
     constant_value,
     enclosing,
     error,
@@ -78,6 +82,7 @@ _NEEDS = (
     ("mma", "tcgen05", "tensor_columns"),
     ("pair", True, "tensor_columns"),
     ("scheduler", "launch_control", "launch_control"),
+    ("scheduler", "counter", "tma"),
     ("dependent_launch", True, "dependent_launch"),
 )
 
@@ -146,6 +151,10 @@ def _stored(operand: ir.Value) -> Any:
     source = origin(operand)[0]
     scaled = producer(source, tile.DequantizeOp)
     return source if scaled is None else scaled.input
+
+
+def _short_of_loads(value: ir.Value) -> list[ir.Value]:
+    return [] if producer(value, *READS) else direct_sources(value)
 
 
 class _Choices:
@@ -218,16 +227,19 @@ class _Choices:
         if self.schedule.mma == "tcgen05":
             self._choose_pair(by_tma and not chained)
         self._choose_stages()
-        alternates = chained and self.schedule.warp_specialize and self.schedule.consumers > 2
+        is_fitted = "tile" in self.schedule or has_loaded_lengths(self.grid) or self.schedule.occupancy > 1
+        alternates = chained and self.schedule.warp_specialize and self.schedule.consumers > 1 + is_fitted
         self.choose("ping_pong", alternates and target.wgmma, "pays when vector work lies between two MMAs")
-        is_uneven = self._has_shrinking_loops() or (chained and self._has_loaded_lengths())
+        is_uneven = self._has_shrinking_loops() or (chained and has_loaded_lengths(self.grid))
+        if self.schedule.scheduler == "counter":
+            self.choose("persistent", True, "the workers ask a counter for their items")
         if "ctas" not in self.schedule and is_uneven:
             self.choose("persistent", False, "the items differ, and the hardware deals them as SMs fall free")
         persistent = self.schedule.warp_specialize or "ctas" in self.schedule
         self.choose("persistent", persistent, "a producer can load the next item during this one's epilogue")
         self.choose(
             "raster",
-            RASTER_ROWS if self._shares_both_ways() else 1,
+            RASTER_ROWS if self._shares_both_ways(or_may=True) else 1,
             "items in flight share rows and columns in L2",
         )
         self.choose("cluster", (1, 1), "no operand is worth a multicast")
@@ -254,16 +266,17 @@ class _Choices:
             for item in list(body(self.grid).arguments)[-1:]
         )
 
-    def _has_loaded_lengths(self) -> bool:
-        """Whether an array says how long a loop is, in a kernel whose schedule nobody has fitted."""
-        ends = sources(loop.upperBound for loop in walk(self.grid, scf.ForOp))
-        return "tile" not in self.schedule and any(producer(value, tile.LoadOp) for value in ends)
+    def _shares_both_ways(self, or_may: bool = False) -> bool:
+        """Whether the work items of a row share one operand, and those of a column another.
 
-    def _shares_both_ways(self) -> bool:
-        """Whether the work items of a row share one operand, and those of a column another."""
-        last_two = list(body(self.grid).arguments)[-2:]
-        used = {tuple(item in sources(address_of(copy.load)) for item in last_two) for copy in self.streamed}
-        return {(True, False), (False, True)} <= used
+        They may where an array picks it, as it picks an expert.
+        """
+        last_two, addresses = (
+            list(body(self.grid).arguments)[-2:],
+            [address_of(x.load) for x in self.streamed],
+        )
+        needs = [*map(sources, addresses), *(closure(each, _short_of_loads) for each in addresses if or_may)]
+        return {(True, False), (False, True)} <= {tuple(item in need for item in last_two) for need in needs}
 
     def _has_a_host(self, dot: Op) -> bool:
         """Whether the left operand can overwrite a product that it is computed from."""
@@ -287,8 +300,13 @@ class _Choices:
         if not schedule.warp_specialize or schedule.mma != "wgmma" or schedule.keys() & {"tile", "stages"}:
             return
         sums = max(map(self._elements_beside, self.dots)) // (schedule.consumers * WARPGROUP_THREADS)
-        for count in (3, 2) if sums <= LIGHT_SUMS else ():
-            has_registers = sums + BESIDE_SUMS <= consumer_registers(self.grid, schedule.consumers, count)
+        widest = min(max(dot.result.type.shape[1] for dot in self.dots) // 2, sums) + INSTRUCTION_REGISTERS
+        worked_on = sum(buffer_bytes(copy.buffer) for copy in self.streamed if not copy.is_operand)
+        held = sums + worked_on // (4 * schedule.consumers * WARPGROUP_THREADS)
+        counts = (2,) if only_accumulates(self.grid) else (3, 2)  # Without vector work, stages matter more.
+        for count in counts if sums <= LIGHT_SUMS else ():
+            has_registers = held + BESIDE_SUMS <= consumer_registers(self.grid, schedule.consumers, count)
+            has_registers &= widest <= most_registers((schedule.consumers + 1) * WARPGROUP_WARPS * count)
             if has_registers and least_bytes + RESERVED_BYTES <= self.target.shared_bytes // count:
                 self.choose("occupancy", count, f"each thread holds only {sums} sums, so more CTAs fit an SM")
 

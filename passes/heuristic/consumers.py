@@ -44,6 +44,18 @@ def is_chained(grid: Op) -> bool:
     return any(dot.result in lefts for dot in dots)
 
 
+def only_accumulates(grid: Op) -> bool:
+    """Whether each product in a loop is simply added to what that carries."""
+    dots = [dot for dot in walk(grid, tile.DotOp) if enclosing(dot, scf.ForOp)]
+    return all(not producer(dot.acc) or producer(dot.acc, tile.DotOp) for dot in dots)
+
+
+def has_loaded_lengths(grid: Op) -> bool:
+    """Whether an array says how long a loop is, in a kernel whose schedule nobody has fitted."""
+    ends = sources(loop.upperBound for loop in walk(grid, scf.ForOp))
+    return "tile" not in schedule_of(grid) and any(producer(value, tile.LoadOp) for value in ends)
+
+
 def instruction_for(grid: Op) -> str:
     """The MMA that was asked for, or the target's widest."""
     target = target_of(grid)

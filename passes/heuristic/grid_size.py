@@ -18,9 +18,16 @@ from mlsysc.dialects.rates import rates_of
 from mlsysc.dialects.schedule import record
 from mlsysc.dialects.target import WARP_SIZE
 from mlsysc.passes.analysis.host import Host
-from mlsysc.passes.analysis.mma import MAX_WGMMA_COLUMNS, WGMMA_ROWS, on_tensor_cores
+from mlsysc.passes.analysis.mma import WGMMA_ROWS
 from mlsysc.passes.analysis.rings import buffer_bytes
-from mlsysc.passes.heuristic.consumers import WARPGROUP_THREADS, count_warps, fewer_warps
+from mlsysc.passes.heuristic.consumers import (
+    WARPGROUP_THREADS,
+    count_warps,
+    fewer_warps,
+    has_loaded_lengths,
+    only_accumulates,
+)
+from mlsysc.passes.heuristic.wider_items import wider_items
 from mlsysc.passes.kit import (
     Op,
     V,
@@ -37,23 +44,19 @@ from mlsysc.passes.kit import (
     postorder,
     producer,
     schedule_of,
-    shape_of,
+    select,
     target_of,
     walk,
 )
 from mlsysc.passes.kit.control import trips_between
 from mlsysc.passes.planner.loads import Loads, reads_again
 from mlsysc.passes.tile.partial_sums import Sum
-from mlsysc.passes.tile.widening import Widening
 from mlsysc.passes.work.map_work import item_count
 
-WIDE_ROWS = 2 * WGMMA_ROWS
-MOST_WIDE_COLUMNS = MAX_WGMMA_COLUMNS + 32
-"""Of all the accumulators together, which two warpgroups hold."""
-WIDE_PERCENT = 175
-"""The time of a wide item, against one of the two that it replaces."""
 LEAST_STEPS = 8
 """A part of a sum must be long enough to pay for its trip through memory."""
+LONG_STEPS, WAVES = 48, 6
+"""Parts of that length make up to so many waves, where the items alone would leave SMs idle in their last."""
 MOST_PARTS = 32
 CTAS_WITHOUT_DOTS = 4
 """How many it takes on each SM to keep memory busy."""
@@ -83,52 +86,23 @@ def _is_left_open(grid: Op, *keys: str) -> bool:
     return not schedule_of(grid).keys() & {"tile", "split_k", "stream_k", "ctas", "cluster", *keys}
 
 
+def wants_counter(grid: Op) -> bool:
+    """Whether its items are plain sums of different lengths, which equal shares would leave unbalanced."""
+    is_open = _is_left_open(grid, "scheduler", "persistent", "warp_specialize") and target_of(grid).wgmma
+    return bool(is_open and walk(grid, tile.DotOp) and only_accumulates(grid) and has_loaded_lengths(grid))
+
+
 def refit_for(grid: Op) -> Refit | None:
     """Wider items for a grid with dots, and plain loads for one without."""
     if not walk(grid, tile.DotOp):
         return _plain_loads(grid)
-    widening = _widening_for(grid)
-    return None if widening is None else Refit(widening.apply, lambda: _gains_by(widening))
-
-
-def _widening_for(grid: Op) -> Widening | None:
-    """The one that takes a loop's wgmmas to their full width, if there is one."""
-    schedule, target, dots = schedule_of(grid), target_of(grid), walk(grid, tile.DotOp)
-    if not (
-        schedule.widen and target.wgmma and _is_left_open(grid, "consumers", "stages", "mma", "ping_pong")
-    ):
+    is_open = _is_left_open(grid, "consumers", "stages", "mma", "ping_pong")
+    if not is_open or (wider := wider_items(grid)) is None:
         return None
-    if not any(enclosing(dot, scf.ForOp) for dot in dots) or not all(
-        dot.result.type.shape[0] == WIDE_ROWS
-        and on_tensor_cores(dot.a.type.element_type, target, schedule.tf32)
-        for dot in dots
-    ):
-        return None
-    # A product that is not simply added to its loop's accumulator would need registers beside that.
-    if any(
-        enclosing(dot, scf.ForOp) and producer(dot.acc) and not producer(dot.acc, tile.DotOp) for dot in dots
-    ):
-        return None
-    carried = [result for loop in walk(grid, scf.ForOp) for result in loop.results]
-    for found in filter(None, (Widening.of(grid, n) for n in reversed(range(len(grid.extents))))):
-        held = sum(math.prod(shape_of(value)) * (1 + (value in found.axes)) for value in carried)
-        widths = {dot.result.type.shape[1] * 2 for dot in dots if found.axes.get(dot.result) == 1}
-        is_by_columns = all(found.axes.get(dot.result) != 0 for dot in dots)
-        if (
-            is_by_columns
-            and 0 < max(widths, default=0) <= MAX_WGMMA_COLUMNS
-            and held <= WIDE_ROWS * MOST_WIDE_COLUMNS
-        ):
-            return found
-    return None
-
-
-def _gains_by(widening: Widening) -> V:
-    """Build whether the items pair up, and their waves then take less time."""
-    grid, sms = widening.grid, target_of(widening.grid).sms
-    items = item_count(list(grid.extents))
-    is_quicker = ceil_div(items, 2 * sms) * WIDE_PERCENT < ceil_div(items, sms) * 100
-    return (V(grid.extents[widening.position]) % 2).equals(0) & is_quicker
+    whole = sum_to_spread(grid)
+    return Refit(
+        wider.apply, lambda: wider.build_gain() & ~_ends_idle(whole) if whole else wider.build_gain()
+    )
 
 
 def _plain_loads(grid: Op) -> Refit | None:
@@ -196,13 +170,27 @@ def sum_to_spread(grid: Op) -> Sum | None:
     return whole if whole is not None and _has_known_bounds(whole.loop) else None
 
 
+def _slots(grid: Op) -> int:
+    sums = sum(math.prod(dot.result.type.shape) for dot in walk(grid, tile.DotOp))
+    return target_of(grid).sms * (CTAS_WITHOUT_DOTS if not sums else 2 if sums <= FEW_SUMS else 1)
+
+
+def _ends_idle(whole: Sum) -> V:
+    """Build whether the sums are long, and a last wave that is far from full wastes a quarter of the time."""
+    items, slots = item_count(list(whole.grid.extents)), _slots(whole.grid)
+    is_wasteful = items < ceil_div(items, slots) * (slots * 3 // 4)
+    return is_wasteful & (items > slots // 2) & (_steps_of(whole.loop) >= 4 * LONG_STEPS)
+
+
 def parts_for(whole: Sum) -> V:
     """Build into how many parts each item's sum should be cut, so that the parts fill the card."""
-    grid = whole.grid
-    sums = sum(math.prod(dot.result.type.shape) for dot in walk(grid, tile.DotOp))
-    slots = target_of(grid).sms * (CTAS_WITHOUT_DOTS if not sums else 2 if sums <= FEW_SUMS else 1)
-    idle = as_value(slots) // maximum(item_count(list(grid.extents)), 1)
-    longest = _steps_of(whole.loop) // LEAST_STEPS
-    if Host(grid).formula(longest) in (0, 1):
+    items, slots = maximum(item_count(list(whole.grid.extents)), 1), _slots(whole.grid)
+    steps = _steps_of(whole.loop)
+    if Host(whole.grid).formula(steps // LEAST_STEPS) in (0, 1):
         return constant(1)
-    return maximum(minimum(minimum(idle, longest), MOST_PARTS), 1)
+    parts = minimum(as_value(slots) // items, steps // LEAST_STEPS)
+    if walk(whole.grid, tile.DotOp):
+        parts = select(
+            _ends_idle(whole), minimum(as_value(WAVES * slots) // items, steps // LONG_STEPS), parts
+        )
+    return maximum(minimum(parts, MOST_PARTS), 1)

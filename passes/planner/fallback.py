@@ -45,7 +45,7 @@ def no_room(op: Op, resource: str, message: str, note: str, stages: int | None =
 
 def _steps(schedule: Schedule, resource: str, stages: int | None) -> Iterator[dict[str, Any]]:
     """From the one that costs the least speed."""
-    yield {"occupancy": 1}
+    yield {"occupancy": max(schedule.occupancy - 1, 1)}
     if resource == SHARED_MEMORY:
         if schedule.stages > 2:
             yield {"stages": max(min(stages or 0, schedule.stages - 1), 2)}

@@ -5,7 +5,7 @@ becomes, for that share of each thread's elements,
     2^floor(x) * cubic(x - floor(x))
 
 The special-function unit has an eighth of their rate. The cubic is good to about 1e-4, which is less than
-the rounding of a 16-bit result, and it turns a NaN into 0.
+the rounding of a 16-bit result.
 """
 
 from dataclasses import dataclass
@@ -25,8 +25,8 @@ from mlsysc.passes.threads.words import bitcast
 # From Modern GPU Programming for MLSys, for 2^f with f from 0 to 1.
 _CUBIC = (1.0, 0.695146, 0.227564, 0.077119)
 _MANTISSA_BITS = 23
-_ROUNDER = 1.5 * 2**_MANTISSA_BITS
-"""Adding this leaves a number's integer part in the low bits."""
+_ROUNDER = 1.5 * 2**_MANTISSA_BITS + 127
+"""Adding this leaves a number's integer part in the low bits, biased as an exponent is."""
 _LEAST, _GREATEST = -127.0, 128.0
 
 
@@ -58,9 +58,9 @@ def _exp2(thread: Thread, op: Op) -> Any:
 
 
 def _by_cubic(x: V) -> V:
-    x = V(arith.minnumf(arith.maxnumf(x, constant(_LEAST, x.type)), constant(_GREATEST, x.type)))
+    x = V(arith.minimumf(arith.maximumf(x, constant(_LEAST, x.type)), constant(_GREATEST, x.type)))
     shifted = ptx.compute("add.rm.f32", x.type, x, constant(_ROUNDER, x.type))
     fraction, power = x - (shifted - _ROUNDER), constant(_CUBIC[-1], x.type)
     for term in reversed(_CUBIC[:-1]):
         power = ptx.compute("fma.rn.f32", x.type, power, fraction, constant(term, x.type))
-    return bitcast(bitcast(power, int_type()) + (bitcast(shifted, int_type()) << _MANTISSA_BITS), x.type)
+    return power * bitcast(bitcast(shifted, int_type()) << _MANTISSA_BITS, x.type)

@@ -76,9 +76,10 @@ def lower_kernel(kernel: Op, host: Host, symbol: str) -> tuple[dict[str, Any], l
 def _if_launched(assumptions: list[Expr], ctas: Expr) -> list[Expr]:
     """An array may be empty where the kernel has no CTAs, and then no other variant need exist."""
     filled = [each for each in assumptions if isinstance(each, tuple) and each[:2] == ("lt", 0)]
+    if not filled:
+        return assumptions
     is_idle = apply("eq", substitute(ctas, lambda leaf: MAX_EXTENT if leaf == ("resident",) else leaf), 0)
-    rest = [each for each in assumptions if each not in filled]
-    return [*rest, apply("or", conjunction(filled), is_idle)] if filled else rest
+    return [*(each for each in assumptions if each not in filled), apply("or", conjunction(filled), is_idle)]
 
 
 def _overlap_launches(thread: Thread, roles: list[Op]) -> None:

@@ -55,6 +55,7 @@ from mlsysc.passes.threads.copy_groups import GroupProtocol
 from mlsysc.passes.threads.protocols import (
     AnswerProtocol,
     BarrierProtocol,
+    CounterProtocol,
     ExchangeProtocol,
     LocalProtocol,
     Protocol,
@@ -62,6 +63,7 @@ from mlsysc.passes.threads.protocols import (
 )
 from mlsysc.passes.threads.team import Team, elected, thread_in_cta
 from mlsysc.passes.threads.tensor_protocol import Allocation, TensorProtocol, fence_before_signal, issuing
+from mlsysc.passes.work.launch_control import is_counted
 
 _RING_OPS = (pipe.AcquireOp, pipe.CommitOp, pipe.WaitOp, pipe.ReleaseOp, pipe.SkipOp)
 
@@ -101,8 +103,10 @@ def _lower_kernel(kernel: Op, rings: list[Op]) -> None:
             return TensorProtocol(use, solo, allocation)
         if use.is_exchange:
             return ExchangeProtocol(use, solo)
+        if use.is_read_by(pipe.StolenOp):
+            return (CounterProtocol if is_counted(kernel) else AnswerProtocol)(use, solo)
         if use.has_barriers:
-            return (AnswerProtocol if use.is_read_by(pipe.StolenOp) else BarrierProtocol)(use, solo)
+            return BarrierProtocol(use, solo)
         return GroupProtocol(use, grouped) if use.is_grouped else LocalProtocol(use)
 
     with before(roles[0]):

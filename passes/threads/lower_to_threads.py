@@ -35,7 +35,7 @@ from mlsysc.passes.kit import (
     target_of,
     walk,
 )
-from mlsysc.passes.manifest import GUARD, LAUNCH_NOTES, NEEDED, attach_manifest, formula_in, to_json
+from mlsysc.passes.manifest import CLEAR, GUARD, NEEDED, attach_manifest, formula_in, notes_of
 from mlsysc.passes.threads.kernel import lower_kernel
 from mlsysc.passes.threads.thread import SHARED_SYMBOL, shared_memory_type
 from mlsysc.passes.work.map_work import VERSION
@@ -43,7 +43,6 @@ from mlsysc.passes.work.map_work import VERSION
 SHARED_ALIGNMENT = 1024
 """The period of the widest swizzle."""
 MAX_SYMBOL_LENGTH = 100
-CLEAR = "mlsysc.clear"
 
 
 @register_pass("lower-to-threads", after="lower-rings")
@@ -82,7 +81,7 @@ def _lower_variant(function: Op) -> dict[str, Any]:
     for number, kernel in enumerate(walk(function, pipe.KernelOp)):
         with kernel.location:
             launch, assumed = lower_kernel(kernel, host, f"{stem}_kernel{number or ''}")
-        notes = to_json(kernel.attributes[LAUNCH_NOTES], kernel) if LAUNCH_NOTES in kernel.attributes else {}
+        notes = notes_of(kernel)
         launches.append(notes | launch if isinstance(notes, dict) else launch)
         assumptions += assumed
     return {"name": variant, "guard": conjunction(c for c in assumptions if c != 1), "launches": launches}

@@ -4,6 +4,8 @@ import functools
 import math
 import operator
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from mlir import ir
 from mlir.dialects import builtin, llvm, nvgpu, nvvm, scf
@@ -32,6 +34,7 @@ from mlsysc.passes.kit import (
     error,
     index_type,
     int_type,
+    move,
     parent,
     producer,
     select,
@@ -226,10 +229,7 @@ class BarrierProtocol(Protocol):
         slot = self.barrier(self.producing, team)
         if pipe.Engine.TMA in self.engines:
             copies = [op for op in fill.writers if engine_of(op) == pipe.Engine.TMA]
-            with (
-                when(None if team.is_solo else team.warp.equals(0)),
-                when(None if team.is_solo else elected()),
-            ):
+            with _one_thread(team):
                 self.expect(sum(buffer_bytes(copy.buffer.type) for copy in copies), slot)
                 for copy in copies:
                     _start_copy(copy, slot * BARRIER_BYTES + self.start)
@@ -261,7 +261,7 @@ class BarrierProtocol(Protocol):
             return
         if self.fences_reads:
             fence_proxies()
-        if self.use.is_read_by(pipe.ReadOp, pipe.StoreAsyncOp):
+        if self.use.is_read_by(pipe.ReadOp, pipe.StoreAsyncOp, pipe.StolenOp):
             sync_warp()
         if self.ctas == 1:
             arrive_if(team.lane.equals(0), barrier_pointer(self.empty, slot))
@@ -323,6 +323,21 @@ class AnswerProtocol(BarrierProtocol):
             sync_warp()
         with when(None if team.is_solo else team.lane.equals(0)):
             self.arrive_on_empty(self.barrier(self.releasing, team), i32(0))
+
+
+class CounterProtocol(BarrierProtocol):
+    """The ring of a `pipe.steal` by a counter. One thread stores the answer, and then arrives."""
+
+    def commit(self, team: Team, fill: Fill) -> None:
+        with _one_thread(team):
+            move(fill.writers)
+            nvgpu.mbarrier_arrive(self.full, self.barrier(self.producing, team))
+
+
+@contextmanager
+def _one_thread(team: Team) -> Iterator[None]:
+    with when(None if team.is_solo else team.warp.equals(0)), when(None if team.is_solo else elected()):
+        yield
 
 
 def _is_in_loop(op: Op) -> bool:

@@ -23,6 +23,8 @@ from mlsysc.passes.kit import (
     constant_value,
     element_bytes,
     index_type,
+    maximum,
+    minimum,
     parent,
     select,
     shape_of,
@@ -35,7 +37,9 @@ from mlsysc.passes.tile.subdivide import band_axes
 
 SUM_BYTES = 4
 WHOLE = Schedule(split_k=1, stream_k=False)
-FINISHING = WHOLE | Schedule.parse("cluster=1x1,persistent=0,warp_specialize=0,epilogue=direct")
+FINISHING = WHOLE | Schedule.parse(
+    "cluster=1x1,persistent=0,scheduler=static,warp_specialize=0,epilogue=direct"
+)
 """The schedule of the kernel that adds the parts."""
 DONE = "mlsysc.partial_sums"
 
@@ -107,7 +111,8 @@ class Sum:
         trips = trips_between(start, stop, step)
         # An empty part ends at the start. Were it to start at the end, nothing would be known to divide that.
         end = select(last.below(trips), last * step + start, stop)
-        operands = [select(first.below(trips), at, start) for at in (first * step + start, end)] + [step]
+        low, high = (select(first.below(trips), at, start) for at in (first * step + start, end))
+        operands = [maximum(low, start), minimum(high, stop), step]  # So that the counter keeps its limits.
         operands += [constant(0, result.type) for result in self.loop.results]
         copy = clone(self.loop, mapping)
         for position, operand in enumerate(operands):

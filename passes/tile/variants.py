@@ -19,13 +19,14 @@ from mlir.dialects import func, memref, scf
 
 from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.layout import CHUNK_BYTES
+from mlsysc.dialects.schedule import record
 from mlsysc.passes.analysis.accesses import memory_of, moved_by
 from mlsysc.passes.analysis.alignment import GENERAL, VARIANT, tma_conditions, undecided, vector_conditions
 from mlsysc.passes.analysis.expr import Expr, apply, conjunction
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.im2col import as_im2col
 from mlsysc.passes.analysis.operands import dots_fed_by
-from mlsysc.passes.heuristic.grid_size import parts_for, refit_for, sum_to_spread
+from mlsysc.passes.heuristic.grid_size import parts_for, refit_for, sum_to_spread, wants_counter
 from mlsysc.passes.kit import (
     Op,
     V,
@@ -44,6 +45,7 @@ from mlsysc.passes.manifest import GUARD, NEEDED, to_attribute
 from mlsysc.passes.tile.partial_sums import Sum
 from mlsysc.passes.tile.split_k import allocate_parts, split
 from mlsysc.passes.tile.widen_gathers import possible_runs
+from mlsysc.passes.work.launch_control import add_counter, is_counted
 
 _RUNS = (2, 4, 8, 16)
 
@@ -58,6 +60,10 @@ class Variants:
             if VARIANT in function.attributes or not walk(function, tile.GridOp, pipe.KernelOp):
                 continue
             function.attributes[VARIANT] = ir.StringAttr.get("aligned")
+            for grid in filter(wants_counter, walk(function, tile.GridOp)):
+                record(grid, scheduler="counter")
+            for grid in filter(is_counted, walk(function, tile.GridOp)):
+                add_counter(grid)
             gains = _refit_or_ask(function)
             splits = _prepare_splits(function)
             host = Host(function)
@@ -90,7 +96,8 @@ def _refit_or_ask(function: Op) -> dict[int, Expr]:
     """
     with_dots, without = dict[int, Expr](), dict[int, Expr]()
     for position, grid in enumerate(walk(function, tile.GridOp)):
-        if (refit := refit_for(grid)) is not None:
+        gains: Expr = 1
+        while gains == 1 and (refit := refit_for(grid)) is not None:
             with before(grid):
                 gains = Host(function).formula(refit.build_gain()) or 0
             if gains == 1:

@@ -8,6 +8,7 @@ What the two have in common, such as the other operand and the work to make it, 
 wgmma is wider. It is possible where the coordinate only says where tiles lie along one of their axes.
 """
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -15,8 +16,10 @@ from mlir import ir
 from mlir.dialects import arith, scf, tensor
 
 from mlsysc.dialects import tile
-from mlsysc.passes.analysis.accesses import WRITES
+from mlsysc.passes.analysis.accesses import OUTPUTS, WRITES
 from mlsysc.passes.analysis.dependence import merged_from, merged_into
+from mlsysc.passes.analysis.expr import apply
+from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile
 from mlsysc.passes.analysis.runs import axis_of_input
 from mlsysc.passes.kit import (
@@ -25,6 +28,7 @@ from mlsysc.passes.kit import (
     after,
     before,
     body,
+    ceil_div,
     clone,
     closure,
     constant,
@@ -63,15 +67,14 @@ class Widening:
 
     @staticmethod
     def of(grid: Op, position: int) -> "Widening | None":
-        found = Widening(grid, position)
-        try:
-            found._follow_from_stores()
-        except _Cannot:
-            return None
-        return found
+        for scattered in (1, 0) if walk(grid, tile.ScatterOp) else (1,):
+            with contextlib.suppress(_Cannot):
+                (found := Widening(grid, position))._follow_from_stores(scattered)
+                return found
+        return None
 
     def apply(self) -> None:
-        """The coordinate's extent must be even."""
+        """The coordinate's extent must be even, unless `may_overhang`."""
         grid, coordinate = self.grid, body(self.grid).arguments[self.position]
         for (op, position), axis in self.stretched.items():
             op.operands[position] = _stretch(op.operands[position], axis)
@@ -83,16 +86,33 @@ class Widening:
         for user, position in uses:
             user.operands[position] = first
         with before(grid):
-            grid.operands[self.position] = V(grid.extents[self.position]) // 2
+            grid.operands[self.position] = ceil_div(grid.extents[self.position], 2)
         erase_dead_ops(grid)
 
-    def _follow_from_stores(self) -> None:
+    def may_overhang(self) -> bool:
+        """Whether an item past the last would store only beyond the ends of its arrays."""
+        host, coordinate = Host(self.grid), body(self.grid).arguments[self.position]
+        extent = host.formula(self.grid.extents[self.position])
+
+        def is_clipped(store: Op) -> bool:
+            for offset, size in zip(getattr(store, "offsets", ()), host.view(store.dest).shape, strict=False):
+                if (start := producer(offset, arith.MulIOp)) and coordinate in list(start.operands):
+                    return extent == apply("ceildiv", size, self._step(offset))
+            return False
+
+        return all(map(is_clipped, walk(self.grid, *WRITES)))
+
+    def _follow_from_stores(self, scattered: int) -> None:
+        """`scattered` is the axis to try for scatters, whose indices do not tell which it is."""
         self._dependent = set(closure([body(self.grid).arguments[self.position]], _followers))
         pending: list[tuple[Use, int]] = []
-        for store in walk(self.grid, *WRITES):
-            if not isinstance(store, tile.StoreOp) or not is_tile(store.value):
+        for store in walk(self.grid, *WRITES, *OUTPUTS):
+            if isinstance(store, tile.ScatterOp) and len(shape_of(store.value)) == 2:
+                pending += [((store, n), scattered) for n, x in enumerate(store.operands) if is_tile(x)]
+            elif isinstance(store, tile.StoreOp | tile.AccumulateOp) and is_tile(store.value):
+                pending.append(((store, 0), self._axis_of_window(store, shape_of(store.value))))
+            else:
                 raise _Cannot
-            pending.append(((store, 0), self._axis_of_window(store, shape_of(store.value))))
         while pending:
             (user, position), axis = pending.pop()
             value = user.operands[position]
@@ -133,7 +153,7 @@ class Widening:
         axis = moving[0] - len(access.offsets) + len(shape) if len(moving) == 1 else -1
         if axis < 0 or self._step(access.offsets[moving[0]]) != shape[axis]:
             raise _Cannot
-        self._placed.add((access, moving[0] + 1 + isinstance(access, tile.StoreOp)))
+        self._placed.add((access, moving[0] + 1 + isinstance(access, WRITES)))
         return axis
 
     def _needs(self, value: ir.Value, axis: int) -> Iterator[tuple[Use, int]]:

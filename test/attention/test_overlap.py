@@ -24,6 +24,10 @@ def two_dots(examples):
     return module
 
 
+def spills(program):
+    return sum(kernel["spill_bytes"] for kernel in program.manifest["ptxas"]["kernels"].values())
+
+
 def hidden_exponentials(program, folder):
     """The most exponentials between a wait that leaves an MMA running and the wait for that MMA."""
     tool = shutil.which("nvdisasm", path=str(Path(locate()).parent)) or shutil.which("nvdisasm")
@@ -38,26 +42,22 @@ def hidden_exponentials(program, folder):
 @pytest.mark.ptxas
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize(
-    ("width", "queries", "scores"),
-    [(64, 8192, 64), (96, 256, 64), (128, 256, 64), (256, 256, 32)],
+    ("dtype", "width", "queries", "scores"),
+    [("f16", 64, 8192, 64), ("bf16", 96, 256, 64), ("bf16", 128, 256, 64), ("bf16", 256, 256, 32)],
 )
-def test_softmax_runs_under_an_mma_without_spills(tmp_path, width, queries, scores, causal):
-    program = program_for(plain_form("bf16", width, causal=causal), Lengths(queries=queries), "sm_90a")
+def test_softmax_runs_under_an_mma_without_spills(tmp_path, dtype, width, queries, scores, causal):
+    program = program_for(plain_form(dtype, width, causal=causal), Lengths(queries=queries), "sm_90a")
     assert hidden_exponentials(program, tmp_path) >= scores * 7 // 8
-    (kernel,) = program.manifest["ptxas"]["kernels"].values()
-    assert program.manifest["ptxas"]["messages"] == []
-    # docs/attention.md states the one exception: a few values between work items, outside the loop.
-    assert kernel["spill_bytes"] <= (64 if (width, causal) == (256, True) else 0)
+    assert program.manifest["ptxas"]["messages"] == [] and not spills(program)
 
 
 @pytest.mark.ptxas
-@pytest.mark.parametrize(("queries", "causal"), [(256, False), (256, True), (1024, False)])
-def test_short_narrow_heads_have_four_warpgroups_to_hide_each_other(queries, causal):
+@pytest.mark.parametrize(("queries", "causal"), [(256, False), (256, True), (1024, False), (8192, True)])
+def test_narrow_heads_have_four_warpgroups_to_hide_each_other(queries, causal):
     form, sizes = plain_form("bf16", 64, causal=causal), Lengths(queries=queries)
     tiling = form.choose(sizes, "sm_90a", "")
     assert tiling.rows // 64 * tiling.schedule.get("occupancy", 1) == 4
-    (kernel,) = program_for(form, sizes, "sm_90a").manifest["ptxas"]["kernels"].values()
-    assert kernel["spill_bytes"] == 0
+    assert not spills(program_for(form, sizes, "sm_90a"))
 
 
 @pytest.mark.ptxas

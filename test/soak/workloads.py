@@ -100,6 +100,24 @@ def _chunks(s):
     return *s.normal(2, 16, s.size, 128), x, states, s.normal(16, s.size, dtype=np.float32)
 
 
+def _blocks(s):
+    side = s.size // 64
+    starts = np.arange(side + 1).cumsum()
+    places = s.indices(np.arange(starts[-1]) % side)
+    return s.normal(starts[-1], 64, 64), places, s.indices(starts), s.normal(s.size, s.size)
+
+
+def _scattered(s):
+    places, experts = s.indices(np.arange(s.size)[::-1]), s.indices(np.arange(-(-s.size // 128)) % 2)
+    return (
+        s.normal(s.size, s.size),
+        s.normal(2, s.size, s.size),
+        places,
+        s.normal(s.size, dtype=np.float32),
+        experts,
+    )
+
+
 def _examples():
     """No file is run yet, since some register ops."""
     found = {path.name: partial(example, path) for path in sorted(EXAMPLES.glob("*.mlir"))}
@@ -147,6 +165,13 @@ def attention(s, dim, **keywords):
 def attention_variants(s):
     variants = module("attention_variants.py")
     return attention(s, 64, mask=variants["sliding_window"](200), score=variants["soft_cap"](30))
+
+
+def anchored_attention(s):
+    """The scale makes some of its tiles overflow, and a counter deals them."""
+    mask = module("attention_variants.py")["same_document"](s.indices(np.arange(s.size) // 300))
+    schedule = ",".join(filter(None, ["anchor=1", s.schedule]))
+    return partial(ops.attention, *_heads(s, 128), causal=True, scale=3.0, mask=mask, schedule=schedule)
 
 
 def padded_attention(s, queries=None):
@@ -216,6 +241,12 @@ WORKLOADS = {
     "idioms.py:packed_attention": partial(natural, "idioms.py", "packed_attention", _packed),
     "idioms.py:grouped_gradient": partial(natural, "idioms.py", "grouped_gradient", _grouped),
     "layers.py:chunk_scan": partial(natural, "layers.py", "chunk_scan", _chunks),
+    "mixed.py:block_sparse_gemm": partial(natural, "mixed.py", "block_sparse_gemm", _blocks),
+    "mixed.py:scattered_gemm": partial(natural, "mixed.py", "scattered_gemm", _scattered),
+    "mixed.py:divergence": partial(
+        natural, "mixed.py", "divergence", lambda s: s.normal(2, s.size // 8, 8192)
+    ),
+    "held_out.py:modulation_backward": partial(some_results, "natural/held_out.py", "modulation_backward", 0),
     "block_scaled.py:mxfp8": partial(block_scaled, kernel="mxfp8", quantize="to_mxfp8"),
     "block_scaled.py:nvfp4": partial(block_scaled, kernel="nvfp4", quantize="to_nvfp4"),
     "moe.py": mixture_of_experts,
@@ -228,6 +259,7 @@ WORKLOADS = {
     "ops.quantized_matmul:8 bits": partial(quantized_matmul, rows=300, bits=8),
     "ops.attention:64": partial(attention, dim=64, return_lse=True),
     "ops.attention:128 causal": partial(attention, dim=128, causal=True),
+    "ops.attention:anchored": anchored_attention,
     "ops.attention:256": partial(attention, dim=256),
     "ops.attention:padded": padded_attention,
     "ops.attention:one query": partial(padded_attention, queries=1),

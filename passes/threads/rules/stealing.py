@@ -1,4 +1,4 @@
-"""Cluster Launch Control (PTX ISA, "clusterlaunchcontrol.try_cancel")."""
+"""Asks for a work item: of a counter, or of Cluster Launch Control (PTX ISA, "clusterlaunchcontrol")."""
 
 import math
 
@@ -7,10 +7,11 @@ from mlir.dialects import llvm, nvvm
 from mlsysc.dialects import pipe
 from mlsysc.dialects.target import targets_with
 from mlsysc.passes.analysis.rings import cluster_shape
-from mlsysc.passes.kit import Op, V, error, if_else, int_type, when
+from mlsysc.passes.kit import Op, V, constant, error, if_else, int_type, when
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.team import i32
 from mlsysc.passes.threads.thread import Thread, lowers
+from mlsysc.passes.work.launch_control import is_counted
 from mlsysc.passes.work.lower_work import cluster_position
 
 _ANSWER_BITS = 128
@@ -19,6 +20,11 @@ _QUERY = nvvm.ClusterLaunchControlQueryType
 
 @lowers(pipe.StealOp)
 def _steal(thread: Thread, op: Op) -> None:
+    if op.counter is not None:
+        counter = thread.parameters.pointer(thread.host.view(op.counter))
+        taken = ptx.atomic_if(constant(1, int_type(1)), counter, "relaxed.gpu.global.add.u32", i32(1))
+        llvm.store(taken + nvvm.read_ptx_sreg_nctaid_x(int_type()), thread.shared_pointer(thread[op.buffer]))
+        return
     if not thread.target.launch_control:
         raise error(
             op,
@@ -37,6 +43,8 @@ def _steal(thread: Thread, op: Op) -> None:
 
 @lowers(pipe.StolenOp)
 def _stolen(thread: Thread, op: Op) -> list[V]:
+    if is_counted(thread.kernel):
+        return [V(llvm.load(int_type(), thread.shared_pointer(thread[op.buffer])))]
     answer = llvm.load(
         int_type(_ANSWER_BITS), thread.shared_pointer(thread[op.buffer]), alignment=_ANSWER_BITS // 8
     )

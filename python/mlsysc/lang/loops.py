@@ -93,9 +93,10 @@ class Range:
         return where(runs, ((high - low).to(unsigned) - 1) // stride + 1, 0)  # type: ignore[no-any-return]
 
     def position(self, counter: ir.Value) -> Value:
-        (first, _), (_, last) = self.start.span, self.stop.span
+        (first, latest_first), last = self.start.span, self.stop.span[1] - 1
         if self.is_plain:
-            return Value(counter, span=(first, max(last - 1, first + 1)))
+            last -= (last - first) % self.step.span[0] if first == latest_first else 0
+            return Value(counter, span=(first, max(last, first + 1)))
         at = self.start + Value(counter).to(self.step.dtype) * self.step
         at.span = spans.union(self.start.span, self.stop.span)
         return at

@@ -7,6 +7,7 @@ from typing import Any
 
 from mlir import ir
 
+from mlsysc.dialects import tile
 from mlsysc.lang import reductions, spans
 from mlsysc.lang.conversions import as_index, as_integer, as_value, common_type
 from mlsysc.lang.operators import where
@@ -14,6 +15,9 @@ from mlsysc.lang.shapes import Shape, axis_of, broadcast_shapes, resized, tile_s
 from mlsysc.lang.tracing import Mistake, emit, inside_grid, integer_attribute
 from mlsysc.lang.types import index, type_of
 from mlsysc.lang.values import Value
+from mlsysc.passes.kit import producer, shape_of
+
+_THREADS = 128
 
 
 def whole(value: Value) -> ir.Value:
@@ -162,9 +166,41 @@ def concatenate(tiles: Sequence[Any], axis: int = 0) -> Value:
         raise Mistake(f"cannot join {parts} along axis {axis}", "all their other sizes must agree")
     if len(parts) == 1:
         return first
-    type = type_of(first.dtype, resized(first.shape, axis, sum(part.shape[axis] for part in parts)))
-    op = emit("tile.concatenate", list(map(whole, parts)), [type], {"axis": integer_attribute(axis)})
-    return Value(op.result, dtype=first.dtype, span=spans.union(*(part.span for part in parts)))
+    shape, span = (
+        resized(first.shape, axis, sum(part.shape[axis] for part in parts)),
+        spans.union(*(part.span for part in parts)),
+    )
+    if len(parts) == 2 and (rotated := _rotated(parts[0], parts[1], axis)) is not None:
+        return Value(rotated, dtype=first.dtype, span=span)
+    op = emit(
+        "tile.concatenate",
+        list(map(whole, parts)),
+        [type_of(first.dtype, shape)],
+        {"axis": integer_attribute(axis)},
+    )
+    return Value(op.result, dtype=first.dtype, span=span)
+
+
+def _rotated(end: Value, start: Value, axis: int) -> ir.Value | None:
+    """The end of a tile and then its start, as one take, where threads could not share the parts."""
+    slices, cut = [producer(part.ssa, tile.SliceOp) for part in (end, start)], start.shape[axis]
+    if (
+        any(op is None for op in slices)
+        or slices[0].input != slices[1].input
+        or len(shape_of(end.ssa)) != end.ndim
+    ):
+        return None
+    source, length = Value(slices[0].input, dtype=end.dtype), end.shape[axis] + cut
+    found = [(op.axis.value, op.start.value, op.step.value) for op in slices]
+    is_shared = all(math.prod(part.shape) % _THREADS == 0 for part in (end, start))
+    if (
+        is_shared
+        or found != [(axis, cut, 1), (axis, 0, 1)]
+        or source.shape != resized(end.shape, axis, length)
+    ):
+        return None
+    places = (reductions.positions((length,), 0) + cut) % length
+    return take_along_axis(source, reshaped(places, resized((1,) * end.ndim, axis, length)), axis).ssa
 
 
 def stack(tiles: Sequence[Any], axis: int = 0) -> Value:

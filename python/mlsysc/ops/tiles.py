@@ -7,7 +7,7 @@ from mlsysc.lang import Array, Value
 
 Index = Value | int
 
-HELPER = "cluster=1x1,ping_pong=0"
+HELPER = "cluster=1x1,ping_pong=0,scheduler=static"
 """The schedule of a grid without products."""
 
 

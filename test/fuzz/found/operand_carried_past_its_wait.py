@@ -16,12 +16,12 @@ def program(a: array(bf16, 192, 64), first: array(f32, 64, 48)):
     return (out,)
 
 
-FORM = 'lang'
+FORM = "lang"
 CALLS = [{}]
 RANGES = {}
 SPECIALS = {}
 LAYOUTS = {}
-OPTIONS = {'target': 'sm_90a'}
+OPTIONS = {"target": "sm_90a"}
 
 if __name__ == "__main__":
     from mlsysc.tools.fuzz import replay

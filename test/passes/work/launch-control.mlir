@@ -11,3 +11,12 @@
 // CHECK-NOT: pipe.steal
 // CHECK: tile.store
 // CHECK: pipe.next_item
+
+// RUN: mlsysc-opt %S/../Inputs/gemm.mlir --target=sm_90a --schedule=scheduler=counter --variants --map-work --persistent \
+// RUN:   --async-copy --warp-specialize --launch-control | FileCheck %s --check-prefix=COUNTER
+
+// A counter is asked only after the item's copies, and the workers stay as many as fit.
+// COUNTER: %[[COUNTER:.*]] = memref.alloc() {mlsysc.clear, mlsysc.counter}
+// COUNTER: pipe.resident_workers
+// COUNTER: pipe.copy_async
+// COUNTER: pipe.steal to {{.*}} by(%[[COUNTER]]

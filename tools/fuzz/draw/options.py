@@ -31,17 +31,23 @@ CHOICES: dict[str, list[Any]] = {
     "l2_hints": [1],
     "occupancy": [2],
     "dependent_launch": [1],
+    "scheduler": ["counter"],
 }
 """Keys that change the precision are left out."""
 TENSOR_MEMORY_CHOICES: dict[str, list[Any]] = {
     "pair": [1],
     "accumulators": [1, 2],
-    "scheduler": ["launch_control"],
+    "scheduler": ["launch_control", "counter"],
 }
 
 
 def _is_possible(setting: str, target: Target) -> bool:
-    needs = {"=tma": target.tma, "cluster=": target.clusters, "dependent_launch=": target.dependent_launch}
+    needs = {
+        "=tma": target.tma,
+        "=counter": target.tma,
+        "cluster=": target.clusters,
+        "dependent_launch=": target.dependent_launch,
+    }
     return all(is_there for word, is_there in needs.items() if word in setting)
 
 

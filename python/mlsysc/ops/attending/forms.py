@@ -8,6 +8,7 @@ from mlsysc.compiler.messages import refusal
 from mlsysc.ops.attending.user_functions import UserFunction
 from mlsysc.ops.checks import FP8
 from mlsysc.ops.heads import padded
+from mlsysc.ops.tiles import HELPER
 from mlsysc.ops.variants import Argument, types_of
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ DECODING_CTAS_PER_SM = 3
 _BESIDE_STAGES_BYTES, _IN_STAGES_BYTES = 8 * 1024, 24 * 1024
 SMALL_CARD_BYTES = 128 * 1024
 _LONG_KEYS, _FOUR_TILES = 1024, 1000
+_ANCHORED_KEYS, _ANCHORED_SCORES = 192, 50_000_000
+"""With fewer, anchoring saves less time than its second kernel takes to start."""
 
 
 class Lengths(NamedTuple):
@@ -49,8 +52,14 @@ class AttentionTiling:
     lazy: bool = False
     fp8_scores: bool = False
     fp8_weights: bool = False
-    ones: int = 0
-    """Columns of ones beside the values, whose products stand for the sums of the weights."""
+    anchored: bool = False
+    """Whether rows keep their first peak. A second grid then redoes the tiles whose sums overflow."""
+
+    @property
+    def repairing(self) -> "Schedule":
+        """Of that grid, which must start quickly and compile quickly."""
+        plain = f"{HELPER},warp_specialize=0,persistent=0,occupancy=1,stages=1,prefetch=0,epilogue=direct"
+        return self.schedule | self.schedule.parse(plain)
 
 
 @dataclass(frozen=True)
@@ -134,6 +143,7 @@ class AttentionForm:
 
     def variants(self, target: str, request: str) -> list[AttentionTiling]:
         sizes = [Lengths(queries=n) for n in (*range(1, FEW_ROWS + 2), 1024, 2**20)] + [Lengths(1, FEW_ROWS)]
+        sizes += [Lengths(queries=n, keys=1) for n in (1024, 2**20)]
         return list(dict.fromkeys(self.choose(each, target, request) for each in sizes))
 
     def choose(self, sizes: Lengths, target: str, request: str) -> AttentionTiling:
@@ -142,7 +152,8 @@ class AttentionForm:
         from mlsysc.dialects.target import find_target
 
         asked, card = Schedule.parse(request), find_target(target)
-        rows, step = self._tile(card, sizes.queries)
+        anchored = self._has_range and asked.get("anchor", card.wgmma and self._is_worth_anchoring(sizes))
+        rows, step = self._tile(card, sizes.queries, anchored)
         if asked.tile:
             rows, step = requested_tile(asked, self.width)
         elif not request:
@@ -152,9 +163,19 @@ class AttentionForm:
                 rows, step = DECODING_ROWS, 32 if max(self.width, self.value_width) > 64 else 64
             elif (needed <= FEW_ROWS or is_lopsided) and not self.ragged:
                 rows, step = FEW_ROWS, min(step, 64)
-        return self._tiling(rows, step, card, asked)
+        return self._tiling(rows, step, anchored and rows > FEW_ROWS, card, asked)
 
-    def _tile(self, card: "Target", queries: int) -> tuple[int, int]:
+    @property
+    def _has_range(self) -> bool:
+        """Whether weights have the range of f32, and the first keys' scores tell of the others'."""
+        return self.wide_dtype == "bf16" and not self.is_prescaled
+
+    def _is_worth_anchoring(self, sizes: Lengths) -> bool:
+        """Wide heads have too few scores for their products to gain by it."""
+        scores = sizes.heads * self.group * sizes.queries * sizes.keys // (1 + bool(self.causal))
+        return sizes.keys >= _ANCHORED_KEYS and scores >= _ANCHORED_SCORES and self.value_width <= 128
+
+    def _tile(self, card: "Target", queries: int, anchored: bool) -> tuple[int, int]:
         """The scores, their weights and the results must fit in the registers together."""
         width = max(padded(self.width), padded(self.value_width))
         if card.tensor_columns:
@@ -171,12 +192,10 @@ class AttentionForm:
             # Four warpgroups, in one CTA or two, also hide each other's first and last steps.
             fills = not (self.causal or self.hides or self.ragged) and -queries % 256 <= queries // 32
             return 256 if fills and queries >= _FOUR_TILES else 128, 64
-        if self.dtype in FP8:  # So is fp8, at any width. With a causal mask three would spill.
-            if not is_long or self.is_busy or self.ragged:
-                return 128, 128
-            return (128, 192 if width == 128 else 128) if self.causal else (192, 128)
         if width > 96 or self.is_busy or not is_long:
             return 128, 128
+        if width <= 64 and anchored and not self.ragged:
+            return 256, 64
         return 192, 128 if width <= 64 else 96
 
     def _packed(self, rows: int) -> int:
@@ -192,7 +211,9 @@ class AttentionForm:
         is_uneven = self.ragged or bool(self.mask and self.mask.arrays)
         return {"persistent": False} if is_uneven and not asked.keys() & {"ctas", "scheduler"} else {}
 
-    def _tiling(self, rows: int, step: int, card: "Target", asked: "Schedule") -> AttentionTiling:
+    def _tiling(
+        self, rows: int, step: int, anchored: bool, card: "Target", asked: "Schedule"
+    ) -> AttentionTiling:
         from mlsysc.dialects.schedule import Schedule
 
         width, is_fp8 = max(padded(self.width), padded(self.value_width)), self.dtype in FP8
@@ -203,24 +224,33 @@ class AttentionForm:
             )
         elif rows <= FEW_ROWS:
             keys["epilogue"] = "direct"
-        elif rows == 192 and is_fp8:
-            keys |= {"ping_pong": False, "epilogue": "direct"}
         elif rows == 256 and step <= 64 and width <= 64 and card.wgmma:
             keys |= {"consumers": 4, "warp_specialize": True, "ping_pong": False}
         elif rows == 128:
             if step <= 64 and width <= 64 and card.wgmma and not (self.loads_bias or asked.tile):
                 keys |= {"occupancy": 2, "lazy_rescale": False}
             # Taking turns pays where the vector work is long: with a score function, or on a wide result.
-            if (self.score is not None or self.value_width > 128) and card.wgmma:
+            # It also does where no branch interrupts that work.
+            is_straight = anchored and step > 64 and not (self.is_busy or is_fp8)
+            if (self.score is not None or self.value_width > 128 or is_straight) and card.wgmma:
                 keys["ping_pong"] = True
             # One warpgroup spills on wide heads. With little shared memory, it would also be alone on its SM.
             if card.shared_bytes < SMALL_CARD_BYTES and width >= 64:
                 keys["consumers"] = 2
         # The second accumulator must fit, and a transposed copy of v has no bounds to keep padding out.
-        fp8_weights = is_fp8 and (card.wgmma or bool(card.tensor_columns)) and rows > FEW_ROWS
+        fp8_weights = (
+            is_fp8 and (card.wgmma or bool(card.tensor_columns)) and rows > FEW_ROWS and not anchored
+        )
         fp8_weights = fp8_weights and self.value_width <= 128 and not (self.ragged or self.masks_by_arrays)
         may_split = rows <= FEW_ROWS and not self.ragged
-        keys |= {**self.uneven_keys(asked), **asked, "tile": (rows, step, padded(self.width))}
+        uneven = self.uneven_keys(asked)
+        if (
+            uneven
+            and card.wgmma
+            and not (self.ragged or may_split or asked.keys() & {"persistent", "cluster"})
+        ):
+            uneven = {"scheduler": "counter", "longest_first": False}  # Masks leave many short items.
+        keys |= {**uneven, **asked, "tile": (rows, step, padded(self.width))}
         return AttentionTiling(
             *(rows, step, Schedule(**keys), self._packed(rows)),
             items=may_split * card.sms * (DECODING_CTAS_PER_SM if rows <= DECODING_ROWS else 1),
@@ -228,7 +258,7 @@ class AttentionForm:
             lazy=Schedule(**keys).lazy_rescale,
             fp8_scores=is_fp8 and card.fp8,
             fp8_weights=fp8_weights,
-            ones=8 * (fp8_weights and card.wgmma and not (self.with_lse or self.drops)),
+            anchored=anchored,
         )
 
     def kernel(self, tiling: AttentionTiling, target: str, request: str) -> Any:

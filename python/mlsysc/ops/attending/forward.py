@@ -1,6 +1,8 @@
 """Attention as a tile program. It says what is computed; the general passes decide how."""
 
+import functools
 import math
+from dataclasses import replace
 from typing import Any
 
 from mlsysc import lang
@@ -8,6 +10,7 @@ from mlsysc.lang import Array, Value
 from mlsysc.ops.attending import softmax_state as softmax
 from mlsysc.ops.attending.blocks import AllBlocks
 from mlsysc.ops.attending.forms import LEAST_SCALE, AttentionForm, AttentionTiling
+from mlsysc.ops.attending.repairs import Repairs
 from mlsysc.ops.attending.results import Results, count_splits, with_sinks
 from mlsysc.ops.attending.scores import Queries
 from mlsysc.ops.attending.sequences import batched, by_head
@@ -20,7 +23,7 @@ LEAST_KEYS = 128
 """Fewer keys than this are not worth a work item of their own."""
 FP8_BOOST = 8
 """Weights are 2^8 times larger when they are rounded to fp8, whose least value is only 2^-9."""
-_TRANSPOSED_KEYS = 128
+_COPIED_KEYS = 128
 
 
 def scale_at(given: dict[str, Any], name: str, batch: Index, head: Index) -> Any:
@@ -43,18 +46,24 @@ def _interleaved(tile: Value, axis: int) -> Value:
 
 
 @lang.function
-def _keys_last(v: Array, ones: int) -> Array:
-    """wgmma reads fp8 only along the axis that it sums. This copy is linear in the keys.
-
-    It ends with some rows of `ones`, by which the tensor cores add up the weights as well.
-    """
-    (batch, heads, keys, width), step = v.shape, _TRANSPOSED_KEYS
-    copy = lang.empty((batch, heads, padded(width) + ones, lang.cdiv(keys, step) * step), v.dtype)
+def _keys_last(v: Array) -> Array:
+    """wgmma reads fp8 only along the axis that it sums. This copy is linear in the keys."""
+    (batch, heads, keys, width), step = v.shape, _COPIED_KEYS
+    copy = lang.empty((batch, heads, padded(width), lang.cdiv(keys, step) * step), v.dtype)
     require_filled(copy)
     for b, h, i in lang.grid(batch, heads, lang.cdiv(keys, step), prefer=HELPER):
         copy.store((b, h, 0, i * step), _interleaved(v.load((b, h, i * step, 0), (step, padded(width))), 0).T)
-        if ones:
-            copy.store((b, h, padded(width), i * step), lang.full((ones, step), 1.0))
+    return copy
+
+
+@lang.function
+def _widened(v: Array) -> Array:
+    """A copy in bf16, so that no tile of queries has to convert the values again."""
+    (batch, heads, keys, width), step = v.shape, _COPIED_KEYS
+    copy = lang.empty(v.shape, lang.bf16)
+    require_filled(copy)
+    for b, h, i in lang.grid(batch, heads, lang.cdiv(keys, step), prefer=HELPER):
+        copy.store((b, h, i * step, 0), v.load((b, h, i * step, 0), (step, padded(width))))
     return copy
 
 
@@ -68,8 +77,8 @@ def _attend(
     k: Array,
     v: Array,
     head: Value,
-) -> tuple[Value, Value, Value | None]:
-    """The results, log-sums and their excess for a tile of queries, against one head of the keys."""
+) -> tuple[Value, Value, Value | None, Value | None]:
+    """For a tile of queries, against one head of the keys: results, log-sums, their excess, and failures."""
     form, given, step, keys = walk.form, walk.given, walk.step, queries.at.keys
     width, boost = padded(form.value_width), FP8_BOOST * tiling.fp8_weights
     scale = given["scale"]
@@ -80,7 +89,8 @@ def _attend(
         if not form.is_prescaled:
             scale = lang.where(scale < 0, math.nan, lang.maximum(scale, LEAST_SCALE))
     exponent = softmax.LOG2_E if form.is_prescaled else scale * softmax.LOG2_E
-    state, cursor = softmax.start(q.shape[0], width + tiling.ones), blocks.cursor
+    state, cursor = softmax.start(q.shape[0], width), blocks.cursor
+    may_be_first = lang.full((), True, lang.i1) if form.hides else None
     for number in range(blocks.low, blocks.high):
         block, cursor = blocks.take(number, cursor)
         tile = walk.scores(queries, block.first)
@@ -88,15 +98,21 @@ def _attend(
         if form.is_prescaled:
             scores = tile.biased(tile.scored(scores * scale)[0])
         (scores,) = tile.hidden([scores], -math.inf, block.is_whole, block.end)
-        weights, (peak, weight, total) = softmax.weigh(
-            state, scores, exponent, tiling.lazy and not boost, boost
-        )
+        if tiling.anchored:  # Without a mask, a row that sees any key sees the first.
+            is_open = may_be_first if form.hides else number == blocks.low
+            weights, (peak, weight, total) = softmax.weigh_anchored(state, scores, exponent, is_open)
+            if block.is_whole is not None:
+                may_be_first &= ~block.is_whole
+        else:
+            weights, (peak, weight, total) = softmax.weigh(
+                state, scores, exponent, tiling.lazy and not boost, boost
+            )
         if form.drops:
             weights = lang.where(tile.kept(), weights, 0.0)
         if tiling.fp8_weights:
             total += (
                 _interleaved(weights, 1).to(lang.f8e4m3)
-                @ v.load((keys.entry, head, 0, block.first), (width + tiling.ones, step)).T
+                @ v.load((keys.entry, head, 0, block.first), (width, step)).T
             )
         else:
             # Rounded before the wait for the values, the weights take half the registers during it.
@@ -107,13 +123,13 @@ def _attend(
                 is_seen = tile.visible(query_end=queries.at.queries.length).broadcast_to(tile.shape).any(0)
                 values = lang.where(is_seen[:, None], values, 0)
             total += weights @ values
-        state = peak, state[1] if tiling.ones else weight, total
-    if tiling.ones:
-        state = state[0], state[2][:, width:] / tiling.ones, state[2][:, :width]
+        state = peak, weight, total
     factor = times(scale_at(given, "v_scale", queries.at.batch, head), given.get("kept_scale", 1))
     sums = softmax.log_sum(state, exponent)
     excess = softmax.excess(state, sums) if form.may_be_huge and tiling.items else None
-    return times(softmax.average(state), factor), sums - boost * math.log(2) if boost else sums, excess
+    failed = softmax.has_failed(state) if tiling.anchored else None
+    sums = sums - boost * math.log(2) if boost else sums
+    return times(softmax.average(state), factor), sums, excess, failed
 
 
 @lang.kernel
@@ -130,7 +146,9 @@ def attention(*arguments: Any, form: AttentionForm, tiling: AttentionTiling) -> 
     q = by_head(batched(given["q"], form.ragged), form.ragged, members)
     k, v = (by_head(batched(given[name], form.ragged), form.ragged) for name in "kv")
     if tiling.fp8_weights:
-        v = _keys_last(v, tiling.ones)
+        v = _keys_last(v)
+    elif tiling.anchored and v.dtype != lang.bf16:
+        v = _widened(v)
     walk, splits = QueryWalk(form, given, q, rows, tiling.step, packed, tiling.surveys), None
     if tiling.items:
         splits = count_splits(tiling.items, math.prod(walk.extents), given["keys"], LEAST_KEYS)
@@ -138,13 +156,17 @@ def attention(*arguments: Any, form: AttentionForm, tiling: AttentionTiling) -> 
     results = Results(*whole, splits, form.ragged, members, with_excess=form.may_be_huge)
     shape = (rows // packed, packed) if packed > 1 else (rows,)
     extents = (splits, *walk.extents) if tiling.items else walk.extents
-    for *split, b, h, i in lang.grid(*extents, prefer=str(tiling.schedule)):
+    repairs = Repairs(extents, rows) if tiling.anchored else None
+
+    @lang.function
+    def work(tiling: AttentionTiling, *item: Value) -> None:
+        *split, b, h, i = item
         queries, part = walk.queries(b, h, i), split[0] if split else 0
         own, blocks = queries.at.queries, walk.blocks((b, h, i), queries, part, splits)
         corner = own.corner(h, queries.first, len(q.shape))
         q_tile = q.load(corner, (*shape, padded(form.width))).reshape(rows, padded(form.width))
         q_tile = q_tile if tiling.fp8_scores else q_tile.to(form.wide_dtype)
-        values, sums, excess = _attend(
+        values, sums, excess, has_failed = _attend(
             walk, tiling, queries, blocks, q_tile, k, v, h // (form.group // packed)
         )
         if "sinks" in given:
@@ -153,5 +175,12 @@ def attention(*arguments: Any, form: AttentionForm, tiling: AttentionTiling) -> 
         values = (values.to(out.dtype) if splits is None else values).reshape(*shape, values.shape[1])
         places = queries.heads, own.first + queries.positions, queries.positions < own.length
         results.store(part, corner, values, own.bounds(None, len(q.shape)), places, sums, excess)
+        if repairs and has_failed is not None:
+            repairs.note(item, has_failed & places[2])
+
+    for item in lang.grid(*extents, prefer=str(tiling.schedule)):
+        work(tiling, *item)
+    if repairs:
+        repairs.run(functools.partial(work, replace(tiling, anchored=False)), str(tiling.repairing))
     results.merge()
     return (out, lse) if form.with_lse else out

@@ -46,7 +46,8 @@ class PagedForm:
         width, members = (shape and shape[-1]) or 0, 1 << (self.group - 1).bit_length()
         if self.is_latent and card.wgmma:
             rows, step, items = FEW_ROWS, math.gcd(self.page_size, 64), card.sms
-            keys: dict[str, Any] = {"consumers": 2 if self.value_width > 256 else 1, "epilogue": "direct"}
+            is_wide = self.value_width > 256
+            keys: dict[str, Any] = {"consumers": 1 + is_wide, "ping_pong": is_wide, "epilogue": "direct"}
         else:
             rows = DECODING_ROWS if tokens * members <= DECODING_ROWS or self.is_latent else FEW_ROWS
             size, widest = DTYPES[dtype].size, max(width, self.value_width)

@@ -41,6 +41,15 @@ def causal_shift(form: AttentionForm, at: SequencePair) -> Any:
     return at.keys.length - at.queries.length if form.causal is True else 0
 
 
+def _with_ends(vector: Value) -> tuple[Value, Value, Value]:
+    """It, with its least and its greatest element by one reduction."""
+    flat = vector.reshape(-1)
+    low, high = lang.reduce(
+        (flat, flat), 0, lambda a, b: (lang.minimum(a[0], b[0]), lang.maximum(a[1], b[1]))
+    )
+    return vector, low, high
+
+
 class ScoreTile:
     """Some queries against `count` keys from `first` on. With `by_key`, the keys are its rows."""
 
@@ -122,7 +131,7 @@ class ScoreTile:
         mask, reads = self._apply("mask")
         tiles = (read.value for read in reads if read.value.dtype in _SIGNED and read.value.shape)
         vectors = (tile for tile in tiles if math.prod(tile.shape) == max(tile.shape))
-        return may_hold(mask, [(vector, vector.min(), vector.max()) for vector in vectors])
+        return may_hold(mask, list(map(_with_ends, vectors)))
 
     @lang.function
     def hidden(self, tiles: Sequence[Value], fill: float, is_whole: Any, *ends: Index | None) -> list[Value]:

@@ -21,12 +21,13 @@ from mlsysc.passes.analysis.limits import MAX_EXTENT
 
 MOST_ENTRIES = 256
 _CHUNK = 128
-_GROUP = 8
+_GROUP = 4
 """The entries that one quick look can rule out."""
 _SOME_SEEN, _SOME_HIDDEN = 1, 2
 _NOWHERE = 2**31 - 1
-_IN_THREADS = 1024
-"""A block is first folded to so many marks, which each thread can do by itself."""
+_AT_ONCE, _IN_THREADS = 32, 512
+"""So many positions of a block are folded to so many marks, which each thread can do in few registers."""
+_SCHEDULE = f"{HELPER},consumers=1,stages=1"
 
 Look = Callable[..., tuple[Value, ScoreTile]]
 """From a batch, a head, a tile, a first position and a count: whether any are in reach, and their scores."""
@@ -48,15 +49,13 @@ def extents_of(form: AttentionForm, given: dict[str, Any], batch: Index, heads: 
     return batch if "batch" in uses else own[0], 1 if is_shared_by_heads else heads
 
 
-def _bounds(visible: Value, first: Value) -> tuple[Value, ...]:
-    """The start, the end and the marks of a block. `visible` has a column for each of its positions."""
-    rows, step = visible.shape
-    apart = math.gcd(rows, max(_IN_THREADS // step, 1))
-    marks = lang.where(visible, _SOME_SEEN, _SOME_HIDDEN).to(lang.i32).reshape(rows // apart, apart, step)
+def _bounds(visible: Value, first: Value, apart: int) -> tuple[Value, ...]:
+    """The start, the end and the marks of each column of `visible`, for every `apart`th row."""
+    rows, count = visible.shape
+    marks = lang.where(visible, _SOME_SEEN, _SOME_HIDDEN).to(lang.i32).reshape(rows // apart, apart, count)
     marks = lang.reduce(marks, 0, lambda a, b: a | b)
-    is_seen, place = marks & _SOME_SEEN > 0, (first + lang.arange(step)[None, :]).to(lang.i32)
-    found = lang.where(is_seen, place, _NOWHERE), lang.where(is_seen, place + 1, 0), marks
-    return tuple(lang.reduce(tuple(each.reshape(-1) for each in found), 0, _joined))
+    is_seen, place = marks & _SOME_SEEN > 0, (first + lang.arange(count)[None, :]).to(lang.i32)
+    return lang.where(is_seen, place, _NOWHERE), lang.where(is_seen, place + 1, 0), marks
 
 
 def _joined(a: Any, b: Any) -> tuple[Value, ...]:
@@ -75,40 +74,48 @@ def _may_see(look: Look, place: tuple[Value, ...], first: Value, count: int, spa
 
 
 @lang.function
+def _entry(look: Look, place: tuple[Value, ...], first: Value, rows: int, count: int, turns: Value) -> Any:
+    """The start, the end and the marks of `turns` times `count` positions."""
+    apart, (b, h, tile) = math.gcd(rows, _IN_THREADS // count), place
+    found = tuple(lang.full((apart, count), each, lang.i32) for each in (_NOWHERE, 0, 0))
+    for turn in range(turns):
+        is_open, scores = look(b, h, tile, first + turn * count, count)
+        if is_open:
+            visible = scores.visible(query_end=scores.at.queries.length).broadcast_to(scores.shape)
+            found = _joined(found, _bounds(visible, first + turn * count, apart))
+        else:
+            found = *found[:2], found[2] | _SOME_HIDDEN
+    return tuple(lang.reduce(tuple(each.reshape(-1) for each in found), 0, _joined))
+
+
+@lang.function
 def survey(
-    form: AttentionForm, extents: tuple[Any, Any, Any], length: Index, step: int, look: Look
+    form: AttentionForm, extents: tuple[Any, Any, Any], length: Index, shape: tuple[int, int], look: Look
 ) -> Survey:
-    span = lang.maximum(lang.cdiv(length, step * MOST_ENTRIES), 1)
-    spans, group = lang.cdiv(length, step * span), 1 if form.mask is None else _GROUP
+    """`shape` is the rows of a tile and the positions of a block."""
+    (rows, step), group = shape, 1 if form.mask is None else _GROUP
+    span, count = lang.maximum(lang.cdiv(length, step * MOST_ENTRIES), 1), math.gcd(step, _AT_ONCE)
+    spans = lang.cdiv(length, step * span)
     entries, lists = (lang.empty((*extents, 2, spans), lang.i32) for _ in range(2))
     counts = lang.empty(extents, lang.i32)
-    for b, h, tile, g in lang.grid(
-        *extents, lang.cdiv(spans, group), prefer=f"{HELPER},consumers=4,stages=1"
-    ):
+    for b, h, tile, g in lang.grid(*extents, lang.cdiv(spans, group), prefer=_SCHEDULE):
         may_see = group == 1 or _may_see(look, (b, h, tile), g * group * span * step, group * step, span)
         for number in range(g * group, lang.minimum(g * group + group, spans)):
             found = tuple(lang.full((), each, lang.i32) for each in (_NOWHERE, 0, 0))
-            for turn in range(lang.where(may_see, span, 0)):
-                # The quotient is zero. It keeps LLVM from holding the rows in registers for a next turn.
-                first = (number * span + turn) * step
-                is_open, scores = look(b, h, tile + turn // span, first, step)
-                if is_open:
-                    visible = scores.visible(query_end=scores.at.queries.length).broadcast_to(scores.shape)
-                    found = _joined(found, _bounds(visible, first))
-                else:
-                    found = *found[:2], found[2] | _SOME_HIDDEN
+            if may_see:
+                found = _entry(look, (b, h, tile), number * span * step, rows, count, span * (step // count))
             entries[b, h, tile, 0, number] = found[0]
             entries[b, h, tile, 1, number] = lang.where(found[2] == _SOME_SEEN, -found[1], found[1])
-    for b, h, tile in lang.grid(*extents, prefer=f"{HELPER},consumers=1,stages=1"):
-        count = lang.zeros((), lang.i32)
+    for b, h, tile in lang.grid(*extents, prefer=_SCHEDULE):
+        kept = lang.zeros((), lang.i32)
         for first in range(0, spans, _CHUNK):
             starts, ends = (entries[b, h, tile, row, first + lang.arange(_CHUNK)] for row in (0, 1))
             is_kept = (ends != 0).to(lang.i32)
-            places = count + is_kept.cumsum(0) - 1
+            places = kept + is_kept.cumsum(0) - 1
             lists.scatter((b, h, tile, 0, places), starts, ends != 0)
             lists.scatter((b, h, tile, 1, places), ends, ends != 0)
-            count += is_kept.sum()
-        counts[b, h, tile] = count
+            kept += is_kept.sum()
+        counts[b, h, tile] = kept
     return Survey(lists, counts, span)
 
 

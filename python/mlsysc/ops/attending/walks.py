@@ -41,7 +41,7 @@ class QueryWalk:
         self._surveyed = None
         if form.masks_by_arrays and surveys:
             extents = (*survey.extents_of(form, given, *self.extents[:2]), self.extents[2])
-            self._surveyed = survey.survey(form, extents, given["keys"], step, self._look)
+            self._surveyed = survey.survey(form, extents, given["keys"], (rows, step), self._look)
 
     def queries(self, b: Value, h: Value, tile: Value) -> Queries:
         at, first = self._sequences.find(b, tile, self.rows // self.packed)
@@ -80,7 +80,7 @@ class KeyWalk:
         self.tiles, self._surveyed = self._sequences.tiles(rows, by_key=True), None
         if form.masks_by_arrays:
             extents = (*survey.extents_of(form, given, *q.shape[:2]), self.tiles)
-            self._surveyed = survey.survey(form, extents, q.shape[2], step, self._look)
+            self._surveyed = survey.survey(form, extents, q.shape[2], (rows, step), self._look)
 
     def keys(self, b: Value, tile: Value) -> tuple[SequencePair, Value]:
         return self._sequences.find(b, tile, self.rows, by_key=True)

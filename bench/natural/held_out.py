@@ -1,0 +1,1 @@
+../../examples/natural/held_out.py
