@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 from mlsysc.compiler.estimate import units as u
 from mlsysc.compiler.estimate.cards import Card
@@ -119,13 +119,17 @@ class LaunchModel:
                     total[use.array, use.what == "store"] += round(size * member.weight * scale)
         return +total
 
+    @cached_property
+    def _moved(self) -> int:
+        """The bytes that one CTA reads and writes."""
+        return sum(
+            each.moved * member.weight for each, member in zip(self.surveys, self.members, strict=True)
+        )
+
     def _times_read(self, array: int, card: Card) -> float:
         """From DRAM. Between two passes of one CTA, all the running CTAs fill L2 with rows of their own."""
         survey = max(self.surveys, key=lambda each: len(each.passes.get(array, ())))
-        moved = sum(
-            each.moved * member.weight for each, member in zip(self.surveys, self.members, strict=True)
-        )
-        scale = moved / max(survey.moved, 1) * min(self.ctas, card.sms * self.resident)
+        scale = self._moved / max(survey.moved, 1) * min(self.ctas, card.sms * self.resident)
         gaps = (later - earlier for earlier, later in itertools.pairwise(survey.passes.get(array, ())))
         room = card.l2_capacity / L2_PARTITIONS
         return 1 + sum(1 - room / max(gap * scale, room) for gap in gaps)

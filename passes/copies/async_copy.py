@@ -90,9 +90,7 @@ class AsyncCopy:
             wanted = Schedule.parse(f"copy={self.copy or schedule.get('copy', 'tma')}").copy
             prefetch = schedule.prefetch and wanted != "sync" and schedule.get("stages") != 1
             loads = Loads(kernel, pipe.Engine[wanted.upper()], prefetch)
-            # With nothing loaded ahead, room may be short, and a ring for each copy is free the soonest.
-            is_sparing = not schedule.prefetch and schedule.get("stages") == 1
-            for copies in [[copy] for copy in loads.copies] if is_sparing else rings_for(loads.copies):
+            for copies in rings_for(loads.copies):
                 while copies:
                     together = [copy for copy in copies if _can_start_with(copy, copies, loads.ahead)]
                     copies = [copy for copy in copies if copy not in together]

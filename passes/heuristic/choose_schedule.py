@@ -9,7 +9,6 @@ the target's limits. The reasons are kept beside the schedule, for `mlsysc expla
 """
 
 import itertools
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +23,7 @@ from mlsysc.passes.analysis.alignment import is_general
 from mlsysc.passes.analysis.dependence import direct_sources, sources
 from mlsysc.passes.analysis.host import Host
 from mlsysc.passes.analysis.layouts import is_tile
+from mlsysc.passes.analysis.mma import WGMMA_ROWS
 from mlsysc.passes.analysis.operands import origin
 from mlsysc.passes.analysis.registers import INSTRUCTION_REGISTERS, consumer_registers, most_registers
 from mlsysc.passes.analysis.rings import buffer_bytes
@@ -227,9 +227,9 @@ class _Choices:
         if self.schedule.mma == "tcgen05":
             self._choose_pair(by_tma and not chained)
         self._choose_stages()
-        is_fitted = "tile" in self.schedule or has_loaded_lengths(self.grid) or self.schedule.occupancy > 1
-        alternates = chained and self.schedule.warp_specialize and self.schedule.consumers > 1 + is_fitted
-        self.choose("ping_pong", alternates and target.wgmma, "pays when vector work lies between two MMAs")
+        self.choose(
+            "ping_pong", chained and self._takes_turns(), "pays when vector work lies between two MMAs"
+        )
         is_uneven = self._has_shrinking_loops() or (chained and has_loaded_lengths(self.grid))
         if self.schedule.scheduler == "counter":
             self.choose("persistent", True, "the workers ask a counter for their items")
@@ -244,6 +244,13 @@ class _Choices:
         )
         self.choose("cluster", (1, 1), "no operand is worth a multicast")
         self.choose("dependent_launch", target.dependent_launch, "hides the launch behind the kernel before")
+
+    def _takes_turns(self) -> bool:
+        """Three consumers always gain. Two do in an even loop, unless a second CTA fills their gaps."""
+        schedule = self.schedule
+        is_even = not ("tile" in schedule or has_loaded_lengths(self.grid) or only_accumulates(self.grid))
+        fewest = 2 if is_even and schedule.occupancy == 1 else 3
+        return bool(self.target.wgmma and schedule.warp_specialize and schedule.consumers >= fewest)
 
     def _exchanged_bytes(self) -> int:
         """Of the sums that the CTAs of a cluster send to each other."""
@@ -290,9 +297,9 @@ class _Choices:
         )
 
     def _elements_beside(self, dot: Op) -> int:
-        """Of the results of a dot and of the others that may be live with it."""
+        """Of the results of a dot and of the others that may be live with it. Warps repeat too few rows."""
         beside = [other for other in self.dots if not is_apart(parent(dot), parent(other))]
-        return sum(math.prod(other.result.type.shape) for other in beside)
+        return sum(max(rows, WGMMA_ROWS) * columns for rows, columns in (x.result.type.shape for x in beside))
 
     def _choose_occupancy(self, least_bytes: int) -> None:
         """Warpgroups with few sums wait for much of their time, and other CTAs can fill those gaps."""

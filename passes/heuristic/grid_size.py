@@ -113,13 +113,11 @@ def _plain_loads(grid: Op) -> Refit | None:
     for copy in copies:
         loaded[parent(copy.load)] += buffer_bytes(copy.buffer)
     target, least = target_of(grid), min(loaded.values(), default=0)
-    larger = _more_warps(grid, least) if reads_again(copies) else {}
+    is_repeated = reads_again(copies)
+    larger = _more_warps(grid, least) if is_repeated else {}
     keys = larger or fewer_warps(grid)
     threads = keys.get("warps", count_warps(grid)) * WARP_SIZE
-    is_thin, has_rows = (
-        least < THIN_BYTES * threads,
-        reads_again(copies) and all(map(_has_known_bounds, loaded)),
-    )
+    is_thin, has_rows = least < THIN_BYTES * threads, is_repeated and all(map(_has_known_bounds, loaded))
     if not least or not (is_thin or has_rows):
         return None
     in_flight = int(rates_of(target).dram_bytes * rates_of(target).load_latency * QUEUEING)

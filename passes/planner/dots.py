@@ -17,7 +17,7 @@ from mlsysc.dialects import pipe, tile
 from mlsysc.dialects.rates import rates_of
 from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
 from mlsysc.passes.analysis.families import Family, families_of
-from mlsysc.passes.analysis.mma import DEPTH_BYTES, WGMMA_ROWS, Share, on_tensor_cores, wgmma_share
+from mlsysc.passes.analysis.mma import DEPTH_BYTES, WARP_ROWS, WGMMA_ROWS, Share, on_tensor_cores, wgmma_share
 from mlsysc.passes.analysis.operands import origin
 from mlsysc.passes.analysis.registers import tile_registers
 from mlsysc.passes.kit import (
@@ -152,10 +152,11 @@ class _Prices:
         self.registers: dict[int, int] = {}
 
     def total(self, placement: Placement) -> float:
-        cycles, carried, passing = 0.0, {0: 0.0}, []
+        cycles, carried, passing, operands = 0.0, {0: 0.0}, [], [0.0]
         for family, dots in self.dots.items():
             for dot, weight, *sides in dots:
                 cycles += self._dot(placement, dot, weight, *sides)
+                operands.append(self._repeated_operand(placement, dot))
             if dots:
                 dot, weight = dots[0][:2]
                 cycles += self._vector_work(placement, family, dot)
@@ -168,7 +169,7 @@ class _Prices:
         count = placement.warpgroups
         room = self.registers.setdefault(count, tile_registers(self.kernel, count))
         heaviest = max((weight for dots in self.dots.values() for _, weight, *_ in dots), default=1)
-        needed = max(carried.values()) + sum(sorted(passing)[-2:])
+        needed = max(carried.values()) + sum(sorted(passing)[-2:]) + max(operands)
         return cycles + max(needed - room, 0) * SPILL_CYCLES * heaviest
 
     def _shape(self, placement: Placement, dot: Op) -> tuple[int, int, int]:
@@ -188,6 +189,11 @@ class _Prices:
         """The registers of each thread that the result takes."""
         threads = placement.warpgroups * WARPGROUP_WARPS * WARP_SIZE
         return float(math.prod(dot.result.type.shape) * self._copies(placement, dot) / threads)
+
+    def _repeated_operand(self, placement: Placement, dot: Op) -> float:
+        """The registers of a left operand with too few rows to be read from shared memory."""
+        m, _, k = self._shape(placement, dot)
+        return WARP_ROWS * k * element_bytes(dot.a.type) / (4 * WARP_SIZE) if m < WGMMA_ROWS else 0
 
     def _through_shared(self, size: int) -> float:
         return size / self.rates.shared_bytes + 2 * self.rates.barrier_latency + self.rates.mma_latency

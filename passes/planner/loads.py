@@ -35,6 +35,7 @@ from mlsysc.passes.kit import (
     enclosing,
     parent,
     producer,
+    schedule_of,
     shape_of,
     target_of,
     users,
@@ -187,6 +188,9 @@ def first_user(copy: Copy) -> Op:
 
 def rings_for(copies: list[Copy]) -> list[list[Copy]]:
     """Which copies share a ring, and so its barriers: those of a block that are needed at the same time."""
+    schedule = schedule_of(copies[0].load) if copies else None
+    if schedule is None or (not schedule.prefetch and schedule.get("stages") == 1):
+        return [[copy] for copy in copies]  # Room may be short, and a ring of one copy is free the soonest.
     by_block: dict[ir.Block, list[Copy]] = {}
     for copy in copies:
         by_block.setdefault(copy.load.operation.block, []).append(copy)

@@ -16,13 +16,14 @@ class QuerySums:
     """A row for each query, so that a share of `step` queries may start anywhere."""
 
     def __init__(self, q: Array, step: int) -> None:
-        self._step, self.width = step, padded(q.shape[3])
-        self._extents = *q.shape[:2], lang.cdiv(q.shape[2], step)
-        self._sums = self._allocate(q.shape[2])
+        self._step, self._extents = step, (*q.shape[:2], lang.cdiv(q.shape[2], step))
+        self.width, shape = self._arrange(q.shape[2], padded(q.shape[3]))
+        self._sums = lang.empty((*q.shape[:2], *shape), lang.f32)
         require_filled(self._sums)
 
-    def _allocate(self, queries: Index) -> Array:
-        return lang.empty((*self._extents[:2], queries, self.width), lang.f32)
+    def _arrange(self, queries: Index, width: int) -> tuple[int, tuple[Index, ...]]:
+        """The columns of a share, and the shape of one head's sums."""
+        return width, (queries, width)
 
     def clear(self, b: Index, h: Index, first: Value, count: int) -> None:
         self._sums.store((b, h, first, 0), lang.zeros((count, self.width)))
@@ -48,14 +49,14 @@ class FragmentSums(QuerySums):
     with no barrier, no move and no bank conflict.
     """
 
-    def _allocate(self, queries: Index) -> Array:
+    def _arrange(self, queries: Index, width: int) -> tuple[int, tuple[Index, ...]]:
         down = self._step // _WARP_ROWS
         across = _WARPS // down
-        self.width = self.width if across == 1 else across * _SHARED_COLUMNS
-        self._shape = self._step * self.width // _COLUMNS, _COLUMNS
+        width = width if across == 1 else across * _SHARED_COLUMNS
+        self._shape = self._step * width // _COLUMNS, _COLUMNS
         # A query is a warp, a register and a lane; a column a warp, three registers, a lane and a register.
-        self._digits = down, 2, 8, across, self.width // across // _COLUMNS, 2, 2, 4, 2
-        return lang.empty((*self._extents, *self._shape), lang.f32)
+        self._digits = down, 2, 8, across, width // across // _COLUMNS, 2, 2, 4, 2
+        return width, (lang.cdiv(queries, self._step), *self._shape)
 
     def clear(self, b: Index, h: Index, first: Value, count: int) -> None:
         """As much of a tile as `count` queries take."""
