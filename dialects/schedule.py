@@ -131,7 +131,12 @@ for _key in (
         "First copy a large operand whose rows are no multiple of 16 bytes to aligned rows.",
     ),
     ("prefetch", switch, True, "Copy all of a loop's loads ahead, and not only the operands of its dots."),
-    ("widen", switch, True, "Let one work item do the work of two neighbours, where they share their loads."),
+    (
+        "widen",
+        switch,
+        True,
+        "Let an item do the work of neighbours with the same loads. Left open, only large grids do.",
+    ),
     (
         "promote",
         switch,

@@ -43,6 +43,7 @@ from mlsysc.passes.kit import (
     parent,
     postorder,
     producer,
+    request_of,
     schedule_of,
     select,
     target_of,
@@ -99,6 +100,8 @@ def refit_for(grid: Op) -> Refit | None:
     is_open = _is_left_open(grid, "consumers", "stages", "mma", "ping_pong")
     if not is_open or (wider := wider_items(grid)) is None:
         return None
+    if "widen" in request_of(grid):
+        return Refit(wider.apply, wider.build_pairing)
     whole = sum_to_spread(grid)
     return Refit(
         wider.apply, lambda: wider.build_gain() & ~_ends_idle(whole) if whole else wider.build_gain()
@@ -177,7 +180,7 @@ def _ends_idle(whole: Sum) -> V:
     """Build whether the sums are long, and a last wave that is far from full wastes a quarter of the time."""
     items, slots = item_count(list(whole.grid.extents)), _slots(whole.grid)
     is_wasteful = items < ceil_div(items, slots) * (slots * 3 // 4)
-    return is_wasteful & (items > slots // 2) & (_steps_of(whole.loop) >= 4 * LONG_STEPS)
+    return (_steps_of(whole.loop) >= 4 * LONG_STEPS) & (items > slots // 2) & is_wasteful
 
 
 def parts_for(whole: Sum) -> V:

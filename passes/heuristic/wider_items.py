@@ -19,9 +19,11 @@ from mlsysc.passes.kit import (
     Op,
     V,
     ceil_div,
+    constant,
     constant_value,
     defined_in,
     enclosing,
+    int_type,
     producer,
     schedule_of,
     shape_of,
@@ -53,6 +55,13 @@ class WiderItems:
             if (widening := Widening.of(self.grid, position)) is not None:
                 widening.apply()
 
+    def build_pairing(self) -> V:
+        """Build whether each item has a neighbour, or needs none."""
+        pairs = constant(1, int_type(1))
+        for widening in (widening for widening in self.widenings if not widening.may_overhang()):
+            pairs &= (V(self.grid.extents[widening.position]) % 2).equals(0)
+        return pairs
+
     def build_gain(self) -> V:
         """Build whether the items pair up, and their waves then take less time."""
         sms, extents = target_of(self.grid).sms, list(map(V, self.grid.extents))
@@ -63,9 +72,7 @@ class WiderItems:
         gains = ceil_div(item_count(fewer), sms) * percent < ceil_div(item_count(extents), sms) * 100
         if self._sums() < MOST_BUSY_SUMS:  # Two such CTAs share an SM, each with half of its stages.
             gains &= item_count(fewer) >= 2 * sms
-        for widening in (widening for widening in self.widenings if not widening.may_overhang()):
-            gains &= (extents[widening.position] % 2).equals(0)
-        return gains
+        return gains & self.build_pairing()
 
     def _shape(self, value: ir.Value) -> list[int]:
         doubled = [widening.axes.get(value) for widening in self.widenings]

@@ -26,6 +26,7 @@ CHOICES: dict[str, list[Any]] = {
     "split_k": [2, 3],
     "stream_k": [1],
     "swap": SWITCH,
+    "widen": [1],
     "overlap": [0],
     "split_masks": SWITCH,
     "l2_hints": [1],
