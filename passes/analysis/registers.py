@@ -97,7 +97,7 @@ def consumer_registers(kernel: Op, warpgroups: int, occupancy: int = 0) -> int:
     if not (
         schedule.get("warp_specialize", warpgroups < WARPGROUP_WARPS) and target_of(kernel).sets_registers
     ):
-        return most_registers(warps)
+        return most_registers(warps * (occupancy or schedule.occupancy))
     at_launch = min(
         most_registers((warps + WARPGROUP_WARPS) * (occupancy or schedule.occupancy)), MOST_SHARED_REGISTERS
     )

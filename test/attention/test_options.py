@@ -3,8 +3,9 @@
 import functools
 
 import numpy as np
+import pytest
 from attentiontest import assert_close, draw, operands, reference, reference_gradients
-from ml_dtypes import float8_e4m3fn
+from ml_dtypes import bfloat16, float8_e4m3fn
 
 from mlsysc import ops
 
@@ -75,6 +76,17 @@ def test_several_tokens_in_a_window_of_an_fp8_cache(device):
             *(x.swapaxes(0, 1)[None] for x in arrays), True, mask=lambda i, j: j > i - window
         )
         assert_close(result[n], expected[0][0].swapaxes(0, 1))
+
+
+@pytest.mark.parametrize("size", [0, 2.0**-60, 1, 2.0**60])
+def test_bf16_queries_of_any_size_against_an_fp8_cache(size, device):
+    """They are multiplied as f16, whose range is far smaller. Every other head is a thousand times less."""
+    q = (draw((1, 4, 64), np.float32) * size * np.float32([[1], [1e-3], [1], [1e-3]])).astype(bfloat16)
+    k, v = draw((2, 3, 64, 1, 64), float8_e4m3fn)
+    scale = 1 / (8 * (size or 1))
+    result = ops.paged_attention(q, k, v, np.int32([[0, 1, 2]]), np.int32([150]), scale=scale, device=device)
+    keys, values = (cache.reshape(1, 1, -1, 64)[:, :, :150] for cache in (k, v))
+    assert_close(result, reference(q[:, :, None], keys, values, scale=scale)[0][:, :, 0])
 
 
 def test_latent_attention(device):

@@ -47,11 +47,22 @@ class Pages:
         def tile(cache: Array, first: Index, width: int) -> Value:
             return cache.load((*corner, first), (step, width), bounds)
 
-        keys = [tile(self.caches[0], *part).to(self.dtype) for part in self.parts]
+        keys = [_multipliable(tile(self.caches[0], *part)) for part in self.parts]
         if self.form.is_latent and self.columns == self.form.value_width:
             return keys, keys[0]
-        values = tile(self.caches[1], column, self.columns)
-        return keys, values.to(lang.f16) if values.dtype.bits == 8 else values  # One instruction widens two.
+        return keys, _multipliable(tile(self.caches[1], column, self.columns))
+
+
+def _multipliable(tile: Value) -> Value:
+    """One instruction widens two fp8 to f16, where bf16 takes four."""
+    return tile.to(lang.f16) if tile.dtype.bits == 8 else tile
+
+
+def _in_f16(q: Value) -> tuple[Value, Value]:
+    """Queries in bf16 as f16, and a factor for each row: a power of two that brings it within f16's range."""
+    exponents = lang.clip(abs(q.to(lang.f32)).max(1).bitcast(lang.i32) >> 23, 15, 254)
+    factors, inverses = ((each << 23).bitcast(lang.f32) for each in (exponents - 14, 268 - exponents))
+    return (q * inverses[:, None]).to(lang.f16), factors[:, None]
 
 
 def _attend(
@@ -98,6 +109,9 @@ def paged_attention(*arguments: Any, form: PagedForm, tiling: AttentionTiling, c
             q.load((b, h, first_token, member, at), (positions, packed, n)).reshape(rows, n)
             for at, n in pages.parts
         ]
+        if pages.caches[0].dtype.bits == 8 and pages.dtype != lang.f16:
+            q_parts[0], factors = _in_f16(q_parts[0])
+            scale = scale * factors
 
         def visible(number: Any, own: Value = own, length: Value = length) -> Value:
             key, first = lang.arange(step)[None, :], number * step

@@ -53,10 +53,15 @@ class PagedForm:
             size, widest = DTYPES[dtype].size, max(width, self.value_width)
             # With 64 keys, a cache that must be widened can be wgmma's left operand, which is in registers.
             step = math.gcd(self.page_size, 16 if widest > 128 else 64 if size == 1 and card.wgmma else 32)
-            items = 2 * DECODING_CTAS_PER_SM * card.sms
-            keys = decoding_keys(card, step * 2 * widest * size) | (
-                {"mma": "sync"} if card.tensor_columns else {}
-            )
+            keys = decoding_keys(card, step * 2 * widest * size)
+            ctas = DECODING_CTAS_PER_SM
+            if card.tensor_columns:
+                keys["mma"] = "sync"
+            elif card.wgmma and rows == DECODING_ROWS and widest <= 128 and (size == 1 or step == 16):
+                # Conversions and small steps are bound by their instructions, so they need many warps.
+                ctas += size > 1
+                keys |= {"occupancy": ctas, "overlap": size > 1}
+            items = 2 * ctas * card.sms
         return AttentionTiling(rows, step, Schedule(**keys) | asked, min(members, rows), items)
 
     def kernel(self, tiling: AttentionTiling, target: str, request: str) -> Any:
