@@ -83,7 +83,7 @@ def paged_attention(*arguments: Any, form: PagedForm, tiling: AttentionTiling, c
     require_filled(given["q"], *pages.caches)
     out = lang.empty((*given["q"].shape[:-1], form.value_width), pages.dtype)
     lse = lang.empty(out.shape[:-1], lang.f32) if form.with_lse else None
-    has_tokens = len(out.shape) > 3
+    has_tokens, is_fp8 = len(out.shape) > 3, pages.caches[0].dtype.bits == 8
 
     def by_token(x: Any) -> Any:
         return x if has_tokens or x is None else x.reshape(x.shape[0], 1, *x.shape[1:])
@@ -109,7 +109,7 @@ def paged_attention(*arguments: Any, form: PagedForm, tiling: AttentionTiling, c
             q.load((b, h, first_token, member, at), (positions, packed, n)).reshape(rows, n)
             for at, n in pages.parts
         ]
-        if pages.caches[0].dtype.bits == 8 and pages.dtype != lang.f16:
+        if is_fp8 and pages.dtype != lang.f16:
             q_parts[0], factors = _in_f16(q_parts[0])
             scale = scale * factors
 
@@ -122,13 +122,14 @@ def paged_attention(*arguments: Any, form: PagedForm, tiling: AttentionTiling, c
 
         # The rest of the last page may hold anything, even NaN, so it is not read. A latent block is too
         # large to have a second buffer for that. Other blocks at an edge are left out of the loop.
-        whole = lang.cdiv(length, step) if form.is_latent else length // step
+        keeps_edge = form.is_latent or (is_fp8 and window is None)
+        whole = lang.cdiv(length, step) if keeps_edge else length // step
         low, high = share(0 if window is None else start // step + 1, whole, split, splits)
-        state, is_masked = softmax.start(rows, columns), form.is_latent or has_tokens
+        state, is_masked = softmax.start(rows, columns), keeps_edge or has_tokens
         for number in range(low, high):
-            keys, values = pages.load(b, h, number, column, length if form.is_latent else None)
+            keys, values = pages.load(b, h, number, column, length if keeps_edge else None)
             state = _attend(state, q_parts, keys, values, scale, visible(number) if is_masked else None)
-        if not form.is_latent:
+        if not keeps_edge:
             edge, has_edge = whole, (split == splits - 1) & (whole * step < length)
             if window is not None:
                 edge = lang.where(split == 0, start // step, whole)

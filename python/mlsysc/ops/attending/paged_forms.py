@@ -54,11 +54,13 @@ class PagedForm:
             # With 64 keys, a cache that must be widened can be wgmma's left operand, which is in registers.
             step = math.gcd(self.page_size, 16 if widest > 128 else 64 if size == 1 and card.wgmma else 32)
             keys = decoding_keys(card, step * 2 * widest * size)
-            ctas = DECODING_CTAS_PER_SM
+            ctas, has_window = DECODING_CTAS_PER_SM, any(name == "window" for name, *_ in self.arguments)
+            # Conversions and small steps are bound by their instructions, so they need many warps. The
+            # edges of a window need too many registers for that, if they are converted.
+            is_busy = not has_window if size == 1 else step == 16
             if card.tensor_columns:
                 keys["mma"] = "sync"
-            elif card.wgmma and rows == DECODING_ROWS and widest <= 128 and (size == 1 or step == 16):
-                # Conversions and small steps are bound by their instructions, so they need many warps.
+            elif card.wgmma and rows == DECODING_ROWS and widest <= 128 and is_busy:
                 ctas += size > 1
                 keys |= {"occupancy": ctas, "overlap": size > 1}
             items = 2 * ctas * card.sms
