@@ -91,7 +91,7 @@ class Lowering:
     def ptx(self) -> tuple[str, str]:
         """After all the passes: the PTX for ptxas, and the same with line information."""
         target = target_of(self.module.operation)
-        located = ptx.translate(self.module, target, ptx.isa_version(target, ptxas.find()))
+        located = ptx.translate(self.module, target, ptxas.find())
         return self._plain(located), located
 
     def _plain(self, located: str) -> str:

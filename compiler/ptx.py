@@ -11,6 +11,7 @@ from mlsysc.compiler.activity import doing
 from mlsysc.compiler.diagnostics import MLIRError, as_error
 from mlsysc.compiler.messages import refusal
 from mlsysc.compiler.ptxas import Ptxas
+from mlsysc.compiler.ptxas_faults import avoid_faults
 from mlsysc.dialects.target import Target
 from mlsysc.passes.kit import error
 
@@ -49,11 +50,12 @@ def isa_version(target: Target, ptxas: Ptxas | None) -> int:
     return ptxas.ptx_version
 
 
-def translate(module: ir.Module, target: Target, version: int) -> str:
+def translate(module: ir.Module, target: Target, ptxas: Ptxas | None) -> str:
     """The PTX of a module's kernels, with `.loc` and `.file` lines. This consumes the module."""
     kernels = [op for op in module.body.operations if op.operation.name == "gpu.module"]
     if len(kernels) != 1:
         raise error(module.operation, f"the nvvm stage must hold one gpu.module, not {len(kernels)}")
+    version = isa_version(target, ptxas)
     unchecked = ", verifyTarget = false" if target.name in _UNKNOWN_TO_MLIR else ""
     description = f'#nvvm.target<chip = "{target.name}", features = "+ptx{version}", O = 3{unchecked}>'
     kernels[0].attributes["targets"] = ir.ArrayAttr.get([ir.Attribute.parse(description)])
@@ -68,7 +70,7 @@ def translate(module: ir.Module, target: Target, version: int) -> str:
         raise found from None
     binary = next(op for op in module.body.operations if op.operation.name == "gpu.binary")
     code = gpu.ObjectAttr(ir.ArrayAttr(binary.attributes["objects"])[0]).object  # type: ignore[attr-defined]
-    text = bytes(code).rstrip(b"\0").decode(errors="replace")
+    text = avoid_faults(bytes(code).rstrip(b"\0").decode(errors="replace"), ptxas)
     # ptxas ends a file name at any quote, even an escaped one.
     return _FILE_DIRECTIVE.sub(lambda line: _ESCAPE.sub(lambda e: f"\\{ord(e[1]):03o}", line[0]), text)
 
