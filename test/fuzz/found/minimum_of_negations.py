@@ -18,12 +18,12 @@ def program(a0: array(i32, 4, 4096)):
     return (out0,)
 
 
-FORM = 'lang'
+FORM = "lang"
 CALLS = [{}]
 RANGES = {}
 SPECIALS = {}
 LAYOUTS = {}
-OPTIONS = {'target': 'sm_90a'}
+OPTIONS = {"target": "sm_90a"}
 
 if __name__ == "__main__":
     from mlsysc.tools.fuzz import replay
