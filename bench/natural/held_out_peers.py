@@ -3,8 +3,8 @@
 import torch
 import triton
 import triton.language as tl
-from idiom_peers import ATTENTION_KEYS
-from mixed_peers import BF16, F32, FIXED, ROW_STEPS, attend
+from idiom_peers import ATTENTION_KEYS, attend
+from mixed_peers import BF16, F32, FIXED, ROW_STEPS
 from more_peers import GEMM_TILES
 from peers import FP8_MAX, GEMM_KEYS, LOG2_E, offsets, output_tile, tiles
 from race import configurations

@@ -83,7 +83,7 @@ BYTE_GEMM = configurations(
 def attend(s, v_tile, peak, weight, total):
     new_peak = tl.maximum(peak, tl.max(s, 1))
     p, decay = tl.exp2(s - new_peak[:, None]), tl.exp2(peak - new_peak)
-    return new_peak, weight * decay + tl.sum(p, 1), tl.dot(p.to(tl.float16), v_tile, total * decay[:, None])
+    return new_peak, weight * decay + tl.sum(p, 1), tl.dot(p.to(v_tile.dtype), v_tile, total * decay[:, None])
 
 
 @triton.jit

@@ -3,7 +3,7 @@
 import torch
 import triton
 import triton.language as tl
-from idiom_peers import ATTENTION_KEYS
+from idiom_peers import ATTENTION_KEYS, attend
 from more_peers import GEMM_TILES
 from peers import GEMM_KEYS, LOG2_E, offsets, output_tile, tiles
 from race import configurations
@@ -116,13 +116,6 @@ def chunk_states(k, v, decays, **config):
 CHUNK_STATES = configurations(
     chunk_states, "ROWS COLUMNS num_warps num_stages", (64, 64, 4, 3), (64, 64, 4, 4), (128, 64, 8, 3)
 )
-
-
-@triton.jit
-def attend(s, v_tile, peak, weight, total):
-    new_peak = tl.maximum(peak, tl.max(s, 1))
-    p, decay = tl.exp2(s - new_peak[:, None]), tl.exp2(peak - new_peak)
-    return new_peak, weight * decay + tl.sum(p, 1), tl.dot(p.to(BF16), v_tile, total * decay[:, None])
 
 
 @triton.jit

@@ -132,13 +132,11 @@ def _advance(value: ir.Value, loop: Op) -> int:
     divisor = 1
     if quotient := producer(value, arith.DivUIOp, arith.FloorDivSIOp):
         value, divisor = quotient.lhs, constant_value(quotient.rhs) or 0
-        is_natural = isinstance(quotient, arith.FloorDivSIOp) or limits_of(value).low >= 0
-        divisor = divisor if is_natural else 0
-    return (
-        int(constant_value(loop.step) or 0) // divisor
-        if value == loop.induction_variable and divisor > 0
-        else 0
-    )
+        if isinstance(quotient, arith.DivUIOp) and limits_of(value).low < 0:
+            return 0
+    if value != loop.induction_variable or divisor <= 0:
+        return 0
+    return int(constant_value(loop.step) or 0) // divisor
 
 
 def shared_loops(one: Op, other: Op) -> list[Op]:

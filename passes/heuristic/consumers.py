@@ -44,10 +44,13 @@ def is_chained(grid: Op) -> bool:
     return any(dot.result in lefts for dot in dots)
 
 
+def dots_in_loops(grid: Op) -> list[Op]:
+    return [dot for dot in walk(grid, tile.DotOp) if enclosing(dot, scf.ForOp)]
+
+
 def only_accumulates(grid: Op) -> bool:
     """Whether each product in a loop is simply added to what that carries."""
-    dots = [dot for dot in walk(grid, tile.DotOp) if enclosing(dot, scf.ForOp)]
-    return all(not producer(dot.acc) or producer(dot.acc, tile.DotOp) for dot in dots)
+    return all(not producer(dot.acc) or producer(dot.acc, tile.DotOp) for dot in dots_in_loops(grid))
 
 
 def has_loaded_lengths(grid: Op) -> bool:

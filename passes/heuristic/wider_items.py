@@ -14,7 +14,7 @@ from mlsysc.dialects import tile
 from mlsysc.passes.analysis.accesses import READS
 from mlsysc.passes.analysis.mma import MAX_WGMMA_COLUMNS, WGMMA_ROWS, on_tensor_cores
 from mlsysc.passes.analysis.operands import origin
-from mlsysc.passes.heuristic.consumers import is_chained, only_accumulates
+from mlsysc.passes.heuristic.consumers import dots_in_loops, is_chained, only_accumulates
 from mlsysc.passes.kit import (
     Op,
     V,
@@ -81,12 +81,9 @@ class WiderItems:
     def _size(self, value: ir.Value) -> int:
         return math.prod(self._shape(value))
 
-    def _dots(self) -> list[Op]:
-        return [dot for dot in walk(self.grid, tile.DotOp) if enclosing(dot, scf.ForOp)]
-
     def _time(self) -> int:
         """Of an iteration, in multiply-adds. An operand that is computed takes twice as long as a load."""
-        dots, is_fed = self._dots(), is_chained(self.grid)
+        dots, is_fed = dots_in_loops(self.grid), is_chained(self.grid)
         operands = {
             origin(operand)[0]
             for dot in dots
@@ -101,7 +98,7 @@ class WiderItems:
 
     def _sums(self) -> int:
         carried = [result for loop in walk(self.grid, scf.ForOp) for result in loop.results]
-        beside = [dot.result for dot in self._dots() if constant_value(dot.acc) is not None]
+        beside = [dot.result for dot in dots_in_loops(self.grid) if constant_value(dot.acc) is not None]
         return sum(self._size(value) for value in (*carried, *beside) if len(shape_of(value)) > 1)
 
     def fits(self) -> bool:
@@ -110,7 +107,7 @@ class WiderItems:
         if len(self.widenings) > 1:
             return only_accumulates(self.grid) and self._sums() <= MOST_BUSY_SUMS
         # A second warpgroup brings registers of its own.
-        rows = {(dot.result.type.shape[0], self._shape(dot.result)[0]) for dot in self._dots()}
+        rows = {(dot.result.type.shape[0], self._shape(dot.result)[0]) for dot in dots_in_loops(self.grid)}
         has_room = only_accumulates(self.grid) or rows == {(WGMMA_ROWS, WIDE_ROWS)}
         if is_chained(self.grid) and self._sums() <= MOST_BUSY_SUMS:
             return False  # Three narrow CTAs on an SM hide each other's vector work better.
@@ -120,7 +117,7 @@ class WiderItems:
 def wider_items(grid: Op) -> WiderItems | None:
     """The quickest that fits, if it is worthwhile. Only small tiles are widened both ways at once."""
     schedule, target, dots = schedule_of(grid), target_of(grid), walk(grid, tile.DotOp)
-    if not (schedule.widen and target.wgmma and any(enclosing(dot, scf.ForOp) for dot in dots)):
+    if not (schedule.widen and target.wgmma and dots_in_loops(grid)):
         return None
     if not all(
         dot.result.type.shape[0] % WGMMA_ROWS == 0

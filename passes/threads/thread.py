@@ -31,6 +31,7 @@ from mlsysc.passes.kit import (
     is_elementwise,
     postorder,
     producer,
+    select,
     target_of,
 )
 from mlsysc.passes.threads.parameters import Parameters
@@ -219,3 +220,11 @@ def flat_types(values: Iterable[ir.Value]) -> list[ir.Type]:
             type, count = ir.VectorType.get([_in_a_word(value)], type), count // _in_a_word(value)
         types += [type] * count
     return types
+
+
+def one_of(options: Sequence[V], number: V) -> V:
+    """Build `options[number]`. Registers cannot be indexed, so it is a chain of selects."""
+    chosen, *others = options
+    for position, option in enumerate(others, 1):
+        chosen = chosen if option is chosen else select(number.equals(position), option, chosen)
+    return chosen

@@ -30,12 +30,11 @@ from mlsysc.passes.kit import (
     maximum,
     minimum,
     producer,
-    select,
     when,
 )
 from mlsysc.passes.threads import ptx
 from mlsysc.passes.threads.arithmetic import scalar_constant
-from mlsysc.passes.threads.thread import Fragment, Thread, fragment, lowers, offset_by
+from mlsysc.passes.threads.thread import Fragment, Thread, fragment, lowers, offset_by, one_of
 from mlsysc.passes.threads.trades import traded
 from mlsysc.passes.threads.words import pack, unpack
 from mlsysc.passes.tile.widen_gathers import assumed_by, run_of
@@ -214,18 +213,11 @@ def element_places(thread: Thread, op: Op, layout: Layout, run: int = 1) -> list
     if run > layout.run_length:
         turn = thread.team.lane % QUAD
         starts = [
-            [_one_of(column[n : n + run : run // QUAD], turn) for column in columns]
+            [one_of(column[n : n + run : run // QUAD], turn) for column in columns]
             for n in range(0, count, run)
         ]
         starts = [[*start[:-1], start[-1] & -run] for start in starts]
     return [memory.element(start, signed=False) for start in starts]
-
-
-def _one_of(options: Sequence[V], number: V) -> V:
-    chosen, *others = options
-    for position, option in enumerate(others, 1):
-        chosen = chosen if option is chosen else select(number.equals(position), option, chosen)
-    return chosen
 
 
 @lowers(tile.GatherOp)

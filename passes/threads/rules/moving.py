@@ -13,7 +13,7 @@ from mlsysc.passes.analysis.routes import Route, routes_of, takes_in_warp, trade
 from mlsysc.passes.kit import Op, V, constant, element_bytes, error, int_type, select
 from mlsysc.passes.threads.shuffles import from_lane, from_partner
 from mlsysc.passes.threads.team import i32
-from mlsysc.passes.threads.thread import Fragment, Thread, fragment, lowers
+from mlsysc.passes.threads.thread import Fragment, Thread, fragment, lowers, one_of
 from mlsysc.passes.threads.trades import traded
 from mlsysc.passes.threads.words import scalar_type, unpack
 
@@ -64,9 +64,7 @@ def _take(thread: Thread, op: Op) -> list[Fragment]:
                     source & ~((digit.extent - 1) * digit.stride)
                     | place // step % digit.extent * digit.stride
                 )
-        found, *others = (value if source is lane else from_lane(value, source) for value in row)
-        for number, value in enumerate(others, 1):
-            found = select(register.equals(number), value, found)
+        found = one_of([value if source is lane else from_lane(value, source) for value in row], register)
         return select(place.below(layout.shape[axis]), found, constant(0, found.type))
 
     taken = fragment((fetch(rows[at[:-1]], places[at]) for at in np.ndindex(places.shape)), places.shape)

@@ -8,6 +8,7 @@ from typing import Any
 from mlir import ir
 
 from mlsysc.dialects import tile
+from mlsysc.dialects.target import WARP_SIZE, WARPGROUP_WARPS
 from mlsysc.lang import reductions, spans
 from mlsysc.lang.conversions import as_index, as_integer, as_value, common_type
 from mlsysc.lang.operators import where
@@ -17,7 +18,7 @@ from mlsysc.lang.types import index, type_of
 from mlsysc.lang.values import Value
 from mlsysc.passes.kit import producer, shape_of
 
-_THREADS = 128
+_THREADS = WARPGROUP_WARPS * WARP_SIZE
 
 
 def whole(value: Value) -> ir.Value:

@@ -121,7 +121,8 @@ def paged_attention(*arguments: Any, form: PagedForm, tiling: AttentionTiling, c
             return seen if window is None else seen & (key > own - window - first)  # type: ignore[no-any-return]
 
         # The rest of the last page may hold anything, even NaN, so it is not read. A latent block is too
-        # large to have a second buffer for that. Other blocks at an edge are left out of the loop.
+        # large to have a second buffer for that, and fp8 would be loaded byte by byte outside the loop.
+        # Other blocks at an edge are left out of it.
         keeps_edge = form.is_latent or (is_fp8 and window is None)
         whole = lang.cdiv(length, step) if keeps_edge else length // step
         low, high = share(0 if window is None else start // step + 1, whole, split, splits)
